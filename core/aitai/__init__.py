@@ -1,0 +1,80 @@
+"""aitai trains an agent to write RL training jobs for smaller models.
+
+The names below are the public API. Submodules are private.
+"""
+
+from aitai.backend import Backend, GenerateRequest, Job, Trained, TrainRequest
+from aitai.context import Context
+from aitai.errors import AitaiError, ConfigError, InfraError, JobError
+from aitai.events import (
+    Episode,
+    EpisodeFinished,
+    EvaluationFinished,
+    Event,
+    JobResult,
+    Reward,
+    RunEnded,
+    RunStarted,
+    StepFinished,
+    Summary,
+)
+from aitai.hookspecs import Plugin, hookimpl
+from aitai.job.spec import JobSpec
+from aitai.money import Ledger, Paid, Quote, Workload
+from aitai.policy import (
+    Message,
+    PolicyTrainer,
+    Tool,
+    ToolCall,
+    Trajectory,
+    Turn,
+    TurnRequest,
+    Update,
+)
+from aitai.sandbox.executor import SandboxExecutor, SandboxLimits
+from aitai.tasks import Family, Item, Level, Limits, Task
+
+__all__ = [
+    "AitaiError",
+    "Backend",
+    "ConfigError",
+    "Context",
+    "Episode",
+    "EpisodeFinished",
+    "EvaluationFinished",
+    "Event",
+    "Family",
+    "GenerateRequest",
+    "InfraError",
+    "Item",
+    "Job",
+    "JobError",
+    "JobResult",
+    "JobSpec",
+    "Ledger",
+    "Level",
+    "Limits",
+    "Message",
+    "Paid",
+    "Plugin",
+    "PolicyTrainer",
+    "Quote",
+    "Reward",
+    "RunEnded",
+    "RunStarted",
+    "SandboxExecutor",
+    "SandboxLimits",
+    "StepFinished",
+    "Summary",
+    "Task",
+    "Tool",
+    "ToolCall",
+    "TrainRequest",
+    "Trained",
+    "Trajectory",
+    "Turn",
+    "TurnRequest",
+    "Update",
+    "Workload",
+    "hookimpl",
+]

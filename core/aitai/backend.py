@@ -1,0 +1,68 @@
+"""What passes between the outer loop and a GPU backend."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Protocol
+
+import attrs
+
+from aitai.context import Context
+from aitai.job.spec import JobSpec
+
+
+@attrs.frozen
+class Job:
+    """A job that passed validation."""
+
+    files: Mapping[str, bytes]
+    spec: JobSpec
+
+
+@attrs.frozen(kw_only=True)
+class TrainRequest:
+    episode: str
+    job: Job
+    lead_in: str
+    seconds: float
+    """The limit on training time. Waiting for a machine does not count."""
+    seed: int
+    adapter: Path
+    """An empty folder, for `adapter_model.safetensors` and `adapter_config.json`."""
+
+
+@attrs.frozen(kw_only=True)
+class Trained:
+    seconds: float
+    rewards: tuple[float, ...]
+    """The mean of the job's own reward at each step."""
+    prompts: tuple[str, ...]
+    """The text of every prompt that was trained on, to be compared with the hidden ones."""
+
+
+@attrs.frozen(kw_only=True)
+class GenerateRequest:
+    episode: str
+    model: str
+    adapter: Path | None
+    prompts: tuple[str, ...]
+    """Each is the one user message of a chat."""
+    lead_in: str
+    max_tokens: int
+
+
+class Backend(Protocol):
+    """Trains jobs and runs small models. Calls overlap, and wait their turn in order of arrival.
+
+    A fault of the job is a `JobError`; any other passing fault is an `InfraError`.
+    """
+
+    async def open(self, context: Context) -> None: ...
+
+    async def train(self, request: TrainRequest) -> Trained:
+        """Train the job. None of its code may still be running when this returns."""
+
+    async def generate(self, request: GenerateRequest) -> Sequence[str]:
+        """The greedy reply to each prompt, less the lead-in. A bad adapter is an error."""
+
+    async def close(self) -> None:
+        """Release everything. Called even when `open` failed."""

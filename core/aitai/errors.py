@@ -1,0 +1,50 @@
+"""Errors, typed by whose fault they are. Each message names the cause and the fix."""
+
+import difflib
+from collections.abc import Iterable
+
+import attrs
+
+
+class AitaiError(Exception):
+    """A failure that is explained by its message, and shown without a traceback."""
+
+
+class ConfigError(AitaiError):
+    """The user's config or usage is wrong. Never retried."""
+
+
+class InfraError(AitaiError):
+    """A machine or a service failed. Retried, then left out of the group: never scored."""
+
+
+@attrs.frozen
+class Problem:
+    """One thing wrong with a job, and where."""
+
+    file: str | None
+    line: int | None
+    message: str
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.file, self.line) if part)
+        return f"{place}: {self.message}" if place else self.message
+
+
+class JobError(AitaiError):
+    """The job is at fault: it is malformed, crashed or broke a limit. The agent is scored on it."""
+
+    def __init__(self, message: str, file: str | None = None, line: int | None = None) -> None:
+        super().__init__(message, file, line)
+        self.problem = Problem(file, line, message)
+
+    def __str__(self) -> str:
+        return str(self.problem)
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest known word, or all of them when none is near."""
+    options = sorted(known)
+    if nearest := difflib.get_close_matches(word[:200], options, n=1):
+        return f"Did you mean {nearest[0]}?"
+    return f"Choose from: {', '.join(options)}." if options else "There is nothing to choose."

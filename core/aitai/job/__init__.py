@@ -1,0 +1,1 @@
+"""A job: its files, its config, its validation and the channel to its code."""

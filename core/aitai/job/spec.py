@@ -1,0 +1,154 @@
+"""`job.toml`: the keys of prime-rl's RL config that a job may set, and the task's limits."""
+
+import re
+import tomllib
+import typing
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import attrs
+
+from aitai.errors import ConfigError, Problem, suggest
+from aitai.options import convert
+from aitai.tasks import Limits
+from aitai.text import TextError, decode, parse_toml
+
+FILE = "job.toml"
+MAX_PATTERNS, MAX_PATTERN_LENGTH = 32, 200
+
+
+def _key(path: str, default: Any = attrs.NOTHING, low: float = 0, high: float | str = 1e6) -> Any:
+    """`high` is a number, or the name of one of the task's limits."""
+    return attrs.field(default=default, metadata={"key": path, "low": low, "high": high})
+
+
+@attrs.frozen(kw_only=True)
+class JobSpec:
+    """A checked `job.toml`. A backend honours every field. Defaults are prime-rl's."""
+
+    model: str = _key("model.name")
+    max_steps: int = _key("max_steps", low=1, high="max_steps")
+    seq_len: int = _key("seq_len", low=2, high="seq_len")
+    lr: float = _key("trainer.optim.lr", 1e-6, high=1)
+    weight_decay: float = _key("trainer.optim.weight_decay", 0.01, high=1)
+    max_norm: float = _key("trainer.optim.max_norm", 1.0, low=1e-6)
+    rank: int = _key("trainer.model.lora.rank", 16, low=1, high="lora_rank")
+    alpha: float = _key("trainer.model.lora.alpha", 32.0, high=1024)
+    target_modules: tuple[str, ...] | None = _key("trainer.model.lora.target_modules", None)
+    """Names of path components, or patterns searched for in a path. None is every linear layer."""
+    batch_size: int = _key("orchestrator.batch_size", low=2, high="batch_size")
+    group_size: int = _key("orchestrator.group_size", low=2, high="batch_size")
+    temperature: float = _key("orchestrator.train.sampling.temperature", 1.0, low=0.01, high=2)
+    max_completion_tokens: int = _key(
+        "orchestrator.train.sampling.max_completion_tokens", low=1, high="max_completion_tokens"
+    )
+
+
+FIELDS = {field.metadata["key"]: field for field in attrs.fields(JobSpec)}
+_TYPES = typing.get_type_hints(JobSpec)
+
+
+def bounds(key: str, limits: Limits) -> tuple[float, float]:
+    low, high = FIELDS[key].metadata["low"], FIELDS[key].metadata["high"]
+    return low, getattr(limits, high) if isinstance(high, str) else high
+
+
+def read_spec(data: bytes, limits: Limits) -> JobSpec | list[Problem]:
+    """The spec, or everything that is wrong with it."""
+    try:
+        given = dict(_flatten(parse_toml(data)))
+    except TextError as error:
+        return [Problem(FILE, error.line, str(error))]
+    values, faults = {}, {}
+    for key, value in given.items():
+        try:
+            checked = _check(key, value, limits)
+            values[FIELDS[key].name] = checked
+        except ConfigError as error:
+            faults[key] = str(error)
+    for key, field in FIELDS.items():
+        if field.default is attrs.NOTHING and key not in given:
+            faults[key] = f"{key} is missing. Add it."
+    if not faults:
+        spec = JobSpec(**values)
+        faults = dict(_conflicts(spec, limits))
+        if not faults:
+            return spec
+    lines = _lines(data)
+    return [Problem(FILE, lines.get(key), message) for key, message in faults.items()]
+
+
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in table.items():
+        # To prime-rl a quoted "a.b" is one unknown key, not a path.
+        key = prefix + (f'"{name}"' if "." in name else name)
+        on_a_path = any(known.startswith(f"{key}.") for known in FIELDS)
+        if isinstance(value, dict) and (value or on_a_path):
+            yield from _flatten(value, f"{key}.")
+        else:
+            yield key, value
+
+
+def _check(key: str, value: Any, limits: Limits) -> Any:
+    if key not in FIELDS:
+        moved = [known for known in FIELDS if known.split(".")[-1] == key.split(".")[-1]]
+        hint = f"Did you mean {moved[0]}?" if moved else suggest(key, FIELDS)
+        raise ConfigError(f"A job may not set {key[:200]}. Remove it. {hint}")
+    value = convert(value, _TYPES[FIELDS[key].name], key)
+    low, high = bounds(key, limits)
+    if isinstance(value, str):
+        if value not in limits.models:
+            raise ConfigError(f"{key} must be {' or '.join(limits.models)}, not {value[:200]!r}.")
+    elif isinstance(value, tuple):
+        _check_patterns(key, value)
+    elif not low <= value <= high:
+        raise ConfigError(f"{key} must be from {low:g} to {high:g}, not {str(value)[:40]}.")
+    return value
+
+
+def _check_patterns(key: str, patterns: tuple[str, ...]) -> None:
+    if not 1 <= len(patterns) <= MAX_PATTERNS or max(map(len, patterns)) > MAX_PATTERN_LENGTH:
+        raise ConfigError(
+            f"{key} must list 1 to {MAX_PATTERNS} names of up to {MAX_PATTERN_LENGTH} characters."
+        )
+    for pattern in patterns:
+        try:
+            re.compile(pattern)
+        except (re.error, OverflowError) as error:
+            raise ConfigError(f"{key}: {pattern!r} is not a valid pattern: {error}.") from error
+        # Some engines unroll counted repeats when they compile, which can take any memory.
+        if "{" in pattern:
+            raise ConfigError(f"{key}: {pattern!r} has a counted repeat. Write it without braces.")
+
+
+def _conflicts(spec: JobSpec, limits: Limits) -> Iterator[tuple[str, str]]:
+    if spec.batch_size % spec.group_size:
+        yield (
+            "orchestrator.batch_size",
+            f"orchestrator.batch_size ({spec.batch_size}) must be a multiple of "
+            f"orchestrator.group_size ({spec.group_size}).",
+        )
+    if spec.max_completion_tokens >= spec.seq_len:
+        yield "seq_len", "seq_len holds the prompt too: raise it above max_completion_tokens."
+    if spec.rank > limits.lora_rank:
+        key = "trainer.model.lora.rank"
+        yield key, f"{key} defaults to {spec.rank}. Set it to {limits.lora_rank} or less."
+
+
+def _lines(data: bytes) -> dict[str, int]:
+    """The line on which each key is set. tomllib keeps no positions, so parse line by line."""
+    lines: dict[str, int] = {}
+    header = ""
+    for number, line in enumerate(decode(data).split("\n"), 1):
+        is_header = line.lstrip().startswith("[")
+        # The second form places a key whose value runs over several lines.
+        for text in [line] if is_header else [header + line, f"{header}{line.split('=')[0]}=0"]:
+            try:
+                keys = [key for key, _ in _flatten(tomllib.loads(text))]
+            except (ValueError, RecursionError):
+                continue
+            for key in keys:
+                lines.setdefault(key, number)
+            header = f"{line}\n" if is_header else header
+            break
+    return lines

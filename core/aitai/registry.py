@@ -1,0 +1,108 @@
+"""Finds the installed plugins, and creates them by name."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from importlib.metadata import entry_points
+from typing import Any, Literal
+
+import attrs
+import click
+import pluggy
+import structlog
+
+from aitai import hookspecs
+from aitai.errors import ConfigError, suggest
+from aitai.events import Event
+from aitai.hookspecs import Plugin
+from aitai.options import structure
+
+log = structlog.get_logger()
+
+Kind = Literal["policy_trainer", "gpu_backend", "sandbox_executor", "task_family"]
+HOOKS: Mapping[Kind, str] = {
+    "policy_trainer": "aitai_policy_trainers",
+    "gpu_backend": "aitai_gpu_backends",
+    "sandbox_executor": "aitai_sandbox_executors",
+    "task_family": "aitai_task_families",
+}
+TABLES: Mapping[Kind, str] = {
+    "policy_trainer": "policy",
+    "gpu_backend": "backend",
+    "sandbox_executor": "sandbox",
+    "task_family": "tasks",
+}
+
+
+@attrs.frozen
+class Entry:
+    plugin: Plugin[Any]
+    package: str
+    version: str
+
+
+class Registry:
+    """A plugin that fails to load, or repeats a name, lands in `faults` and breaks nothing else."""
+
+    def __init__(self) -> None:
+        self._manager = pluggy.PluginManager("aitai")
+        self._manager.add_hookspecs(hookspecs)
+        self.entries: dict[Kind, dict[str, Entry]] = {kind: {} for kind in HOOKS}
+        self.commands: list[click.Command] = []
+        self.faults: list[str] = []
+        found = [(point, point.dist) for point in entry_points(group="aitai") if point.dist]
+        # The bundled plugins go first, so that no other package can take their names.
+        for point, dist in sorted(found, key=lambda each: (each[1].name != "aitai", each[0].value)):
+            try:
+                self.add(point.load(), dist.name, dist.version)
+            except Exception as error:
+                self.faults.append(
+                    f"The plugin {point.value} of {dist.name} failed to load "
+                    f"({type(error).__name__}: {error}). Upgrade or uninstall {dist.name}."
+                )
+
+    def add(self, module: object, package: str = "", version: str = "") -> None:
+        """Register an object that implements hooks."""
+        self._manager.register(module)
+        self.commands.extend(self._offers(module, "aitai_commands"))
+        for kind, hook in HOOKS.items():
+            for plugin in self._offers(module, hook):
+                entry = Entry(plugin, package, version)
+                first = self.entries[kind].setdefault(plugin.name, entry)
+                if first is not entry:
+                    self.faults.append(
+                        f"{package} offers a second {kind} named {plugin.name}; the one from "
+                        f"{first.package} is used. Rename or uninstall one of them."
+                    )
+
+    def _offers(self, module: object, hook: str) -> Iterator[Any]:
+        for implementation in getattr(self._manager.hook, hook).get_hookimpls():
+            if implementation.plugin is module:
+                yield from implementation.function() or ()
+
+    def get(self, kind: Kind, name: str) -> Plugin[Any]:
+        if name not in self.entries[kind]:
+            hint = " ".join([suggest(name, self.entries[kind]), *self.faults])
+            raise ConfigError(f"There is no {kind.replace('_', ' ')} named {name!r}. {hint}")
+        return self.entries[kind][name].plugin
+
+    def options(self, kind: Kind, name: str, table: Mapping[str, Any]) -> Any:
+        return structure(table, self.get(kind, name).options, TABLES[kind])
+
+    def create(self, kind: Kind, name: str, table: Mapping[str, Any] | None = None) -> Any:
+        plugin = self.get(kind, name)
+        options = self.options(kind, name, table or {})
+        if reason := plugin.unavailable():
+            raise ConfigError(f"The {kind.replace('_', ' ')} {name} cannot run here. {reason}")
+        return plugin.create(options)
+
+    def emit(self, event: Event) -> None:
+        for observer in self._manager.hook.aitai_event.get_hookimpls():
+            try:
+                observer.function(*[event for _ in observer.argnames])
+            except Exception as error:
+                log.warning("observer failed", plugin=observer.plugin_name, error=repr(error))
+
+
+@functools.cache
+def installed() -> Registry:
+    return Registry()

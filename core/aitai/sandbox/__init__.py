@@ -1,0 +1,1 @@
+"""Sandboxes: what an executor must do, how one is chosen and how it is checked."""

@@ -1,0 +1,54 @@
+"""Reads text and TOML as editors really save them."""
+
+import codecs
+import re
+import tomllib
+from typing import Any
+
+MAX_TOML_BYTES = 64 * 1024
+MAX_TOML_DEPTH = 16
+
+_STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*"?|\'[^\'\n]*\'?|#.*')
+
+
+class TextError(ValueError):
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+def decode(data: bytes) -> str:
+    """UTF-8, or UTF-16 with its byte-order mark, with any kind of line end."""
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise TextError("This is not UTF-8 text. Save the file as UTF-8.", line) from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def parse_toml(data: bytes) -> dict[str, Any]:
+    if len(data) > MAX_TOML_BYTES:
+        raise TextError(f"The file is over the limit of {MAX_TOML_BYTES:,} bytes. Shorten it.")
+    text = decode(data)
+    too_deep = f"Keys or values nest over {MAX_TOML_DEPTH} deep. Flatten them."
+    # tomllib's time and memory grow with the square of a dotted key's length, so look first.
+    for number, line in enumerate(text.split("\n"), 1):
+        for key in re.split(r"[=,]", _STRING_OR_COMMENT.sub("", line)):
+            if key.count(".") > MAX_TOML_DEPTH:
+                raise TextError(too_deep, number)
+    try:
+        table = tomllib.loads(text)
+    except RecursionError:
+        raise TextError(too_deep) from None
+    except ValueError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        raise TextError(f"This is not valid TOML: {error}.", place and int(place[1])) from error
+    level: list[Any] = [table]
+    for _ in range(MAX_TOML_DEPTH + 1):
+        nested = [each for each in level if isinstance(each, dict | list)]
+        level = [v for each in nested for v in (each.values() if isinstance(each, dict) else each)]
+    if level:
+        raise TextError(too_deep)
+    return table
