@@ -10,7 +10,10 @@ import attrs
 
 @attrs.frozen(kw_only=True)
 class SandboxLimits:
+    """The most that a program and all its children may use. An executor may allow less."""
+
     seconds: float
+    """Processor time. Waiting is free: the caller keeps the wall clock."""
     memory_mb: int = 2048
     processes: int = 64
     disk_mb: int = 64
@@ -24,6 +27,6 @@ class SandboxExecutor(Protocol):
     ) -> AbstractAsyncContextManager[Process]:
         """Run the Python file `program`, confined, with `folder` as its read-only directory.
 
-        The program can import verifiers, and has pipes for its three standard streams. Leaving
-        the context ends it and all that it started.
+        The program can import verifiers, has PYTHONHASHSEED=0, and has pipes for its three
+        standard streams. Leaving the context, or dying, ends it and all that it started.
         """

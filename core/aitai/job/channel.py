@@ -1,0 +1,249 @@
+"""The narrow channel to job code: only checked prompts and finite rewards come out of it.
+
+The worker at the other end shares an interpreter with the job, so each byte from it is hostile.
+"""
+
+import asyncio
+import codecs
+import contextlib
+import json
+import re
+import tempfile
+import time
+from asyncio.subprocess import Process
+from collections.abc import AsyncIterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from aitai.errors import InfraError, JobError
+from aitai.policy import Message
+from aitai.sandbox.executor import SandboxExecutor, SandboxLimits
+
+MAX_ROWS = 50_000
+MAX_MESSAGES = 64
+MAX_PROMPT_CHARACTERS = 32_000
+MAX_PROMPTS_BYTES = 16 << 20
+MAX_REWARD = 1e6
+MAX_PRINTED_BYTES = 64 << 20
+MAX_ERROR_CHARACTERS = 1500
+MAX_ERROR_BYTES = 32 << 10
+START_SECONDS = 180
+TICK_SECONDS = 0.1
+
+WORKER = Path(__file__).with_name("worker.py")
+TASKSET = "taskset.py"
+GARBLED = "The job wrote to the pipe that carries its results. Use print() for output."
+SURROGATE = re.compile("[\ud800-\udfff]")
+
+Chat = tuple[Message, ...]
+
+
+class Taskset:
+    """A job's tasks, and its rewards. After one fault, every call raises that fault again."""
+
+    def __init__(self, prompts: tuple[Chat, ...], worker: "_Worker") -> None:
+        self.prompts = prompts
+        self._worker = worker
+
+    async def score(self, replies: Sequence[tuple[int, str]]) -> list[float]:
+        """The reward of each (task index, reply)."""
+        if not all(0 <= index < len(self.prompts) for index, _ in replies):
+            raise IndexError(f"The taskset has {len(self.prompts)} tasks.")
+        arguments = {"replies": [(int(index), reply) for index, reply in replies]}
+        most = MAX_ERROR_BYTES + 32 * len(replies)
+        rewards = await self._worker.ask("score", arguments, most, GARBLED)
+        if not (
+            isinstance(rewards, list)
+            and len(rewards) == len(replies)
+            and all(type(each) is float and abs(each) <= MAX_REWARD for each in rewards)
+        ):
+            raise self._worker.fail("The job did not give one finite reward for each reply.")
+        return rewards
+
+
+@contextlib.asynccontextmanager
+async def open_taskset(
+    files: Mapping[str, bytes], sandbox: SandboxExecutor, *, seconds: float, seed: int
+) -> AsyncIterator[Taskset]:
+    """Load a job in a fresh sandbox. Its code gets `seconds` in all, for loading and scoring."""
+    with tempfile.TemporaryDirectory(prefix="aitai-job-") as scratch:
+        folder = Path(scratch, "job")
+        _write(files, folder)
+        limits = SandboxLimits(seconds=seconds + START_SECONDS)
+        async with sandbox.start(WORKER, folder, limits) as process:
+            worker = _Worker(process, files, seconds)
+            try:
+                await worker.wait_until_ready()
+                arguments = {
+                    "seed": seed,
+                    "rows": MAX_ROWS,
+                    "characters": MAX_PROMPTS_BYTES,
+                    "largest": MAX_REWARD,
+                }
+                too_much = f"The prompts are over {MAX_PROMPTS_BYTES >> 20} MiB in all. Use fewer."
+                chats = await worker.ask("load", arguments, MAX_PROMPTS_BYTES, too_much)
+                yield Taskset(_prompts(chats), worker)
+            finally:
+                worker.printing.cancel()
+
+
+def _write(files: Mapping[str, bytes], folder: Path) -> None:
+    folder.mkdir()
+    for name, data in files.items():
+        if "\0" in name or {"", ".", ".."} & set(name.split("/")):
+            raise JobError(f"{name[:200]!r} is not a path inside the job. Rename the file.")
+        try:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            # Some editors add this mark, and json.loads refuses it.
+            (folder / name).write_bytes(data.removeprefix(codecs.BOM_UTF8))
+        except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
+            raise JobError("A file and a folder share this name. Rename one.", name) from error
+        except OSError as error:
+            raise InfraError(f"The job could not be written to {folder}: {error}.") from error
+    # A container may run as another user. The parent folder keeps everyone else out.
+    for path in [folder, *folder.rglob("*")]:
+        path.chmod(0o755 if path.is_dir() else 0o644)
+
+
+def _prompts(chats: Any) -> tuple[Chat, ...]:
+    if not isinstance(chats, list):
+        raise JobError(GARBLED, TASKSET)
+    if not chats:
+        raise JobError("The taskset has no tasks. Make load() give at least one.", TASKSET)
+    if len(chats) > MAX_ROWS:
+        raise JobError(f"The taskset has over {MAX_ROWS:,} tasks. Make fewer.", TASKSET)
+    return tuple(_chat(chat, index) for index, chat in enumerate(chats))
+
+
+def _chat(chat: Any, index: int) -> Chat:
+    def refuse(fault: str) -> JobError:
+        return JobError(f"The prompt of task {index} {fault}", TASKSET)
+
+    if not isinstance(chat, list):
+        raise JobError(GARBLED, TASKSET)
+    if len(chat) > MAX_MESSAGES:
+        raise refuse(f"has over {MAX_MESSAGES} messages. Use fewer.")
+    messages = []
+    for each in chat:
+        match each:
+            case [("system" | "user" | "assistant") as role, str(text)]:
+                messages.append(Message(role, text))
+            case _:
+                raise JobError(GARBLED, TASKSET)
+    whole = "".join(message.content for message in messages)
+    if not whole:
+        raise refuse("is empty. Give it some text.")
+    if len(whole) > MAX_PROMPT_CHARACTERS:
+        raise refuse(f"is over {MAX_PROMPT_CHARACTERS:,} characters. Shorten it.")
+    if SURROGATE.search(whole):
+        raise refuse("has a lone surrogate, which is not text. Remove it.")
+    return tuple(messages)
+
+
+class _Worker:
+    """One request at a time, on the job's clock."""
+
+    def __init__(self, process: Process, files: Mapping[str, bytes], seconds: float) -> None:
+        assert process.stdin and process.stdout and process.stderr
+        self._process, self._requests, self._answers = process, process.stdin, process.stdout
+        self._files = files
+        self._seconds = self._left = seconds
+        self._turn = asyncio.Lock()
+        self._fault: JobError | InfraError | None = None
+        self._last_printed = b""
+        self.printing = asyncio.create_task(self._discard(process.stderr))
+
+    def fail(self, message: str, file: str = TASKSET, line: int | None = None) -> Exception:
+        self._fault = self._fault or JobError(message, file, line)
+        return self._fault
+
+    async def wait_until_ready(self) -> None:
+        try:
+            await self._within(START_SECONDS, self._receive(MAX_ERROR_BYTES, GARBLED))
+        except (TimeoutError, JobError) as error:
+            await asyncio.wait([self.printing], timeout=1)
+            said = self._last_printed.decode(errors="replace").strip() or "It gave no reason."
+            raise InfraError(
+                f"The sandbox failed before it ran the job. Try `aitai sandbox check`. {said}"
+            ) from error
+
+    async def ask(self, name: str, arguments: Mapping[str, Any], most: int, too_much: str) -> Any:
+        async with self._turn:
+            if self._fault:
+                raise self._fault
+            self._requests.write(_frame([name, arguments]))
+            try:
+                answer, spent = await self._within(self._left, self._receive(most, too_much))
+            except TimeoutError:
+                raise self.fail(
+                    f"The job's code ran for over {self._seconds:g} seconds. "
+                    "Look for an endless loop, or make load() and the rewards quicker."
+                ) from None
+            except asyncio.CancelledError:
+                # The answer is still to come, and would be taken for that of the next request.
+                self._fault = InfraError("The taskset was used after a call was cancelled.")
+                raise
+            self._left -= spent
+        match answer:
+            case {"result": result} if not self._fault:
+                return result
+            case {"error": str(message), "file": str(file), "line": line}:
+                if file not in self._files:
+                    file, line = TASKSET, None
+                known = type(line) is int and 0 < line <= len(self._files.get(file, b""))
+                raise self.fail(_printable(message), file, line if known else None)
+        raise self.fail(GARBLED)
+
+    async def _within(self, seconds: float, work: Any) -> tuple[Any, float]:
+        """Counts in ticks, so that the time for which a trainer blocks the loop is not charged."""
+        task, spent = asyncio.ensure_future(work), 0.0
+        try:
+            while not task.done():
+                if self._fault:
+                    raise self._fault
+                if spent >= seconds:
+                    raise TimeoutError
+                began = time.monotonic()
+                await asyncio.wait([task], timeout=TICK_SECONDS)
+                spent += min(time.monotonic() - began, TICK_SECONDS)
+            return task.result(), spent
+        finally:
+            task.cancel()
+
+    async def _receive(self, most: int, too_much: str) -> Any:
+        try:
+            size = int.from_bytes(await self._answers.readexactly(4))
+            if size > most:
+                # Stray text reads as a length of hundreds of megabytes.
+                raise self.fail(too_much if size < 1 << 27 else GARBLED)
+            return json.loads(await self._answers.readexactly(size))
+        except (ValueError, RecursionError):
+            raise self.fail(GARBLED) from None
+        except asyncio.IncompleteReadError:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._process.wait(), 1)
+            status = self._process.returncode
+            how = "closed its pipe" if status is None else f"ended with status {status}"
+            raise self.fail(
+                f"The job's process {how}. It exited, crashed, or ran out of memory."
+            ) from None
+
+    async def _discard(self, printed: asyncio.StreamReader) -> None:
+        total = 0
+        while chunk := await printed.read(1 << 16):
+            self._last_printed = (self._last_printed + chunk)[-MAX_ERROR_CHARACTERS:]
+            total += len(chunk)
+            if total > MAX_PRINTED_BYTES:
+                self.fail(f"The job printed over {MAX_PRINTED_BYTES >> 20} MiB. Print less.")
+                return
+
+
+def _frame(value: Any) -> bytes:
+    data = json.dumps(value).encode()
+    return len(data).to_bytes(4) + data
+
+
+def _printable(message: str) -> str:
+    """Errors reach terminals, so no control character may pass."""
+    kept = message[:MAX_ERROR_CHARACTERS]
+    return "".join(each if each.isprintable() or each == "\n" else " " for each in kept)

@@ -1,0 +1,291 @@
+"""Runs in the sandbox: loads a job's taskset with verifiers, and scores replies.
+
+It imports nothing of aitai. Job code shares its interpreter and can rewrite all of it, so the
+checks here exist to give good messages. Those that protect the trainer are in channel.py.
+
+A frame is four bytes of length, then JSON.
+"""
+
+import asyncio
+import functools
+import importlib
+import inspect
+import json
+import os
+import random
+import re
+import reprlib
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, BinaryIO
+
+FOLDER = Path.cwd()
+OLD_NAMES = re.compile(
+    r"\b(SingleTurnEnv|MultiTurnEnv|ToolEnv|Rubric|XMLParser|ThinkParser|load_environment)\b"
+)
+V1_FORM = """Write taskset.py in this form:
+
+import verifiers.v1 as vf
+
+__all__ = ["MyTaskset"]
+
+class Row(vf.TaskData):
+    answer: str
+
+class MyTask(vf.Task[Row]):
+    @vf.reward
+    async def correct(self, trace: vf.Trace) -> float:
+        return float(trace.last_reply == self.data.answer)
+
+class MyTaskset(vf.Taskset[MyTask, vf.TasksetConfig]):
+    def load(self) -> list[MyTask]:
+        return [MyTask(Row(prompt="2+2?", answer="4"), self.config.task)]"""
+SINGLE_TURN = "Remove it: a job is one prompt and one reply, with no tools, judges or runtime."
+CONFINED = "Job code may read its own folder, but has no writing, network, processes or threads."
+
+
+class Refusal(Exception):
+    """The job does something unsupported, in `culprit` if that is one of its functions."""
+
+    def __init__(self, message: str, culprit: Any = None) -> None:
+        super().__init__(message)
+        self.code = getattr(inspect.unwrap(culprit), "__code__", None)
+
+
+class Job:
+    def __init__(self) -> None:
+        self.vf: Any = importlib.import_module("verifiers.v1")
+        self.numpy: Any = importlib.import_module("numpy")
+        importlib.import_module("numpy.random")
+        self.state_class = importlib.import_module("verifiers.v1.state").state_cls
+        self.agent = self.vf.AgentInfo(config=self.vf.AgentConfig())
+        self.loop = asyncio.new_event_loop()
+        self.tasks: list[tuple[Any, list[Any]]] = []
+        self.scoring: Any = None
+        self.largest = 0.0
+        # verifiers calls float() on a reward, which would let "1.0" through.
+        record = self.vf.Trace.record_reward
+
+        def checked(trace: Any, name: str, value: Any, weight: Any = 1.0) -> None:
+            self.check_reward(name, value)
+            record(trace, name, value, weight)
+
+        self.vf.Trace.record_reward = checked
+
+    def load(self, seed: int, rows: int, characters: int, largest: float) -> list[Any]:
+        """Stops just past a limit, for the channel to refuse."""
+        self.largest = largest
+        random.seed(seed)
+        self.numpy.random.seed(seed % 2**32)
+        # Last, so that no file of the job takes the place of a library.
+        sys.path.append(str(FOLDER))
+        chats: list[Any] = []
+        for task in self.taskset():
+            self.check_task(task)
+            messages = self.messages(task.data, len(chats))
+            self.tasks.append((task, messages))
+            chats.append([[each.role, self.text(each, len(chats))] for each in messages])
+            characters -= sum(len(text) for _, text in chats[-1])
+            if len(chats) > rows or characters < 0:
+                break
+        return chats
+
+    def taskset(self) -> Any:
+        vf = self.vf
+        if not (FOLDER / "taskset.py").is_file():
+            raise Refusal(f"The file is missing. {V1_FORM}")
+        module = importlib.import_module("taskset")
+        exported = [getattr(module, name, None) for name in getattr(module, "__all__", ())]
+        classes = [each for each in exported if isinstance(each, type)]
+        found = [
+            each for each in classes if issubclass(each, vf.Taskset) and each is not vf.Taskset
+        ]
+        for each in classes:
+            if issubclass(each, vf.Env | vf.Harness):
+                raise Refusal(f"{each.__name__} is an Env or a Harness. {SINGLE_TURN}")
+        if len(found) != 1:
+            raise Refusal(
+                f"__all__ must name exactly one vf.Taskset subclass, not {len(found)}. {V1_FORM}"
+            )
+        chosen: Any = found[0]
+        generic = importlib.import_module("verifiers.v1.utils.generic")
+        config = generic.concrete_type(chosen, vf.TasksetConfig, origin=vf.Taskset)
+        taskset = chosen((config or vf.TasksetConfig)(id="taskset"))
+        if not taskset.bounded:
+            raise Refusal("The taskset is INFINITE. Make load() give a finite list of tasks.")
+        if taskset.toolsets(taskset.config):
+            raise Refusal(f"The taskset has toolsets. {SINGLE_TURN}", chosen.toolsets)
+        load = taskset.load
+
+        def only_tasks() -> Any:
+            for task in load():
+                if not isinstance(task, vf.Task) or not isinstance(task.data, vf.TaskData):
+                    message = f"load() must give vf.Task objects, not {reprlib.repr(task)}."
+                    raise Refusal(f"{message} Each holds a vf.TaskData. {V1_FORM}", load)
+                yield task
+
+        taskset.load = only_tasks
+        return taskset
+
+    def check_task(self, task: Any) -> None:
+        name = type(task).__name__
+        for hook in ("setup", "finalize", "stage_verifier", "runtime_env"):
+            if (own := getattr(type(task), hook)) is not getattr(self.vf.Task, hook):
+                raise Refusal(f"{name}.{hook} needs a runtime. {SINGLE_TURN}", own)
+        unsupported = {
+            "toolsets": task.toolsets(task.config),
+            "judges": task.config.judges,
+            "NEEDS_CONTAINER": task.NEEDS_CONTAINER,
+            "scoring_deferred": task.scoring_deferred,
+            "@vf.intercept": intercepts(type(task)),
+            **{key: getattr(task.data, key) for key in ("image", "skills", "artifacts")},
+        }
+        for feature, used in unsupported.items():
+            if used:
+                raise Refusal(f"{name} uses {feature}. {SINGLE_TURN}")
+        rewards = task.hooks("reward")
+        if not rewards:
+            raise Refusal(f"{name} has no reward. Add an async method marked @vf.reward.")
+        for hook in (*rewards, *task.hooks("metric")):
+            check_hook(getattr(hook, "__func__", hook))
+
+    def messages(self, data: Any, index: int) -> list[Any]:
+        if not data.prompt:
+            raise Refusal(f"Task {index} has no prompt. Set `prompt` in its TaskData.")
+        prompt = data.prompt
+        messages = [self.vf.UserMessage(content=prompt)] if isinstance(prompt, str) else [*prompt]
+        if data.system_prompt:
+            messages.insert(0, self.vf.SystemMessage(content=data.system_prompt))
+        return messages
+
+    def text(self, message: Any, index: int) -> str:
+        if message.role == "tool" or getattr(message, "tool_calls", None):
+            raise Refusal(f"The prompt of task {index} has a tool call or result. {SINGLE_TURN}")
+        if getattr(message, "reasoning_content", None):
+            raise Refusal(f"The prompt of task {index} has reasoning_content. Put it in content.")
+        if isinstance(message.content, str):
+            return message.content
+        if any(part.type != "text" for part in message.content or ()):
+            raise Refusal(f"The prompt of task {index} has an image. Use only text.")
+        return "\n".join(part.text for part in message.content or ())
+
+    def score(self, replies: list[tuple[int, str]]) -> list[float]:
+        async def each() -> list[float]:
+            return [await self.reward(index, reply) for index, reply in replies]
+
+        return self.loop.run_until_complete(each())
+
+    async def reward(self, index: int, reply: str) -> float:
+        vf, (task, prompt) = self.vf, self.tasks[index]
+        nodes = [
+            vf.MessageNode(parent=i - 1 if i else None, message=message, sampled=i == len(prompt))
+            for i, message in enumerate([*prompt, vf.AssistantMessage(content=reply)])
+        ]
+        trace = vf.Trace(
+            task=vf.TraceTask(type=type(task).__name__, data=task.data),
+            state=self.state_class(type(task))(),
+            agent=self.agent,
+            nodes=nodes,
+        )
+        self.scoring = task
+        await task.score(trace)
+        if not any(trace.rewards.values()):
+            raise Refusal("The task recorded no reward. Return a number from each @vf.reward.")
+        self.check_reward("times its weight", trace.reward)
+        return float(trace.reward)
+
+    def check_reward(self, name: str, value: Any) -> None:
+        numpy = self.numpy
+        number = isinstance(value, int | float | numpy.integer | numpy.floating | numpy.bool_)
+        if not (number and abs(value) <= self.largest):
+            raise Refusal(
+                f"The reward {name} is {reprlib.repr(value)}. Return a finite number from "
+                f"{-self.largest:,.0f} to {self.largest:,.0f}.",
+                getattr(self.scoring, str(name), None),
+            )
+
+
+@functools.cache
+def intercepts(task_class: type) -> bool:
+    return any(hasattr(each, "intercept") for _, each in inspect.getmembers(task_class, callable))
+
+
+@functools.cache
+def check_hook(hook: Callable[..., Any]) -> None:
+    if not any(map(inspect.iscoroutinefunction, (hook, inspect.unwrap(hook)))):
+        raise Refusal(f"{hook.__name__} must be defined with `async def`.", hook)
+    runtime = inspect.signature(hook).parameters.get("runtime")
+    if runtime and runtime.default is inspect.Parameter.empty:
+        raise Refusal(f"{hook.__name__} takes `runtime`. {SINGLE_TURN}", hook)
+
+
+def describe(error: BaseException, loading: bool) -> dict[str, Any]:
+    """The cause, and the deepest place in the job's own files."""
+    while type(error).__module__ == "verifiers.v1.errors" and error.__cause__:
+        error = error.__cause__
+    places = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
+    message = f"{type(error).__name__}: {error}"
+    if isinstance(error, Refusal):
+        message = str(error)
+        places += [(error.code.co_filename, error.code.co_firstlineno)] if error.code else []
+    elif isinstance(error, SyntaxError) and error.filename:
+        message = f"{type(error).__name__}: {error.msg}"
+        places.append((error.filename, error.lineno or 1))
+    elif isinstance(error, SystemExit):
+        message = f"The job called exit({error.code!r}). Return a value instead."
+    elif isinstance(error, MemoryError):
+        message = "MemoryError: the job went over its memory limit. Keep less data."
+    elif isinstance(error, PermissionError) or "start new thread" in message:
+        message += f". {CONFINED}"
+    elif isinstance(error, ModuleNotFoundError):
+        message += ". A job can import the standard library, verifiers, numpy and its own files."
+    inside = [(name, line) for name, line in places if name.startswith(f"{FOLDER}/")]
+    file, line = inside[-1] if inside else ("taskset.py", None)
+    file = file.removeprefix(f"{FOLDER}/")
+    if loading and isinstance(error, Refusal | ImportError | AttributeError | NameError):
+        # Old code may fail on anything first, such as the `datasets` import that came with it.
+        about_form = not isinstance(error, Refusal) or message.startswith("__all__")
+        if about_form and (old := old_style()):
+            file, (line, name) = "taskset.py", old
+            message = f"{name} is from an old verifiers, and is gone from 0.4. {V1_FORM}"
+    for path in sorted({str(FOLDER), *sys.path} - {""}, key=len, reverse=True):
+        message = message.replace(f"{path}/", "").replace(path, ".")
+    return {"error": message[:4000], "file": file, "line": line}
+
+
+def old_style() -> tuple[int, str] | None:
+    source = (FOLDER / "taskset.py").read_text("utf-8", "replace")
+    if "vf.Taskset[" not in source:
+        for number, line in enumerate(source.split("\n"), 1):
+            if found := OLD_NAMES.search(line.partition("#")[0]):
+                return number, found[0]
+    return None
+
+
+def send(stream: BinaryIO, frame: dict[str, Any]) -> None:
+    data = json.dumps(frame, ensure_ascii=False).encode("utf-8", "surrogatepass")
+    stream.write(len(data).to_bytes(4) + data)
+    stream.flush()
+
+
+def main() -> None:
+    # Frames get descriptors of their own, so that print() and input() cannot disturb them.
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    empty, writer = os.pipe()
+    os.close(writer)
+    os.dup2(empty, 0)
+    os.dup2(2, 1)
+    job = Job()
+    send(answers, {"result": "ready"})
+    while header := requests.read(4):
+        name, arguments = json.loads(requests.read(int.from_bytes(header)))
+        try:
+            send(answers, {"result": getattr(job, name)(**arguments)})
+        except BaseException as error:
+            send(answers, describe(error, loading=name == "load"))
+
+
+if __name__ == "__main__":
+    main()

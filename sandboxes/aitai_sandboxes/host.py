@@ -1,0 +1,24 @@
+"""No sandbox at all: job code can do whatever the user can."""
+
+import contextlib
+import os
+import sys
+from asyncio.subprocess import Process
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from aitai import SandboxLimits
+from aitai_sandboxes.launch import ENVIRONMENT, lifeline, spawn
+
+
+class Host:
+    @contextlib.asynccontextmanager
+    async def start(
+        self, program: Path, folder: Path, limits: SandboxLimits
+    ) -> AsyncIterator[Process]:
+        command = [sys.executable, "-PB", str(program.resolve())]
+        async with (
+            spawn(command, folder, {**os.environ, **ENVIRONMENT}) as process,
+            lifeline(["kill", "-KILL", f"-{process.pid}"]),
+        ):
+            yield process
