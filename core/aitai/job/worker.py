@@ -8,6 +8,7 @@ A frame is four bytes of length, then JSON.
 
 import asyncio
 import functools
+import gc
 import importlib
 import inspect
 import json
@@ -17,8 +18,10 @@ import re
 import reprlib
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
 from pathlib import Path
+from types import ModuleType
 from typing import Any, BinaryIO
 
 FOLDER = Path.cwd()
@@ -54,9 +57,65 @@ class Refusal(Exception):
         self.code = getattr(inspect.unwrap(culprit), "__code__", None)
 
 
+class Placeholder(type):
+    """A class that can be subclassed, caught or annotated with, as can each of its attributes."""
+
+    def __getattr__(cls, name: str) -> type:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return Placeholder(name, (Exception,), {})
+
+    def __get_pydantic_core_schema__(cls, *_: object) -> dict[str, str]:
+        return {"type": "any"}
+
+
+class Skip:
+    """An importer that gives placeholders for some libraries."""
+
+    def __init__(self, libraries: Sequence[str]) -> None:
+        self.libraries = libraries
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        loader: Any = self
+        skipped = name.partition(".")[0] in self.libraries
+        return ModuleSpec(name, loader, is_package=True) if skipped else None
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__getattr__"] = functools.partial(Placeholder.__getattr__, Placeholder)
+
+
+def forget(libraries: Sequence[str]) -> None:
+    for name in [each for each in sys.modules if each.partition(".")[0] in libraries]:
+        del sys.modules[name]
+
+
+def import_verifiers() -> ModuleType:
+    """Most of the import goes on clients of services, which a sandbox could never reach.
+
+    verifiers gets placeholders for those. A job that imports one itself gets the real thing.
+    """
+    libraries = ["aiohttp", "anthropic", "openai", "prime_sandboxes"]
+    sources = [each.read_bytes() for each in FOLDER.rglob("*.py") if each.is_file()]
+    if not any(b"verify_boxed_math_answer" in each for each in sources):
+        libraries.append("math_verify")
+    skip: Any = Skip(libraries)
+    sys.meta_path.insert(0, skip)
+    try:
+        importlib.import_module("verifiers.v1")
+    except Exception:
+        # Another release may need more of them. It still works, only slower.
+        forget(["verifiers"])
+    sys.meta_path.remove(skip)
+    forget(libraries)
+    return importlib.import_module("verifiers.v1")
+
+
 class Job:
     def __init__(self) -> None:
-        self.vf: Any = importlib.import_module("verifiers.v1")
+        self.vf: Any = import_verifiers()
         self.numpy: Any = importlib.import_module("numpy")
         importlib.import_module("numpy.random")
         self.state_class = importlib.import_module("verifiers.v1.state").state_cls
@@ -277,7 +336,10 @@ def main() -> None:
     os.close(writer)
     os.dup2(empty, 0)
     os.dup2(2, 1)
+    gc.disable()
     job = Job()
+    gc.freeze()
+    gc.enable()
     send(answers, {"result": "ready"})
     while header := requests.read(4):
         name, arguments = json.loads(requests.read(int.from_bytes(header)))
