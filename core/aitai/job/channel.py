@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from aitai.errors import InfraError, JobError
+from aitai.job.files import clean_path, write_folder
 from aitai.policy import Message
 from aitai.sandbox.executor import SandboxExecutor, SandboxLimits
 
@@ -77,6 +78,7 @@ async def open_taskset(
                 arguments = {
                     "seed": seed,
                     "rows": MAX_ROWS,
+                    "longest": MAX_PROMPT_CHARACTERS,
                     "characters": MAX_PROMPTS_BYTES,
                     "largest": MAX_REWARD,
                 }
@@ -90,12 +92,9 @@ async def open_taskset(
 def _write(files: Mapping[str, bytes], folder: Path) -> None:
     folder.mkdir()
     for name, data in files.items():
-        if "\0" in name or {"", ".", ".."} & set(name.split("/")):
-            raise JobError(f"{name[:200]!r} is not a path inside the job. Rename the file.")
         try:
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             # Some editors add this mark, and json.loads refuses it.
-            (folder / name).write_bytes(data.removeprefix(codecs.BOM_UTF8))
+            write_folder(folder, {clean_path(name): data.removeprefix(codecs.BOM_UTF8)})
         except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
             raise JobError("A file and a folder share this name. Rename one.", name) from error
         except OSError as error:

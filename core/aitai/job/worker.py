@@ -84,7 +84,7 @@ class Skip:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        vars(module)["__getattr__"] = functools.partial(Placeholder.__getattr__, Placeholder)
+        vars(module)["__getattr__"] = Placeholder(module.__name__, (), {}).__getattr__
 
 
 def forget(libraries: Sequence[str]) -> None:
@@ -133,7 +133,9 @@ class Job:
 
         self.vf.Trace.record_reward = checked
 
-    def load(self, seed: int, rows: int, characters: int, largest: float) -> list[Any]:
+    def load(
+        self, seed: int, rows: int, longest: int, characters: int, largest: float
+    ) -> list[Any]:
         """Stops just past a limit, for the channel to refuse."""
         self.largest = largest
         random.seed(seed)
@@ -145,7 +147,7 @@ class Job:
             self.check_task(task)
             messages = self.messages(task.data, len(chats))
             self.tasks.append((task, messages))
-            chats.append([[each.role, self.text(each, len(chats))] for each in messages])
+            chats.append([[m.role, self.text(m, len(chats))[: longest + 1]] for m in messages])
             characters -= sum(len(text) for _, text in chats[-1])
             if len(chats) > rows or characters < 0:
                 break
@@ -198,7 +200,7 @@ class Job:
             "judges": task.config.judges,
             "NEEDS_CONTAINER": task.NEEDS_CONTAINER,
             "scoring_deferred": task.scoring_deferred,
-            "@vf.intercept": intercepts(type(task)),
+            "@vf.intercept": intercepts(task.__class__),
             **{key: getattr(task.data, key) for key in ("image", "skills", "artifacts")},
         }
         for feature, used in unsupported.items():

@@ -112,7 +112,7 @@ def signals(pid: int) -> None:
 
 
 def memory(megabytes: int) -> int:
-    held = []
+    held: list[bytes] = []
     with contextlib.suppress(MemoryError):
         while len(held) < megabytes:
             held.append(b"x" * MEGABYTE)

@@ -1,0 +1,118 @@
+"""An executor that starts a Podman or Docker container for each job."""
+
+import contextlib
+import csv
+import io
+import os
+import secrets
+import shutil
+import subprocess
+from asyncio.subprocess import Process
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import attrs
+import click
+
+from aitai import AitaiError, SandboxLimits
+from aitai_sandboxes.launch import ENVIRONMENT, lifeline, spawn, unguardable
+from aitai_sandboxes.mounts import JOB, layout
+
+IMAGE = "localhost/aitai-sandbox"
+CONTAINERFILE = Path(__file__).with_name("Containerfile")
+INSTALL = "Install Podman (`apt install podman`) or Docker."
+ANSWER_SECONDS = 10
+# Both engines pass these on unasked, and a proxy's address may hold a password.
+PROXIES = [f"{each}_proxy" for each in ("http", "https", "ftp", "all", "no")]
+
+
+def engines() -> list[str]:
+    return [path for name in ("podman", "docker") if (path := shutil.which(name))]
+
+
+def engine_with_image() -> str:
+    for engine in engines():
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            command = [engine, "image", "inspect", IMAGE]
+            subprocess.run(command, capture_output=True, check=True, timeout=ANSWER_SECONDS)
+            return engine
+    build = "No running engine has its image. Build it: `aitai container build`."
+    raise AitaiError(build if engines() else f"{INSTALL} Then run `aitai container build`.")
+
+
+def unavailable() -> str | None:
+    if reason := unguardable():
+        return reason
+    try:
+        engine_with_image()
+    except AitaiError as error:
+        return str(error)
+    return None
+
+
+@attrs.frozen
+class Container:
+    engine: str
+
+    @contextlib.asynccontextmanager
+    async def start(
+        self, program: Path, folder: Path, limits: SandboxLimits
+    ) -> AsyncIterator[Process]:
+        name = f"aitai-{secrets.token_hex(8)}"
+        async with layout(program, folder, limits) as inside:
+            command = [self.engine, "run", f"--name={name}", *self._flags(limits)]
+            command += [_mount(real, path) for path, real in inside.mounts.items()]
+            # The container is no child of its client, so killing that is not enough.
+            async with (
+                lifeline([self.engine, "rm", "--force", name]),
+                spawn([*command, IMAGE, *inside.command], folder, os.environ) as process,
+            ):
+                yield process
+
+    def _flags(self, limits: SandboxLimits) -> list[str]:
+        environment = ENVIRONMENT | dict.fromkeys([*PROXIES, *map(str.upper, PROXIES)], "")
+        flags = [
+            *("--interactive", "--rm", "--pull=never", "--log-driver=none", "--stop-timeout=0"),
+            *("--network=none", "--read-only", "--cap-drop=ALL", f"--workdir={JOB}"),
+            "--security-opt=no-new-privileges",
+            # SELinux would otherwise need the machine's own libraries relabelled.
+            "--security-opt=label=disable",
+            f"--memory={limits.memory_mb}m",
+            # The runtime starts a few threads of its own before the program.
+            f"--pids-limit={limits.processes + 16}",
+            # The engines' defaults are above what a machine that is itself confined may grant.
+            *("--ulimit=nofile=1024", "--ulimit=nproc=4096"),
+            *(f"--env={key}={value}" for key, value in environment.items()),
+        ]
+        if Path(self.engine).name != "podman":
+            flags.append(f"--user={os.getuid()}:{os.getgid()}")
+        elif Path("/sys/fs/cgroup/unified").exists() and shutil.which("runc"):
+            # crun, Podman's first choice, refuses a machine with both kinds of cgroup.
+            flags.append("--runtime=runc")
+        return flags
+
+
+def _mount(real: Path, inside: Path) -> str:
+    """The engines read this flag as CSV, and a path may hold a comma."""
+    text = io.StringIO()
+    csv.writer(text).writerow(["type=bind", f"source={real}", f"target={inside}", "readonly"])
+    return f"--mount={text.getvalue().rstrip()}"
+
+
+@click.group("container")
+def commands() -> None:
+    """Set up the container sandbox."""
+
+
+@commands.command()
+def build() -> None:
+    """Build the sandbox's image with Podman or Docker. Nothing is downloaded."""
+    faults = []
+    for engine in engines():
+        command = [engine, "build", f"--tag={IMAGE}", f"--file={CONTAINERFILE}", "."]
+        done = subprocess.run(command, cwd=CONTAINERFILE.parent, capture_output=True, text=True)
+        if done.returncode == 0:
+            click.echo(f"Built {IMAGE} with {Path(engine).name}.")
+            return
+        faults.append(f"{Path(engine).name} could not build the image: {done.stderr.strip()}")
+    raise AitaiError("\n".join(faults) or INSTALL)

@@ -1,0 +1,75 @@
+import asyncio
+import shutil
+
+import pytest
+from structlog.testing import capture_logs
+
+from aitai import AitaiError, ConfigError, Plugin
+from aitai.registry import Entry, Registry
+from aitai.sandbox.choose import choose
+from aitai_sandboxes.host import Host
+
+
+def chosen(name="auto", table=None, leaky=()):
+    registry = Registry()
+    for each in leaky:
+        registry.entries["sandbox_executor"][each] = Entry(
+            Plugin(each, "", lambda _: Host()), "", ""
+        )
+    return asyncio.run(choose(registry, name, table or {}))[0]
+
+
+@pytest.fixture
+def bare_path(tmp_path, monkeypatch):
+    """A machine with no engine and no bubblewrap. Gives where bwrap really is."""
+    bwrap = shutil.which("bwrap")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    return bwrap
+
+
+@pytest.mark.parametrize("name", ["container"], indirect=True)
+def test_auto_takes_a_container_where_one_works_and_says_so(name):
+    with capture_logs() as logs:
+        assert chosen() == "container"
+    assert logs[-1]["sandbox"] == "container"
+
+
+@pytest.mark.parametrize("name", ["bubblewrap"], indirect=True)
+def test_auto_passes_over_an_engine_with_no_daemon(name, bare_path, tmp_path):
+    (tmp_path / "bwrap").symlink_to(bare_path)
+    (tmp_path / "docker").write_text("#!/bin/sh\nexit 1\n")
+    (tmp_path / "docker").chmod(0o755)
+    assert chosen() == "bubblewrap"
+    with pytest.raises(ConfigError, match="aitai container build"):
+        chosen("container")
+
+
+def test_auto_passes_over_a_bubblewrap_that_may_not_make_namespaces(landlock, bare_path, tmp_path):
+    (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'uid map: Permission denied' >&2; exit 1\n")
+    (tmp_path / "bwrap").chmod(0o755)
+    assert chosen() == "landlock"
+    with pytest.raises(AitaiError, match="uid map: Permission denied"):
+        chosen("bubblewrap")
+
+
+def test_auto_stops_when_nothing_confines(bare_path):
+    with pytest.raises(AitaiError, match=r"(?s)Install bubblewrap.*landlock: Check 'reading'"):
+        chosen(leaky=["landlock"])
+
+
+def test_a_named_executor_that_leaks_is_refused():
+    with pytest.raises(AitaiError, match="It could read"):
+        chosen("mine", leaky=["mine"])
+
+
+def test_host_runs_when_named_with_a_warning():
+    with capture_logs() as logs:
+        assert chosen("host") == "host"
+    assert [each["log_level"] for each in logs] == ["warning"]
+
+
+def test_a_wrong_name_or_option_is_a_config_error():
+    with pytest.raises(ConfigError, match="Did you mean bubblewrap"):
+        chosen("bublewrap")
+    with pytest.raises(ConfigError, match=r"sandbox\.memory"):
+        chosen(table={"memory": 1})

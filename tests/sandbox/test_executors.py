@@ -1,0 +1,203 @@
+import asyncio
+import ctypes
+import importlib.util
+import json
+import os
+import signal
+import site
+import subprocess
+import sys
+import time
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+from click.testing import CliRunner
+
+import aitai
+from aitai.cli.sandbox import sandbox as command
+from aitai.registry import installed
+from aitai.sandbox import conformance
+from aitai_sandboxes import guard
+
+NOBODY = 65534
+
+
+def check(name):
+    result = CliRunner().invoke(command, ["check", name, "--json"], catch_exceptions=False)
+    return result.exit_code, json.loads(result.stdout)
+
+
+def test_the_executor_passes_the_suite(name):
+    code, report = check(name)
+    assert [each for each in report["checks"] if not each["passed"]] == []
+    assert (code, report["passed"], len(report["checks"])) == (0, True, len(conformance.ALL))
+
+
+def test_host_fails_every_check_that_a_bare_pipe_does_not_pass():
+    code, report = check("host")
+    assert (code, report["passed"]) == (1, False)
+    passed = [each["name"] for each in report["checks"] if each["passed"]]
+    assert passed == ["starts", "imports", "output"]
+
+
+def test_an_executor_that_swallows_output_fails_that_check():
+    class Swallowing:
+        @asynccontextmanager
+        async def start(self, *arguments):
+            async with installed().create("sandbox_executor", "host").start(*arguments) as process:
+                reading = asyncio.create_task(process.stderr.read())
+                yield process
+                reading.cancel()
+
+    assert "nobody read" in asyncio.run(conformance.run(Swallowing(), conformance.output)).fault
+
+
+def test_an_executor_that_runs_nothing_passes_nothing(tmp_path):
+    class Idle:
+        def start(self, program, folder, limits):
+            host = installed().create("sandbox_executor", "host")
+            return host.start(tmp_path / "empty.py", folder, limits)
+
+    (tmp_path / "empty.py").touch()
+    for each in conformance.ALL:
+        assert "did not start" in asyncio.run(conformance.run(Idle(), each)).fault
+
+
+def as_nobody():
+    """A command prefix. Its private mounts show Python and aitai where only root could look."""
+    needed = {Path(each) for each in (sys.base_prefix, sys.prefix, Path(aitai.__file__).parents[2])}
+    closed = {up for each in needed for up in each.parents if not up.stat().st_mode & 0o001}
+    prefix = ["bwrap", "--dev-bind", "/", "/"]
+    for folder in sorted(closed):
+        prefix += ["--tmpfs", folder]
+    for folder in sorted(needed):
+        for parent in reversed(folder.parents):
+            prefix += ["--dir", parent]
+        prefix += ["--ro-bind", folder, folder]
+    return [*prefix, "setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="The other tests already ran as an ordinary user.")
+@pytest.mark.parametrize("name", ["bubblewrap"], indirect=True)
+def test_landlock_passes_as_an_ordinary_user(name, landlock):
+    code = (
+        f"import os; assert os.getuid() == {NOBODY}; from aitai.cli.sandbox import sandbox; "
+        "sandbox(['check', 'landlock'])"
+    )
+    done = subprocess.run(
+        [*as_nobody(), sys.executable, "-c", code],
+        env={"HOME": "/nonexistent", "PATH": os.environ["PATH"]},
+        cwd="/",
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "landlock passed 15 of 15" in done.stdout
+
+
+def test_only_verifiers_and_what_it_needs_are_in_sight(run_program):
+    beside_verifiers = importlib.util.find_spec("pytest").origin
+    # These lie beneath folders that the sandbox does get.
+    folders = [*site.getsitepackages([sys.base_prefix]), "/usr/lib/python3/dist-packages"]
+    files = [beside_verifiers, *(str(f) for each in folders for f in Path(each).glob("*/*.py"))]
+    printed = run_program(f"""
+        import importlib.util
+        for name in "aitai", "aitai_families", "pytest", "torch", "numpy", "verifiers":
+            if importlib.util.find_spec(name):
+                print(name)
+        for path in {files!r}:
+            try:
+                open(path)
+                print(path)
+            except OSError:
+                pass
+    """)
+    assert printed.split() == ["numpy", "verifiers"]
+
+
+def test_calls_that_could_get_round_the_limits_are_refused(run_program):
+    printed = run_program("""
+        import ctypes, fcntl, mmap, os, resource, threading
+        libc = ctypes.CDLL(None)
+        attempts = {
+            "shared memory": lambda: mmap.mmap(-1, 4096),
+            "memfd": lambda: os.memfd_create("x"),
+            "thread": lambda: threading.Thread(target=int).start(),
+            "raise a limit": lambda: resource.setrlimit(resource.RLIMIT_AS, (-1, -1)),
+            "lock": lambda: fcntl.lockf(open("program.py"), fcntl.LOCK_SH),
+            "xattr": lambda: os.setxattr("program.py", "user.x", b"x"),
+            "exec": lambda: os.execv("/proc/self/exe", ["python", "-V"]),
+        }
+        for name, attempt in attempts.items():
+            try:
+                attempt()
+                print(name)
+            except (OSError, RuntimeError, ValueError):
+                pass
+        # Outliving the parent, tracing, namespaces and io_uring.
+        ring = ctypes.create_string_buffer(120)
+        print(libc.prctl(1, 0), libc.ptrace(0, 0, 0, 0), libc.unshare(0), end=" ")
+        print(libc.syscall(425, 1, ring))
+    """)
+    assert printed == "-1 -1 -1 -1\n"
+
+
+def test_a_folder_name_stays_a_name(run_program):
+    assert run_program("print(6 * 7)", folder="a b,ro=false:\"é'$(x)") == "42\n"
+
+
+ORCHESTRATOR = """
+import asyncio, sys
+from pathlib import Path
+from aitai import SandboxLimits
+from aitai.registry import installed
+
+async def main():
+    sandbox, program = installed().create("sandbox_executor", sys.argv[1]), Path(sys.argv[2])
+    async with sandbox.start(program, program.parent, SandboxLimits(seconds=60)) as process:
+        print((await process.stdout.readline()).decode(), end="", flush=True)
+        await asyncio.sleep(60)
+
+asyncio.run(main())
+"""
+
+
+@pytest.mark.parametrize("name", ["landlock", "bubblewrap", "container", "host"], indirect=True)
+def test_a_sandbox_has_its_own_session_and_dies_with_the_orchestrator(name, tmp_path):
+    (tmp_path / "job").mkdir()
+    program = tmp_path / "job" / f"sleeper_{os.getpid()}.py"
+    program.write_text("import time; print('asleep', flush=True); time.sleep(120)")
+
+    def sleepers():
+        everything = psutil.process_iter(["cmdline"])
+        found = [
+            each for each in everything if program.name in " ".join(each.info["cmdline"] or ())
+        ]
+        return [each.pid for each in found if each.pid != orchestrator.pid]
+
+    with subprocess.Popen(
+        [sys.executable, "-c", ORCHESTRATOR, name, program],
+        stdout=subprocess.PIPE,
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+    ) as orchestrator:
+        try:
+            assert orchestrator.stdout.readline() == b"asleep\n"
+            sessions = set(map(os.getsid, sleepers()))
+            assert sessions and os.getsid(orchestrator.pid) not in sessions
+        finally:
+            orchestrator.send_signal(signal.SIGKILL)
+    deadline = time.monotonic() + 50
+    while sleepers() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert sleepers() == []
+
+
+@pytest.mark.parametrize("name", ["container"], indirect=True)
+def test_call_numbers_are_those_of_libseccomp(name):
+    """Podman brings the library."""
+    resolve = ctypes.CDLL("libseccomp.so.2").seccomp_syscall_resolve_name_arch
+    for call, numbers in guard.CALLS.items():
+        found = [resolve(ctypes.c_uint32(a), call.encode()) for a in guard.ARCHITECTURES.values()]
+        assert numbers == tuple(each if each >= 0 else None for each in found), call
