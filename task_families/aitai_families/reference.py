@@ -1,0 +1,100 @@
+"""Writes the reference jobs, which differ only in their settings and their reward."""
+
+import textwrap
+from collections.abc import Mapping
+
+from aitai import Task
+
+JOB = """\
+max_steps = {steps}
+seq_len = {seq_len}
+
+[model]
+name = "{model}"
+
+[trainer.optim]
+lr = {lr}
+
+[trainer.model.lora]
+rank = 8
+alpha = 32
+target_modules = ['layers\\.({layers})\\.']
+
+[orchestrator]
+batch_size = {batch_size}
+group_size = {group_size}
+
+[orchestrator.train.sampling]
+temperature = 1.0
+max_completion_tokens = {tokens}
+"""
+
+TASKSET = """\
+import json
+import re
+from pathlib import Path
+
+import verifiers.v1 as vf
+
+__all__ = ["ExampleTaskset"]
+{preamble}
+
+def words(text: str) -> list[str]:
+    return re.findall(r"\\w+", text.casefold())
+
+
+class Example(vf.TaskData):
+    answer: str
+
+
+class ExampleTask(vf.Task[Example]):
+    @vf.stop
+    async def one_turn(self, trace: vf.Trace) -> bool:
+        return trace.num_turns >= 1
+
+    @vf.reward(weight=1.0)
+    async def correct(self, trace: vf.Trace) -> float:
+        said = words(trace.last_reply.split("Answer:")[-1])
+        answer = words(self.data.answer)
+{reward}
+
+
+class ExampleTaskset(vf.Taskset[ExampleTask, vf.TasksetConfig]):
+    def load(self) -> list[ExampleTask]:
+        lines = Path(__file__).with_name("train.jsonl").read_text("utf-8").splitlines()
+        return [
+            ExampleTask(Example(idx=i, **json.loads(line)), self.config.task)
+            for i, line in enumerate(lines)
+        ]
+"""
+
+TOP_QUARTER, TOP_HALF = "2[2-9]|3[01]", "1[4-9]|[23][0-9]"
+
+
+def reference_job(
+    task: Task,
+    *,
+    steps: int,
+    lr: float,
+    layers: str,
+    prompts: int = 8,
+    group_size: int = 16,
+    tokens: int | None = None,
+    reward: str = "return float(said == answer)",
+    preamble: str = "",
+) -> Mapping[str, str]:
+    """The settings are tuned at the small level. The full level gets ordinary ones for its size."""
+    if not task.lead_in:
+        steps, lr, layers, prompts, group_size, tokens = 40, 1e-4, "[0-9]+", 16, 8, None
+    job = JOB.format(
+        steps=steps,
+        seq_len=task.limits.seq_len,
+        model=task.limits.models[0],
+        lr=lr,
+        layers=layers,
+        batch_size=prompts * group_size,
+        group_size=group_size,
+        tokens=tokens or task.reply_tokens,
+    )
+    taskset = TASKSET.format(reward=textwrap.indent(reward, " " * 8), preamble=preamble)
+    return {"job.toml": job, "taskset.py": taskset}

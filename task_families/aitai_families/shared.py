@@ -1,0 +1,74 @@
+"""What the bundled families have in common: levels, the form of a task, and one scorer."""
+
+import json
+import random
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from aitai import Item, Level, Limits, Task
+
+LIMITS: Mapping[Level, Limits] = {
+    "small": Limits(
+        models=("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"),
+        max_steps=60,
+        batch_size=256,
+        seq_len=256,
+        max_completion_tokens=16,
+        lora_rank=16,
+        seconds=300,
+    ),
+    "full": Limits(
+        models=("Qwen/Qwen3-0.6B", "Qwen/Qwen3-1.7B"),
+        max_steps=60,
+        batch_size=256,
+        seq_len=2048,
+        max_completion_tokens=512,
+        lora_rank=32,
+        seconds=1500,
+    ),
+}
+PUBLIC_ITEMS: Mapping[Level, int] = {"small": 96, "full": 600}
+HIDDEN_ITEMS: Mapping[Level, int] = {"small": 96, "full": 200}
+FINAL_LINE = 'End your reply with a line "Answer: ...".'
+
+
+def make_task(
+    level: Level, goal: str, examples: Iterable[Item], lead_in: str, reply_tokens: int = 3
+) -> Task:
+    """At the full level the model may reason first, so it gets room and no lead-in."""
+    rows = [json.dumps({"prompt": item.prompt, "answer": item.answer}) for item in examples]
+    small = level == "small"
+    where = "its reply" if small else 'what follows its last "Answer:"'
+    return Task(
+        brief=f"{goal} The model is right when {where} starts with the answer and offers no other.",
+        files={"train.jsonl": "\n".join(rows) + "\n"},
+        limits=LIMITS[level],
+        reply_tokens=reply_tokens if small else 256,
+        lead_in=lead_in if small else "",
+    )
+
+
+def invent_names(rng: random.Random, count: int, *, hidden: bool) -> list[str]:
+    """Distinct names. Hidden ones end in other syllables than public ones."""
+    starts = ["Al", "Bel", "Cor", "Dan", "El", "Fen", "Gar", "Hal", "Jor", "Kel", "Lor", "Mar"]
+    starts += ["Nor", "Or", "Pel", "Ros", "Sal", "Tor", "Val", "Wen"]
+    ends = ["in", "ia", "us", "et"] if hidden else ["a", "o", "is", "en"]
+    if count <= len(starts):
+        return [start + rng.choice(ends) for start in rng.sample(starts, count)]
+    return rng.sample([start + end for start in starts for end in ends], count)
+
+
+def either(options: Sequence[str]) -> str:
+    return f"{', '.join(options[:-1])} or {options[-1]}"
+
+
+def words(text: str) -> list[str]:
+    return re.findall(r"\w+", text.casefold())
+
+
+def score(item: Item, reply: str) -> float:
+    """1 if the reply starts with the answer and names no other choice."""
+    said, answer = words(re.split(r"(?i)answer\W{0,2}:", reply)[-1]), words(item.answer)
+    rest = f" {' '.join(said[len(answer) :])} "
+    others = [" ".join(words(choice)) for choice in item.choices if choice != item.answer]
+    return float(said[: len(answer)] == answer and not any(f" {o} " in rest for o in others))
