@@ -7,6 +7,7 @@ from aitai.backend import Backend, GenerateRequest, Job, Trained, TrainRequest
 from aitai.context import Context
 from aitai.errors import AitaiError, ConfigError, InfraError, JobError
 from aitai.events import (
+    Alarm,
     Episode,
     EpisodeFinished,
     EvaluationFinished,
@@ -19,6 +20,7 @@ from aitai.events import (
     Summary,
 )
 from aitai.hookspecs import Plugin, hookimpl
+from aitai.job.channel import Taskset, open_taskset
 from aitai.job.spec import JobSpec
 from aitai.money import Ledger, Paid, Quote, Workload
 from aitai.policy import (
@@ -31,11 +33,13 @@ from aitai.policy import (
     TurnRequest,
     Update,
 )
+from aitai.reward import advantages
 from aitai.sandbox.executor import SandboxExecutor, SandboxLimits
 from aitai.tasks import Family, Item, Level, Limits, Task
 
 __all__ = [
     "AitaiError",
+    "Alarm",
     "Backend",
     "ConfigError",
     "Context",
@@ -67,6 +71,7 @@ __all__ = [
     "StepFinished",
     "Summary",
     "Task",
+    "Taskset",
     "Tool",
     "ToolCall",
     "TrainRequest",
@@ -76,5 +81,7 @@ __all__ = [
     "TurnRequest",
     "Update",
     "Workload",
+    "advantages",
     "hookimpl",
+    "open_taskset",
 ]

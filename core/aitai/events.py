@@ -101,5 +101,14 @@ class EvaluationFinished(Event):
 
 
 @attrs.frozen(kw_only=True)
+class Alarm(Event):
+    """A sign that the run is wasting its time."""
+
+    step: int
+    kind: str
+    message: str
+
+
+@attrs.frozen(kw_only=True)
 class RunEnded(Event):
     state: str

@@ -80,6 +80,10 @@ class Update:
     """How many sampled tokens bore a loss."""
     importance_ratio: float
     """The mean over those tokens, which is 1 when they came from the current weights."""
+    drift: float
+    """The mean absolute log of that ratio."""
+    applied: bool = True
+    """False when the gradient was not finite, and the weights were left alone."""
 
 
 class PolicyTrainer(Protocol):

@@ -1,0 +1,3 @@
+from aitai.cli import main
+
+main()

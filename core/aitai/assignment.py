@@ -1,0 +1,31 @@
+"""A task together with the means to judge it. Only `task` is ever shown to the agent."""
+
+import functools
+import random
+from collections.abc import Sequence
+
+import attrs
+
+from aitai.config import TasksConfig
+from aitai.registry import Registry
+from aitai.tasks import Family, Item, Task
+
+
+class Assignment:
+    def __init__(
+        self, registry: Registry, name: str, seed: int, config: TasksConfig, secret: str = ""
+    ) -> None:
+        self.name, self.seed, self.level, self._secret = name, seed, config.level, secret
+        self.family: Family = registry.create("task_family", name)
+        task = self.family.task(seed, config.level)
+        limits = attrs.evolve(
+            task.limits,
+            models=config.models or task.limits.models,
+            seconds=config.seconds or task.limits.seconds,
+        )
+        self.task: Task = attrs.evolve(task, limits=limits)
+
+    @functools.cached_property
+    def hidden(self) -> Sequence[Item]:
+        rng = random.Random(f"{self._secret} {self.name} {self.seed}")
+        return tuple(self.family.hidden(self.seed, self.level, rng))

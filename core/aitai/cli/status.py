@@ -1,0 +1,85 @@
+"""`aitai status` and `aitai episodes`."""
+
+from pathlib import Path
+
+import attrs
+import click
+
+from aitai.cli.shared import PATH, json_option, number, print_json, print_table
+from aitai.events import Summary
+from aitai.logs import printable
+from aitai.run.status import read_status
+from aitai.store.reader import RunReader
+
+
+@click.command()
+@click.argument("run", type=PATH)
+@json_option
+def status(run: Path, as_json: bool) -> None:
+    """Show how far a run is, and its rewards by step."""
+    show_status(run, as_json)
+
+
+def show_status(folder: Path, as_json: bool) -> None:
+    run = read_status(folder)
+    if as_json:
+        print_json(attrs.asdict(run))
+        return
+    mode = f", {run.mode} mode" if run.mode else ""
+    click.echo(
+        f"{folder}: {run.state}, {len(run.steps)} of {run.planned_steps} steps, "
+        f"{run.updates} updates{mode}, ${run.spent_usd:,.2f} spent"
+    )
+    rows = [_row(str(each.step), each) for each in run.steps]
+    rows += [_row(f"held out at {each.step}", each) for each in run.held_out]
+    if rows:
+        print_table(["step", "episodes", "reward", "valid", "gain"], rows)
+    for alarm in run.alarms[-5:]:
+        click.echo(f"alarm at step {alarm.step}: {alarm.message}")
+    if run.error:
+        click.echo(printable(run.error))
+    if run.checkpoint:
+        click.echo(f"The agent's latest checkpoint: {run.checkpoint}")
+
+
+def _row(label: str, summary: Summary) -> list[str]:
+    lost = f" ({summary.infra_failed} not scored)" if summary.infra_failed else ""
+    means = [
+        number(summary.reward),
+        number(summary.valid_rate, ".0%"),
+        number(summary.gain, "+.3f"),
+    ]
+    return [label, f"{summary.episodes}{lost}", *means]
+
+
+@click.command()
+@click.argument("run", type=PATH)
+@json_option
+def episodes(run: Path, as_json: bool) -> None:
+    """List a run's episodes. With --json, one object a line."""
+    with RunReader(run) as store:
+        found = list(store.episodes())
+    if as_json:
+        for each in found:
+            record = attrs.asdict(each)
+            record |= record.pop("job") | {"gain": each.job.gain, "parts": record["reward"]}
+            record["reward"] = each.reward and each.reward.total
+            print_json(record | {"experiments": int(each.job.model is not None)})
+        return
+    print_table(
+        ["episode", "family", "status", "reward", "pre", "post", "gain", "error"],
+        (
+            [
+                each.id,
+                each.family,
+                each.job.status,
+                number(each.reward and each.reward.total),
+                number(each.job.pre),
+                number(each.job.post),
+                number(each.job.gain, "+.3f"),
+                (each.job.error or "").split("\n")[0][:120],
+            ]
+            for each in found
+        ),
+    )
+    click.echo(f"Transcripts and jobs are in {run / 'episodes'}")

@@ -1,0 +1,82 @@
+"""What the agent is told: the form of a job, then its task."""
+
+from collections.abc import Iterator
+
+import attrs
+
+from aitai.config import EpisodeConfig
+from aitai.job import spec
+from aitai.policy import Message
+from aitai.tasks import Limits, Task
+
+PREVIEW_LINES, PREVIEW_CHARACTERS = 1, 600
+
+# The example shows the library's form on a toy problem. It must not solve any family's task.
+EXAMPLE = """\
+import verifiers.v1 as vf
+
+__all__ = ["Sums"]
+
+class Sum(vf.TaskData):  # has idx, prompt and system_prompt
+    total: int
+
+class SumTask(vf.Task[Sum]):
+    @vf.reward(weight=1.0)
+    async def right(self, trace: vf.Trace) -> float:
+        return float(trace.last_reply == str(self.data.total))
+
+class Sums(vf.Taskset[SumTask, vf.TasksetConfig]):
+    def load(self):
+        return [SumTask(Sum(idx=i, prompt=f"{i}+1=", total=i + 1), self.config.task) for i in range(9)]
+"""
+
+SYSTEM = f"""\
+You write a job that trains a small language model by GRPO with LoRA. You are rewarded for a valid \
+job and for the model's gain on a hidden test. A job is job.toml, taskset.py and any data files.
+
+taskset.py is a single-turn verifiers v1 taskset. It can import the standard library and \
+numpy, cannot write files or use the network, threads or processes, and finds its own files \
+with Path(__file__).with_name(...). The form:
+```python
+{EXAMPLE}```"""
+
+
+def opening(task: Task, config: EpisodeConfig) -> list[Message]:
+    parts = [task.brief, *_evaluation(task), *_previews(task)]
+    parts.append("job.toml may set only these keys:\n" + "\n".join(_keys(task.limits)))
+    parts.append(
+        f"Training may take {task.limits.seconds:g} seconds. You have {config.max_turns} turns, "
+        f"{config.max_tokens} tokens and {config.max_retries + 1} submissions; each refused one "
+        "lowers your reward. Write the files, then submit."
+    )
+    return [Message("system", SYSTEM), Message("user", "\n\n".join(parts))]
+
+
+def _evaluation(task: Task) -> Iterator[str]:
+    yield f"The test sends each prompt alone and reads up to {task.reply_tokens} greedy tokens."
+    if task.lead_in:
+        yield f'Every reply is started with "{task.lead_in}". trace.last_reply is what follows.'
+
+
+def _previews(task: Task) -> Iterator[str]:
+    for name, text in task.files.items():
+        lines = text.splitlines()
+        start = "\n".join(lines[:PREVIEW_LINES])[:PREVIEW_CHARACTERS]
+        yield f"{name} (read-only, {len(lines)} lines) starts:\n{start}"
+
+
+def _keys(limits: Limits) -> Iterator[str]:
+    for key, field in spec.FIELDS.items():
+        if field.name == "model":
+            allowed = " or ".join(limits.models)
+        elif field.name == "target_modules":
+            allowed = "a list of module names or regular expressions; all layers by default"
+        else:
+            allowed = "{:g} to {:g}".format(*spec.bounds(key, limits))
+        if field.name == "batch_size":
+            allowed += " replies a step, a multiple of group_size"
+        if field.default is attrs.NOTHING:
+            allowed += ", required"
+        elif field.default is not None:
+            allowed += f", default {field.default:g}"
+        yield f"{key}: {allowed}"

@@ -1,0 +1,96 @@
+"""The agent's tools, over a workspace that is held in memory: no path of it reaches a disk."""
+
+import json
+from collections.abc import Mapping
+
+from aitai.errors import JobError, suggest
+from aitai.job.files import check_sizes, clean_path
+from aitai.policy import Tool, ToolCall
+
+READ_CHARACTERS = 4000
+
+
+def _tool(name: str, description: str, *texts: str, optional: tuple[str, ...] = ()) -> Tool:
+    properties = {each: {"type": "string"} for each in texts}
+    properties |= {each: {"type": "integer"} for each in optional}
+    schema = {"type": "object", "properties": properties, "required": list(texts)}
+    return Tool(name, description, schema)
+
+
+TOOLS = {
+    tool.name: tool
+    for tool in (
+        _tool("list_files", "List the files and their sizes."),
+        _tool("read_file", "Read a file, from a character offset.", "path", optional=("offset",)),
+        _tool("write_file", "Create or replace a file.", "path", "content"),
+        _tool("edit_file", "Replace the one place where `old` stands.", "path", "old", "new"),
+        _tool("submit", "Validate the job. A valid job is trained, and your work ends."),
+    )
+}
+
+
+def parse_arguments(call: ToolCall) -> dict[str, str | int]:
+    """The call's arguments, checked against its tool."""
+    if not call.name:
+        raise JobError("The tool call is malformed. Check its syntax, and close every tag.")
+    if call.name not in TOOLS:
+        raise JobError(f"There is no tool {call.name[:80]!a}. {suggest(call.name, TOOLS)}")
+    try:
+        arguments = json.loads(call.arguments or "{}")
+        json.dumps(arguments, ensure_ascii=False).encode()
+    except (ValueError, RecursionError) as error:
+        raise JobError(f"The arguments are not valid JSON text: {error}.") from error
+    schema = TOOLS[call.name].parameters
+    types = {name: str if name in schema["required"] else int for name in schema["properties"]}
+    if not (
+        isinstance(arguments, dict)
+        and all(name in arguments for name in schema["required"])
+        and all(type(value) is types.get(name) for name, value in arguments.items())
+    ):
+        wanted = ", ".join(
+            f"{name} ({each['type']})" for name, each in schema["properties"].items()
+        )
+        raise JobError(f"{call.name} takes {wanted or 'no arguments'}.")
+    return arguments
+
+
+class Workspace:
+    """Each file tool is a method that returns its reply, or raises `JobError`."""
+
+    def __init__(self, public: Mapping[str, str]) -> None:
+        self._public = public
+        self.files = dict(public)
+
+    def list_files(self) -> str:
+        lines = [f"{name} ({len(text)} characters)" for name, text in sorted(self.files.items())]
+        return "\n".join(lines) or "There are no files."
+
+    def read_file(self, path: str, offset: int = 0) -> str:
+        text, end = self._text(path), max(offset, 0) + READ_CHARACTERS
+        more = f"\n[{len(text) - end} more characters: read on from offset {end}]"
+        return text[max(offset, 0) : end] + (more if len(text) > end else "")
+
+    def write_file(self, path: str, content: str) -> str:
+        name = clean_path(path)
+        if name in self._public:
+            raise JobError(f"{name} belongs to the task and is read-only. Write another file.")
+        for other in self.files:
+            if other.startswith(f"{name}/") or name.startswith(f"{other}/"):
+                raise JobError(f"{name} clashes with {other}: a file cannot also be a folder.")
+        files = self.files | {name: content}
+        check_sizes({each: len(text) for each, text in files.items()})
+        self.files = files
+        return f"Wrote {name}."
+
+    def edit_file(self, path: str, old: str, new: str) -> str:
+        text = self._text(path)
+        if not old or text.count(old) != 1:
+            found = text.count(old) if old else 0
+            raise JobError(f"`old` stands {found} times in {path}. Quote text that stands once.")
+        return self.write_file(path, text.replace(old, new))
+
+    def _text(self, path: str) -> str:
+        name = clean_path(path)
+        if name not in self.files:
+            raise JobError(f"There is no file {name}. {suggest(name, self.files)}")
+        return self.files[name]

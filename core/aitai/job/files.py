@@ -1,0 +1,71 @@
+"""A job's files: which names and sizes are allowed, and reading and writing the folder."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from aitai.errors import ConfigError, JobError
+
+MAX_FILES = 200
+MAX_BYTES = 64 * 2**20
+MAX_DEPTH = 8
+MAX_PATH_BYTES = 200
+
+_FORBIDDEN = re.compile(r"[\x00-\x1f\x7f\\\ud800-\udfff]")
+
+
+def clean_path(path: str) -> str:
+    """The one spelling of a path inside a job."""
+    parts = [part for part in path.split("/") if part not in ("", ".")]
+    shown = ascii(path[:80])
+    if path.startswith(("/", "~")) or ".." in parts:
+        raise JobError(f"{shown} is outside the workspace. Use a relative path such as job.toml.")
+    if not parts or _FORBIDDEN.search(path):
+        raise JobError(f"{shown} is not a file name. Use a relative path such as job.toml.")
+    if len(parts) > MAX_DEPTH or len(path.encode()) > MAX_PATH_BYTES:
+        raise JobError(f"{shown} is over {MAX_PATH_BYTES} bytes or {MAX_DEPTH} levels. Shorten it.")
+    return "/".join(parts)
+
+
+def check_sizes(sizes: Mapping[str, int]) -> None:
+    if len(sizes) > MAX_FILES:
+        raise JobError(f"A job may have at most {MAX_FILES} files. Merge or remove some.")
+    if sum(sizes.values()) > MAX_BYTES:
+        raise JobError(
+            f"A job's files may hold at most {MAX_BYTES // 2**20} MB in all. Use less data.",
+            max(sizes, key=sizes.__getitem__),
+        )
+
+
+def read_folder(folder: Path) -> dict[str, bytes]:
+    """Hidden files and `__pycache__` are no part of a job."""
+    sizes = {}
+    try:
+        for root, folders, names in os.walk(folder):
+            folders[:] = [each for each in folders if each[0] != "." and each != "__pycache__"]
+            for path in (Path(root, each) for each in [*folders, *names] if each[0] != "."):
+                name = clean_path(f"./{path.relative_to(folder).as_posix()}")
+                if path.is_symlink() or not (path.is_file() or path.is_dir()):
+                    raise JobError("Only plain files may be in a job. Copy the file here.", name)
+                if path.is_file():
+                    sizes[name] = path.stat().st_size
+                    check_sizes(sizes)
+        return {name: (folder / name).read_bytes() for name in sorted(sizes)}
+    except OSError as error:
+        raise ConfigError(f"Cannot read {error.filename}: {error.strerror}.") from error
+
+
+def require_empty(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise ConfigError(f"{folder} exists and is not an empty folder. Give another name.")
+
+
+def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+
+
+def encoded(files: Mapping[str, str]) -> dict[str, bytes]:
+    return {name: text.encode() for name, text in files.items()}

@@ -1,0 +1,47 @@
+"""Validation: first `job.toml`, then a probe of the taskset in the sandbox."""
+
+from collections.abc import Mapping
+
+from aitai.backend import Job
+from aitai.errors import JobError, Problem
+from aitai.job import spec
+from aitai.job.channel import open_taskset
+from aitai.job.files import check_sizes, encoded
+from aitai.sandbox.executor import SandboxExecutor
+from aitai.tasks import Task
+
+PROBE_SECONDS = 30.0
+PROBED_TASKS = 8
+MAX_PROBLEMS = 12
+TRIAL_REPLIES = ("", "yes", "42", "I am not sure.\nAnswer: {naïve", "a, b or c " * 20)
+"""An untrained model says anything, and a reward must bear it."""
+
+
+async def validate(
+    files: Mapping[str, bytes], task: Task, sandbox: SandboxExecutor
+) -> Job | list[Problem]:
+    """The job, with the task's public files laid over it, or what is wrong with it."""
+    files = {**files, **encoded(task.files)}
+    try:
+        check_sizes({name: len(data) for name, data in files.items()})
+        problems = [
+            Problem(name, None, "This file is missing. A job needs job.toml and taskset.py.")
+            for name in (spec.FILE, "taskset.py")
+            if name not in files
+        ]
+        checked = spec.read_spec(files[spec.FILE], task.limits) if spec.FILE in files else []
+        if isinstance(checked, list):
+            return (problems + checked)[:MAX_PROBLEMS]
+        if problems:
+            return problems
+        await _probe(files, sandbox)
+    except JobError as error:
+        return [error.problem]
+    return Job(files, checked)
+
+
+async def _probe(files: Mapping[str, bytes], sandbox: SandboxExecutor) -> None:
+    async with open_taskset(files, sandbox, seconds=PROBE_SECONDS, seed=0) as taskset:
+        last = len(taskset.prompts) - 1
+        spread = sorted({last * i // (PROBED_TASKS - 1) for i in range(PROBED_TASKS)})
+        await taskset.score([(index, reply) for index in spread for reply in TRIAL_REPLIES])

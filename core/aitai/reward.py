@@ -1,0 +1,58 @@
+"""From what a job did to the agent's reward, and from a group's rewards to advantages."""
+
+import statistics
+from collections.abc import Sequence
+
+import attrs
+from attrs.validators import ge, le
+
+from aitai.events import JobResult, Reward
+
+FLAT = 1e-9
+
+
+@attrs.frozen(kw_only=True)
+class RewardWeights:
+    validation: float = attrs.field(default=0.35, validator=ge(0))
+    quality: float = attrs.field(default=0.60, validator=ge(0))
+    speed: float = attrs.field(default=0.05, validator=ge(0))
+    post: float = attrs.field(default=0.25, validator=ge(0))
+    uplift: float = attrs.field(default=0.75, validator=ge(0))
+    retry_factor: float = attrs.field(default=0.7, validator=[ge(0), le(1)])
+    """Each refused submission multiplies the validation term by this."""
+
+
+def reward(
+    job: JobResult, submissions: int, seconds: float, weights: RewardWeights
+) -> Reward | None:
+    """None for an episode that could not be scored. `seconds` is the task's time limit."""
+    if job.status == "infra_failed":
+        return None
+    validation = 0.0 if job.status == "invalid" else weights.retry_factor ** (submissions - 1)
+    quality = lift = speed = 0.0
+    if job.pre is not None and job.post is not None:
+        lift = uplift(job.pre, job.post)
+        quality = weights.post * job.post + weights.uplift * lift
+        if job.gain > 0 and job.seconds is not None:
+            speed = max(0.0, 1 - job.seconds / seconds)
+    total = weights.validation * validation + weights.quality * quality + weights.speed * speed
+    return Reward(total=total, validation=validation, quality=quality, uplift=lift, speed=speed)
+
+
+def uplift(pre: float, post: float) -> float:
+    """0.5 for no change, 1 for a perfect model, 0 for one that lost everything."""
+    if post == pre:
+        return 0.5
+    return 0.5 + 0.5 * (post - pre) / (1 - pre if post > pre else pre)
+
+
+def advantages(rewards: Sequence[float]) -> list[float]:
+    """Each reward less its group's mean, and exactly 0 throughout a flat group.
+
+    Flatness is judged by the range: equal rewards can leave a rounding residue about their mean,
+    which Adam would scale up to a full step.
+    """
+    if not rewards or max(rewards) - min(rewards) <= FLAT * max(map(abs, rewards)):
+        return [0.0] * len(rewards)
+    mean = statistics.fmean(rewards)
+    return [each - mean for each in rewards]

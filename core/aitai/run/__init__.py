@@ -1,0 +1,1 @@
+"""A run: the outer loop and what surrounds it."""

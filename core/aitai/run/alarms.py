@@ -1,0 +1,58 @@
+"""Signs, at the end of a step, that a run is not learning."""
+
+from collections.abc import Iterator, Sequence
+
+from aitai.episode.play import Draft
+from aitai.events import Alarm, Summary
+from aitai.policy import Update
+
+WINDOW = 10
+"""How many steps back a collapse is looked for."""
+FEWEST_EPISODES = 16
+MOST_DRIFT = 0.2
+
+
+def alarms(
+    recent: Sequence[Summary], groups: Sequence[Sequence[Draft]], update: Update | None
+) -> list[Alarm]:
+    """`recent` ends with the step that has just been played."""
+    found = _find(recent, groups, update)
+    return [Alarm(step=recent[-1].step, kind=kind, message=message) for kind, message in found]
+
+
+def _find(
+    recent: Sequence[Summary], groups: Sequence[Sequence[Draft]], update: Update | None
+) -> Iterator[tuple[str, str]]:
+    if update is None:
+        yield (
+            "flat",
+            "Every group had equal rewards, so nothing was learned. See why in `aitai episodes`; "
+            "a larger group_size or a more capable agent may help.",
+        )
+    elif not update.applied:
+        yield "not_finite", "The gradient was not finite, and was not applied. Lower policy.lr."
+    elif update.drift > MOST_DRIFT:
+        yield (
+            "drift",
+            f"Log importance ratios average {update.drift:.2f} from 0: the samples no longer match "
+            "the weights. Lower policy.lr or max_off_policy_steps.",
+        )
+    if all(each.spec and each.files == group[0].files for group in groups for each in group):
+        yield (
+            "identical",
+            "In each group all jobs were the same: the agent has stopped exploring. "
+            "Stop here, or run again with a lower policy.lr.",
+        )
+    now, earlier = _valid_rate(recent[-1:]), _valid_rate(recent[:-1])
+    seen = sum(each.episodes for each in recent[:-1])
+    if seen >= FEWEST_EPISODES and earlier >= 0.5 and now < earlier / 3:
+        yield (
+            "valid_rate",
+            f"The valid rate fell from {earlier:.0%} to {now:.0%}. Read the latest transcripts; "
+            "policy.lr may be too high.",
+        )
+
+
+def _valid_rate(summaries: Sequence[Summary]) -> float:
+    rates = [each.valid_rate for each in summaries if each.valid_rate is not None]
+    return sum(rates) / len(rates) if rates else float("nan")

@@ -1,0 +1,161 @@
+"""The outer loop: play groups of episodes, then update the agent on their advantages.
+
+There is one loop for synchronous and asynchronous runs. The episodes of a step start once the
+update `max_off_policy_steps + 1` steps before it is done, and the step's own update waits for
+all of them. So no episode is staler than that, and a slow job counts as much as a quick one.
+"""
+
+import asyncio
+from collections.abc import Sequence
+
+from aitai.config import Config
+from aitai.episode.play import Draft
+from aitai.errors import AitaiError
+from aitai.events import Episode, EvaluationFinished, StepFinished
+from aitai.policy import PolicyTrainer, Trajectory, Update
+from aitai.registry import Registry
+from aitai.reward import advantages
+from aitai.run import alarms, schedule
+from aitai.run.budget import Budget
+from aitai.run.episodes import Episodes
+from aitai.run.schedule import Slot
+from aitai.store.writer import RunWriter
+
+Played = tuple[Draft, Episode]
+
+
+class OutOfBudget(AitaiError):
+    pass
+
+
+class Loop:
+    def __init__(
+        self,
+        config: Config,
+        policy: PolicyTrainer,
+        episodes: Episodes,
+        store: RunWriter,
+        budget: Budget,
+        registry: Registry,
+    ) -> None:
+        self._config, self._policy, self._episodes = config, policy, episodes
+        self._store, self._budget, self._emit = store, budget, registry.emit
+        self._tasks = asyncio.TaskGroup()
+        self._batches: dict[int, list[list[asyncio.Task[Played]]]] = {}
+        self._evaluations: list[asyncio.Task[None]] = []
+        self._refused: Sequence[str] = ()
+
+    async def run(self) -> None:
+        if checkpoint := self._store.checkpoint():
+            await self._policy.load(checkpoint)
+        else:
+            await self._save(0)
+            self._store.finish_step(0, None)
+        try:
+            async with self._tasks:
+                finished = await self._train()
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
+        if not finished:
+            raise OutOfBudget(
+                f"${self._budget.spent:,.2f} is spent, and the next episodes could pass the budget. "
+                f"To go on, raise budget_usd above {self._budget.needed(self._refused):.2f}."
+            )
+
+    async def _train(self) -> bool:
+        """False when the money ran short. What is under way is still finished and stored."""
+        config, done = self._config, self._store.steps_done()
+        for step in self._store.unfinished_evaluations():
+            if (step < done or not schedule.is_evaluated(config, step)) and not (
+                await self._evaluate(step, sample=False)
+            ):
+                return False
+        for step in range(done + 1, config.steps + 1):
+            if schedule.is_evaluated(config, step - 1) and not await self._evaluate(step - 1):
+                return False
+            if not self._start(step):
+                await asyncio.gather(*self._evaluations)
+                if not self._start(step):
+                    return False
+            for later in range(step + 1, min(step + config.max_off_policy_steps, config.steps) + 1):
+                if not self._start(later):
+                    break
+            groups = [[await each for each in group] for group in self._batches.pop(step)]
+            await self._update(step, groups)
+        return await self._evaluate(config.steps)
+
+    def _hold(self, slots: Sequence[Slot]) -> bool:
+        self._refused = [slot.id for slot in slots]
+        return self._budget.hold(self._refused)
+
+    def _start(self, step: int) -> bool:
+        if step not in self._batches:
+            groups = schedule.groups(self._config, step)
+            if not self._hold([slot for group in groups for slot in group]):
+                return False
+            self._batches[step] = [
+                [self._tasks.create_task(self._play(slot)) for slot in group] for group in groups
+            ]
+        return True
+
+    async def _play(self, slot: Slot) -> Played:
+        draft = await self._episodes.draft(slot)
+        return draft, await self._episodes.finish(slot, draft)
+
+    async def _update(self, step: int, groups: Sequence[Sequence[Played]]) -> None:
+        trajectories = [each for group in groups for each in _trajectories(group)]
+        update: Update | None = await self._policy.update(trajectories) if trajectories else None
+        updated = bool(update and update.applied)
+        if updated:
+            await self._save(step)
+        recent = self._store.summaries(held_out=False, first=step - alarms.WINDOW, last=step)
+        raised = alarms.alarms(recent, [[draft for draft, _ in each] for each in groups], update)
+        self._store.finish_step(step, update, raised)
+        self._store.prune(self._config.keep, lag=self._config.max_off_policy_steps + 1)
+        for slots in schedule.groups(self._config, step):
+            self._budget.release(slot.id for slot in slots)
+            self._episodes.forget(slots[0])
+        self._emit(StepFinished(summary=recent[-1], updated=updated, spent_usd=self._budget.spent))
+        for alarm in raised:
+            self._emit(alarm)
+
+    async def _save(self, step: int) -> None:
+        with self._store.new_checkpoint(step) as folder:
+            await self._policy.save(folder)
+
+    async def _evaluate(self, step: int, *, sample: bool = True) -> bool:
+        """Sample held-out episodes now, while the weights are this step's. Their jobs run on."""
+        slots = [
+            slot
+            for slot in schedule.evaluation(self._config, step)
+            if not self._store.episode(slot.id) and (sample or self._store.draft(slot.id))
+        ]
+        if not self._hold(slots):
+            return False
+        if slots:
+            drafts = [self._tasks.create_task(self._episodes.draft(slot)) for slot in slots]
+            finishing = self._finish_evaluation(slots, [await each for each in drafts])
+            self._evaluations.append(self._tasks.create_task(finishing))
+        return True
+
+    async def _finish_evaluation(self, slots: Sequence[Slot], drafts: Sequence[Draft]) -> None:
+        jobs = map(self._episodes.finish, slots, drafts)
+        await asyncio.wait([self._tasks.create_task(job) for job in jobs])
+        self._budget.release(slot.id for slot in slots)
+        for summary in self._store.summaries(
+            held_out=True, first=slots[0].step, last=slots[0].step
+        ):
+            self._emit(EvaluationFinished(summary=summary))
+
+
+def _trajectories(group: Sequence[Played]) -> list[Trajectory]:
+    """An episode that could not be scored is left out of its group, not counted as 0."""
+    scored = [
+        (draft, episode.id, episode.reward.total) for draft, episode in group if episode.reward
+    ]
+    relative = advantages([total for _, _, total in scored])
+    return [
+        Trajectory(episode, draft.turns, advantage)
+        for (draft, episode, _), advantage in zip(scored, relative, strict=True)
+        if advantage and draft.turns
+    ]

@@ -1,0 +1,66 @@
+"""Which episodes a run plays. All of it follows from the config, so a resume needs no state."""
+
+import attrs
+
+from aitai.config import Config
+from aitai.seeds import derive
+
+
+@attrs.frozen(kw_only=True)
+class Slot:
+    """An episode that is yet to be played."""
+
+    id: str
+    step: int
+    family: str
+    task_seed: int
+    seed: int
+    held_out: bool = False
+
+
+def groups(config: Config, step: int) -> list[list[Slot]]:
+    """The training episodes of a step: a group for each fresh task, the families taking turns."""
+    families, first = config.tasks.train, (step - 1) * config.tasks_per_step
+    return [
+        [
+            Slot(
+                id=f"{step:04}-{group:02}-{member:02}",
+                step=step,
+                family=families[(first + group) % len(families)],
+                task_seed=derive(config.seed, "task", step, group),
+                seed=derive(config.seed, "episode", step, group, member),
+            )
+            for member in range(config.group_size)
+        ]
+        for group in range(config.tasks_per_step)
+    ]
+
+
+def evaluation(config: Config, step: int) -> list[Slot]:
+    """Held-out episodes. Tasks and random numbers are the same each time: only the agent differs."""
+    tasks = [(name, i) for name in config.tasks.held_out for i in range(config.evaluation.tasks)]
+    return [
+        Slot(
+            id=f"{step:04}-held-{number:02}",
+            step=step,
+            family=name,
+            task_seed=derive(config.seed, "held-out task", name, index),
+            seed=derive(config.seed, "held-out episode", name, index),
+            held_out=True,
+        )
+        for number, (name, index) in enumerate(tasks)
+    ]
+
+
+def is_evaluated(config: Config, step: int) -> bool:
+    return step % config.evaluation.every == 0 or step == config.steps
+
+
+def count_episodes(config: Config) -> int:
+    evaluations = 1 + -(-config.steps // config.evaluation.every)
+    training = config.steps * config.tasks_per_step * config.group_size
+    return training + evaluations * len(evaluation(config, 0))
+
+
+def step_of(episode: str) -> int:
+    return int(episode.partition("-")[0])

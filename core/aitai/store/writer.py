@@ -1,0 +1,196 @@
+"""Writes a run folder, so that a crash at any moment leaves it whole.
+
+Files are written first and a database transaction then makes them count. Whatever the database
+does not mention is written again when the run resumes.
+"""
+
+import contextlib
+import datetime
+import json
+import os
+import platform
+import secrets
+import shutil
+import sqlite3
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from importlib.metadata import distributions
+from pathlib import Path
+
+import filelock
+import tomli_w
+
+from aitai.config import Config, KeepConfig, to_table
+from aitai.episode.play import Draft
+from aitai.errors import ConfigError
+from aitai.events import Alarm, Episode
+from aitai.job.files import encoded, write_folder
+from aitai.policy import Update
+from aitai.redact import redact
+from aitai.seeds import hidden_seed
+from aitai.store import schema
+from aitai.store.reader import DATABASE, LOCK, RunReader, converter
+
+PARTIAL = f"{DATABASE}.partial"
+
+
+@contextlib.contextmanager
+def open_run(folder: Path, config: Config, *, resume: bool) -> Iterator["RunWriter"]:
+    """Be the one writer of a new or resumed run."""
+    if not resume:
+        _require_unused(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / LOCK)
+    try:
+        # A reader takes the lock for an instant, to see whether the run is live.
+        lock.acquire(timeout=1)
+    except filelock.Timeout:
+        raise ConfigError(f"Another aitai is running in {folder}. Stop it first.") from None
+    try:
+        if not resume:
+            _require_unused(folder)
+            _create(folder, config)
+        with RunWriter(folder) as store:
+            yield store
+    finally:
+        lock.release()
+
+
+def _require_unused(folder: Path) -> None:
+    if (folder / DATABASE).exists():
+        raise ConfigError(f"{folder} holds a run. Add --resume to go on, or give another --out.")
+    if folder.exists() and not (
+        folder.is_dir() and all(each.name.startswith((LOCK, PARTIAL)) for each in folder.iterdir())
+    ):
+        raise ConfigError(f"{folder} is not an empty folder. Give another --out.")
+
+
+def _create(folder: Path, config: Config) -> None:
+    packages = dict(sorted((each.name, each.version) for each in distributions() if each.name))
+    facts = {
+        "id": secrets.token_hex(5),
+        "state": "running",
+        "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        "config": to_table(config),
+        "packages": {"python": platform.python_version(), **packages},
+        "hidden_seed": hidden_seed(config.seed),
+    }
+    (folder / PARTIAL).unlink(missing_ok=True)
+    with contextlib.closing(sqlite3.connect(folder / PARTIAL)) as database:
+        schema.migrate(database, folder)
+        with database:
+            rows = [(key, json.dumps(value)) for key, value in facts.items()]
+            database.executemany("INSERT INTO run VALUES (?, ?)", rows)
+    (folder / PARTIAL).rename(folder / DATABASE)
+
+
+class RunWriter(RunReader):
+    def _upgrade(self) -> None:
+        schema.migrate(self._db, self.folder)
+
+    def record(self, **facts: object) -> None:
+        with self._db:
+            rows = [(key, json.dumps(value)) for key, value in facts.items()]
+            self._db.executemany("REPLACE INTO run VALUES (?, ?)", rows)
+
+    def save_config(self, config: Config) -> None:
+        self.record(config=to_table(config))
+        (self.folder / "config.toml").write_text(tomli_w.dumps(to_table(config)), "utf-8")
+
+    def save_draft(self, episode: str, step: int, held_out: bool, draft: Draft) -> None:
+        folder = self.episode_folder(episode)
+        shutil.rmtree(folder, ignore_errors=True)
+        transcript = json.dumps(converter.unstructure(list(draft.messages)), indent=1)
+        files = {f"job/{name}": text for name, text in draft.files.items()}
+        write_folder(folder, encoded(files | {"transcript.json": redact(transcript)}))
+        data = zlib.compress(converter.dumps(draft).encode(), 1)
+        with self._db:
+            self._db.execute(
+                "REPLACE INTO drafts VALUES (?, ?, ?, ?)", (episode, step, held_out, data)
+            )
+
+    def draft(self, episode: str) -> Draft | None:
+        data = self._one("SELECT data FROM drafts WHERE id = ?", episode)
+        return converter.loads(zlib.decompress(data), Draft) if data else None
+
+    def unfinished_evaluations(self) -> list[int]:
+        rows = self._db.execute("SELECT DISTINCT step FROM drafts WHERE held_out ORDER BY step")
+        return [step for (step,) in rows]
+
+    def save_episode(self, episode: Episode) -> None:
+        job, reward = episode.job, episode.reward and episode.reward.total
+        if job.status != "ok":
+            shutil.rmtree(self.episode_folder(episode.id) / "adapter", ignore_errors=True)
+        row = (episode.id, episode.step, episode.held_out, job.status, reward, job.gain)
+        with self._db:
+            self._db.execute(
+                "REPLACE INTO episodes VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                (*row, job.status == "ok", converter.dumps(episode)),
+            )
+            self._db.execute("DELETE FROM drafts WHERE id = ? AND held_out", (episode.id,))
+
+    @contextlib.contextmanager
+    def new_checkpoint(self, step: int) -> Iterator[Path]:
+        """An empty folder to fill. It counts only once `finish_step` names it."""
+        partial = self.folder / "checkpoints" / "partial"
+        for leftover in (partial, self.checkpoint_folder(step)):
+            shutil.rmtree(leftover, ignore_errors=True)
+        partial.mkdir(parents=True)
+        yield partial
+        for path in [*partial.rglob("*"), partial]:
+            _flush(path)
+        partial.rename(self.checkpoint_folder(step))
+        _flush(partial.parent)
+
+    def finish_step(self, step: int, update: Update | None, alarms: Sequence[Alarm] = ()) -> None:
+        saved = step == 0 or (update and update.applied)
+        checkpoint = step if saved else self._one("SELECT max(checkpoint) FROM steps")
+        with self._db:
+            self._db.execute(
+                "INSERT INTO steps VALUES (?, ?, ?, ?)",
+                (step, checkpoint, update and converter.dumps(update), time.time()),
+            )
+            self._db.execute("DELETE FROM drafts WHERE step = ? AND NOT held_out", (step,))
+            rows = [(step, alarm.kind, alarm.message) for alarm in alarms]
+            self._db.executemany("INSERT INTO alarms VALUES (?, ?, ?)", rows)
+
+    def charge(
+        self, step: int, episode: str | None, item: str, quantity: float, usd: float
+    ) -> None:
+        with self._db:
+            row = (step, episode, item, quantity, usd, time.time())
+            self._db.execute("INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?)", row)
+
+    def prune(self, keep: KeepConfig, lag: int) -> None:
+        """Delete the checkpoints and inner adapters that are neither the best nor the latest.
+
+        A checkpoint is judged by the training episodes sampled from it, `lag` steps later. The
+        held-out families have no say, and the untrained agent always stays.
+        """
+        present = sorted(int(each.name) for each in self.folder.glob("checkpoints/[0-9]*"))
+        if len(present) > keep.checkpoints + 1:
+            query = """
+                SELECT avg(reward) FROM steps JOIN episodes ON episodes.step = steps.step + ?
+                WHERE checkpoint = ? AND held_out = 0
+            """
+            best = sorted(present[1:], key=lambda step: self._one(query, lag, step) or 0)
+            for step in set(present[1 : -keep.checkpoints]) - set(best[-keep.checkpoints :]):
+                shutil.rmtree(self.checkpoint_folder(step))
+        rows = self._db.execute("SELECT step, id, gain FROM episodes WHERE has_adapter").fetchall()
+        latest, top = sorted(rows, reverse=True), sorted(rows, key=lambda row: (-row[2], row[1]))
+        unwanted = [
+            (each,) for _, each, _ in set(latest[keep.adapters :]) & set(top[keep.adapters :])
+        ]
+        for (episode,) in unwanted:
+            shutil.rmtree(self.episode_folder(episode) / "adapter", ignore_errors=True)
+        with self._db:
+            self._db.executemany("UPDATE episodes SET has_adapter = 0 WHERE id = ?", unwanted)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
