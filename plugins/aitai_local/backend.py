@@ -1,0 +1,84 @@
+"""The `local` backend: jobs train one at a time, on base models that stay loaded."""
+
+import asyncio
+import functools
+import time
+from collections.abc import Sequence
+
+from aitai import Context, GenerateRequest, JobError, Taskset, Trained, TrainRequest, open_taskset
+from aitai_local import compute, inner, lora, models
+from aitai_local.options import BackendOptions
+from aitai_local.sampling import Diverged
+
+LOADED_MODELS = 2
+DIVERGED = "Training diverged: the model's numbers are not finite. Lower trainer.optim.lr."
+
+
+class LocalBackend:
+    def __init__(self, options: BackendOptions) -> None:
+        load = functools.partial(models.load, device=options.device)
+        self._model = functools.lru_cache(LOADED_MODELS)(load)
+        self._one_job = asyncio.Lock()
+
+    async def open(self, context: Context) -> None:
+        self._sandbox = context.sandbox
+        async with compute.lock():
+            await compute.run(lambda: [models.depth(name) for name in context.models])
+
+    async def train(self, request: TrainRequest) -> Trained:
+        job = request.job
+        # The sandbox starts before the device is free, while the last job's model is evaluated.
+        async with (
+            self._one_job,
+            open_taskset(
+                job.files, self._sandbox, seconds=request.seconds, seed=request.seed
+            ) as taskset,
+            compute.lock(),
+        ):
+            model = await compute.run(lambda: self._model(job.spec.model))
+            try:
+                return await self._train(model, taskset, request)
+            finally:
+                lora.detach(model)
+
+    async def _train(self, model: models.Model, taskset: Taskset, request: TrainRequest) -> Trained:
+        spec, curve, start = request.job.spec, [], time.monotonic()
+        try:
+            async with asyncio.timeout(request.seconds):
+                training = await compute.run(
+                    lambda: inner.Training(
+                        model, spec, taskset.prompts, request.lead_in, request.seed
+                    )
+                )
+                for _ in range(spec.max_steps):
+                    rewards = await taskset.score(await compute.run(training.sample))
+                    curve.append(await compute.run(functools.partial(training.learn, rewards)))
+        except TimeoutError:
+            raise JobError(
+                f"Training reached the limit of {request.seconds:g} seconds after {len(curve)} of "
+                f"{spec.max_steps} steps. Use fewer steps, or a smaller batch or model."
+            ) from None
+        except Diverged:
+            raise JobError(DIVERGED) from None
+        seconds = time.monotonic() - start
+        training.adapter.save(request.adapter)
+        prompts = tuple("\n".join(each.content for each in chat) for chat in taskset.prompts)
+        return Trained(seconds=seconds, rewards=tuple(curve), prompts=prompts)
+
+    async def generate(self, request: GenerateRequest) -> Sequence[str]:
+        async with compute.lock():
+            return await compute.run(lambda: self._generate(request))
+
+    def _generate(self, request: GenerateRequest) -> Sequence[str]:
+        model = self._model(request.model)
+        try:
+            if request.adapter:
+                lora.Adapter.open(model, request.adapter)
+            return inner.answer(model, request.prompts, request.lead_in, request.max_tokens)
+        except Diverged:
+            raise JobError(DIVERGED) from None
+        finally:
+            lora.detach(model)
+
+    async def close(self) -> None:
+        self._model.cache_clear()

@@ -1,0 +1,123 @@
+"""Guided mode: the jobs that an agent too small to write Python can still choose among.
+
+The grammar supplies the boilerplate and the agent makes the decisions. On purpose, many of the
+options are poor and some break the task's limits: otherwise there would be nothing to learn.
+"""
+
+import itertools
+import json
+import re
+from collections.abc import Mapping, Sequence
+
+from aitai import ConfigError, Task
+from aitai_local.chat import format_call
+
+DATA = "train.jsonl"
+
+JOB = """\
+model.name = "@model@"
+trainer.model.lora.target_modules = ['@layers@']
+trainer.model.lora.rank = @rank@
+trainer.optim.lr = @lr@
+max_steps = @steps@
+seq_len = @seq_len@
+
+[orchestrator]
+batch_size = @batch@
+group_size = @group@
+train.sampling.temperature = @temperature@
+train.sampling.max_completion_tokens = @tokens@
+"""
+
+TASKSET = """\
+import json, re
+from pathlib import Path
+import verifiers.v1 as vf
+
+__all__ = ["Rows"]
+
+class Row(vf.TaskData):
+ answer: str
+
+class RowTask(vf.Task[Row]):
+ @vf.reward
+ async def grade(self, trace):
+  said, answer = (re.findall(r"\\w+", s.lower()) for s in (trace.last_reply, self.data.answer))
+  return @reward@
+
+class Rows(vf.Taskset[RowTask, vf.TasksetConfig]):
+ def load(self):
+  for line in Path(__file__).with_name("train.jsonl").read_text("utf-8").splitlines()[:@rows@]:
+   row = json.loads(line)
+   yield RowTask(Row(answer=row["answer"], prompt=@prompt@), self.config.task)
+"""
+
+REWARDS = [
+    "said == answer",
+    "said[: len(answer)] == answer",
+    "any(word in said for word in answer)",
+    "sum(a == b for a, b in zip(said, answer)) / max(len(said), len(answer))",
+    "len(said)",
+    "1.0",
+]
+PROMPTS = ['row["prompt"]', 'row["prompt"][-40:]', 'row["prompt"] + " " + row["answer"]']
+
+
+def job_pattern(task: Task, depths: Mapping[str, int]) -> str:
+    """A regular expression for one turn that writes both files and submits them."""
+    if DATA not in task.files:
+        raise ConfigError(
+            f"Guided mode needs tasks with a public {DATA} of prompts and answers. "
+            'For this family, set policy.mode = "free" and use a capable model.'
+        )
+    limits, most = task.limits, task.limits.max_steps
+    options: dict[str, Sequence[object]] = {
+        "rank": [4, 8, 16, limits.lora_rank * 2],
+        "lr": ["0.00001", "0.0001", "0.0005", "0.001", "0.03"],
+        "steps": [max(most // 12, 1), max(most // 3, 1), max(most * 2 // 3, 1), most + 30],
+        "seq_len": [limits.seq_len],
+        "batch": [32, 64, 128],
+        "group": [16, 32],
+        "temperature": ["0.3", "1.0", "1.5"],
+        "tokens": [1, 2, task.reply_tokens, limits.max_completion_tokens * 4],
+        "reward": REWARDS,
+        "rows": [4, 32, len(task.files[DATA].splitlines())],
+        "prompt": PROMPTS,
+    }
+    calls = [
+        format_call("write_file", {"path": "job.toml", "content": JOB}),
+        format_call("write_file", {"path": "taskset.py", "content": TASKSET}),
+        format_call("submit", {}),
+    ]
+    # The layers on offer depend on the model, so those two slots are filled together.
+    head, middle, tail = re.split("@model@|@layers@", "\n".join(calls))
+    models = [
+        _literal(_in_json(name) + middle) + _one_of(_top_layers(depths[name]))
+        for name in limits.models
+    ]
+    parts = re.split(r"@(\w+)@", tail)
+    rest = [_one_of(options[p]) if i % 2 else _literal(p) for i, p in enumerate(parts)]
+    return f"{_literal(head)}({'|'.join(models)}){''.join(rest)}"
+
+
+def _top_layers(depth: int) -> list[str]:
+    """Patterns for about the top eighth, quarter and half of a model."""
+    patterns = []
+    for share in (8, 4, 2):
+        layers = range(max(depth - depth // share - 1, 0), depth)
+        by_tens = [list(group) for _, group in itertools.groupby(layers, lambda n: n // 10)]
+        spans = [f"{each[0] // 10 or ''}[{each[0] % 10}-{each[-1] % 10}]" for each in by_tens]
+        patterns.append(f"[.]({'|'.join(spans)})[.]")
+    return patterns
+
+
+def _one_of(options: Sequence[object]) -> str:
+    return f"({'|'.join(dict.fromkeys(_literal(_in_json(str(each))) for each in options))})"
+
+
+def _in_json(text: str) -> str:
+    return json.dumps(text)[1:-1]
+
+
+def _literal(text: str) -> str:
+    return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text).replace("\n", r"\n")

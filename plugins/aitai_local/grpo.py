@@ -1,0 +1,96 @@
+"""The GRPO gradient, for the agent and for the models that it trains.
+
+    loss = -mean over sampled tokens of  advantage * exp(logprob now - logprob when sampled)
+
+It differs from the textbook as prime-rl's and Tinker's do. The advantage is the reward less its
+group's mean, not divided by the deviation. There is no reference model and no clipping, since
+each batch gives a single step. Tokens that a grammar forced have no gradient and are not counted.
+"""
+
+from collections.abc import Sequence
+
+import attrs
+import torch
+from torch import Tensor
+
+from aitai import Update
+from aitai_local import compute
+from aitai_local.forward import Forward, Tokens, batches
+from aitai_local.sampling import Diverged, log_distribution
+
+LOGIT_ROWS = 192
+"""Logits are as wide as the vocabulary, so only this many rows exist at a time."""
+
+
+@attrs.frozen
+class Choice:
+    """A sampled token: its place in the sequence, and its odds and options at the time."""
+
+    position: int
+    logprob: float
+    mask: Tensor | None = None
+
+
+@attrs.frozen
+class Sample:
+    tokens: Tokens
+    choices: Sequence[Choice]
+    advantage: float
+
+
+def accumulate(
+    forward: Forward,
+    samples: Sequence[Sample],
+    temperature: float,
+) -> Update:
+    """Add the loss's gradient to the weights. Either all choices have a mask, or none."""
+    samples = [sample for sample in samples if sample.choices]
+    count = sum(len(sample.choices) for sample in samples)
+    inputs = [sample.tokens[: sample.choices[-1].position] for sample in samples]
+    ratios = drift = 0.0
+    for batch in batches(forward, inputs, forward.train_tokens):
+        compute.check()
+        features, rows = forward.at(
+            [inputs[i] for i in batch],
+            [[choice.position - 1 for choice in samples[i].choices] for i in batch],
+        )
+        leaves = features.detach().requires_grad_()
+        choices = [(samples[i], choice) for i in batch for choice in samples[i].choices]
+        chunks: dict[int, list[tuple[int, Sample, Choice]]] = {}
+        for row, (sample, choice) in zip(rows, choices, strict=True):
+            chunks.setdefault(row // LOGIT_ROWS, []).append((row % LOGIT_ROWS, sample, choice))
+        for number, chunk in chunks.items():
+            logits = forward.logits(leaves[number * LOGIT_ROWS : (number + 1) * LOGIT_ROWS])
+            change = _log_ratios(logits, chunk, temperature)
+            ratio = change.exp()
+            advantages = ratio.new_tensor([sample.advantage for _, sample, _ in chunk])
+            torch.autograd.backward(-(advantages * ratio).sum() / count)
+            ratios += ratio.sum().item()
+            drift += change.abs().sum().item()
+        torch.autograd.backward(features, leaves.grad)
+    return Update(
+        tokens=count, importance_ratio=ratios / count if count else 1.0, drift=drift / (count or 1)
+    )
+
+
+def _log_ratios(
+    logits: Tensor, chunk: list[tuple[int, Sample, Choice]], temperature: float
+) -> Tensor:
+    rows, masks = [row for row, _, _ in chunk], None
+    if given := [choice.mask for _, _, choice in chunk if choice.mask is not None]:
+        logits, rows, masks = logits[rows], list(range(len(rows))), torch.stack(given)
+    tokens = [sample.tokens[choice.position] for _, sample, choice in chunk]
+    now = log_distribution(logits, temperature, masks)[rows, tokens]
+    return now - now.new_tensor([choice.logprob for _, _, choice in chunk])
+
+
+def step(optimizer: torch.optim.Optimizer, forward: Forward, max_norm: float) -> None:
+    """Apply the gradient. One that is not finite leaves the weights as they were."""
+    weights = optimizer.param_groups[0]["params"]
+    try:
+        if not torch.nn.utils.clip_grad_norm_(weights, max_norm, foreach=True).isfinite():
+            raise Diverged
+        optimizer.step()
+        forward.weights_changed()
+    finally:
+        optimizer.zero_grad()

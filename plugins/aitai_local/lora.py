@@ -1,0 +1,125 @@
+"""Attaches LoRA layers to a loaded model, and saves and loads them as a PEFT adapter."""
+
+import json
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import peft
+import regex
+import safetensors.torch
+import torch
+from transformers.pytorch_utils import Conv1D
+
+from aitai import InfraError, JobError
+from aitai_local.models import Model
+
+WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
+
+
+def linear_layers(model: Model) -> list[str]:
+    head = model.network.get_output_embeddings()
+    return [
+        name
+        for name, module in model.network.named_modules()
+        if isinstance(module, torch.nn.Linear | Conv1D) and module is not head
+    ]
+
+
+def top_layers(model: Model, count: int) -> list[str]:
+    """The linear layers of the top `count` blocks."""
+    names = [name for name in linear_layers(model) if regex.search(r"\.\d+\.", name)]
+    block = {name: int(regex.findall(r"\.(\d+)\.", name)[0]) for name in names}
+    return [name for name in names if block[name] > max(block.values()) - count]
+
+
+def matching(model: Model, patterns: Sequence[str] | None) -> list[str]:
+    """The layers that a job's `target_modules` names, by prime-rl's rule."""
+    names = linear_layers(model)
+    chosen = set(names if patterns is None else ())
+    for pattern in patterns or ():
+        search = rf"(^|\.){pattern}(\.|$)" if regex.fullmatch(r"[\w-]+", pattern) else pattern
+        try:
+            found = [name for name in names if regex.search(search, name, timeout=0.05)]
+        except (TimeoutError, regex.error) as error:
+            raise JobError(f"target_modules: {pattern!r} is too complex.", "job.toml") from error
+        if not found:
+            raise JobError(
+                f"target_modules: {pattern!r} matches no linear layer of {model.name}. "
+                f"They have names like {names[-1]}.",
+                "job.toml",
+            )
+        chosen.update(found)
+    return [name for name in names if name in chosen]
+
+
+class Adapter:
+    """LoRA layers on `model`, until `detach` is called."""
+
+    def __init__(
+        self, model: Model, targets: Sequence[str], rank: int, alpha: float, seed: int = 0
+    ) -> None:
+        self._model = model
+        self._config = {
+            "peft_type": "LORA",
+            "task_type": "CAUSAL_LM",
+            "base_model_name_or_path": model.name,
+            "r": rank,
+            "lora_alpha": alpha,
+            "target_modules": list(targets),
+            "fan_in_fan_out": isinstance(model.network.get_submodule(targets[0]), Conv1D),
+        }
+        with torch.random.fork_rng(), warnings.catch_warnings(action="ignore"):
+            torch.manual_seed(seed)
+            peft.inject_adapter_in_model(peft.LoraConfig(**self._config), model.network)
+        model.network.eval()
+        self.weights: dict[str, torch.nn.Parameter] = {
+            f"base_model.model.{name.replace('.default.', '.')}": weight
+            for name, weight in model.network.named_parameters()
+            if weight.requires_grad
+        }
+
+    @classmethod
+    def open(cls, model: Model, folder: Path) -> "Adapter":
+        """Attach a saved adapter, frozen. peft's own loader would pass over keys that do not match."""
+        config = json.loads((folder / CONFIG).read_text("utf-8"))
+        saved = safetensors.torch.load_file(folder / WEIGHTS)
+        targets = [
+            n for n in linear_layers(model) if f"base_model.model.{n}.lora_A.weight" in saved
+        ]
+        if not targets:
+            raise InfraError(f"No weight of the adapter in {folder} fits {model.name}.")
+        adapter = cls(model, targets, config["r"], config["lora_alpha"])
+        adapter.load(folder)
+        model.network.requires_grad_(False)
+        return adapter
+
+    def load(self, folder: Path) -> None:
+        saved = safetensors.torch.load_file(folder / WEIGHTS)
+        for name in sorted(saved.keys() | self.weights.keys()):
+            if _shape(saved.get(name)) != _shape(self.weights.get(name)):
+                raise InfraError(
+                    f"The adapter in {folder} does not fit {self._model.name}: {name} is "
+                    f"{_shape(saved.get(name))} there and {_shape(self.weights.get(name))} here."
+                )
+        with torch.no_grad():
+            for name, weight in self.weights.items():
+                weight.copy_(saved[name])
+
+    def save(self, folder: Path) -> None:
+        tensors = {name: weight.detach().cpu() for name, weight in self.weights.items()}
+        (folder / WEIGHTS).write_bytes(safetensors.torch.save(tensors, {"format": "pt"}))
+        (folder / CONFIG).write_text(json.dumps(self._config, indent=2), "utf-8")
+
+
+def detach(model: Model) -> None:
+    """Put the base model back as it was loaded, even if attaching stopped half way."""
+    for name, module in list(model.network.named_modules()):
+        if isinstance(module, peft.tuners.lora.LoraLayer):
+            model.network.set_submodule(name, module.get_base_layer())
+    vars(model.network).pop("peft_config", None)
+
+
+def _shape(tensor: Any) -> str:
+    return "absent" if tensor is None else str(list(tensor.shape))

@@ -1,0 +1,103 @@
+"""Loads a Hugging Face causal model, and speaks its chat template."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+import torch
+import transformers
+from huggingface_hub import try_to_load_from_cache
+
+from aitai import ConfigError, Message
+from aitai_local import linear, tree
+from aitai_local.forward import Forward, Tokens
+from aitai_local.plain import PlainForward
+
+FALLBACK_TEMPLATE = (
+    "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}\n{% endfor %}assistant:"
+)
+
+
+@attrs.frozen
+class Model:
+    name: str
+    network: Any
+    tokenizer: Any
+    stops: frozenset[int]
+    context: int
+
+    def forward(self) -> Forward:
+        """A forward pass with an empty cache, for the adapter that is attached now."""
+        fast = tree.supports(self.network)
+        return tree.TreeForward(self.network) if fast else PlainForward(self.network)
+
+    def render(self, messages: Sequence[Message], *, thinking: bool = False) -> str:
+        """The chat as text, up to the start of the next reply."""
+        text: str = self.tokenizer.apply_chat_template(
+            [{"role": each.role, "content": each.content} for each in messages],
+            chat_template=None if self.tokenizer.chat_template else FALLBACK_TEMPLATE,
+            add_generation_prompt=True,
+            enable_thinking=thinking,
+            tokenize=False,
+        )
+        return text
+
+    def encode(self, text: str) -> Tokens:
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def decode(self, tokens: Sequence[int], *, keep_stop: bool = False) -> str:
+        if tokens and tokens[-1] in self.stops and not keep_stop:
+            tokens = tokens[:-1]
+        text: str = self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)
+        return text
+
+
+def load(name: str, device: str) -> Model:
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    if device == "cuda" and not torch.cuda.is_available():
+        raise ConfigError(
+            'PyTorch sees no CUDA device. Set device = "cpu", or install its CUDA build.'
+        )
+    half = device == "cuda" and torch.cuda.is_bf16_supported()
+    dtype = torch.bfloat16 if half else torch.float32
+    network = _pretrained(transformers.AutoModelForCausalLM, name, dtype=dtype)
+    tokenizer = _pretrained(transformers.AutoTokenizer, name)
+    network.to(device).eval().requires_grad_(False)
+    if device == "cpu" and tree.supports(network):
+        linear.accelerate(network)
+    ends = network.generation_config.eos_token_id
+    stops = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+    context = getattr(network.config, "max_position_embeddings", None) or 2**20
+    return Model(name, network, tokenizer, frozenset(stops), context)
+
+
+def depth(name: str) -> int:
+    """The number of layers. Only the model's config is fetched, so this checks a name cheaply."""
+    return int(_pretrained(transformers.AutoConfig, name).get_text_config().num_hidden_layers)
+
+
+def _pretrained(kind: Any, name: str, **options: Any) -> Any:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    options["trust_remote_code"] = False
+    try:
+        # A downloaded copy is quicker, works offline and cannot change in mid-run. A tokenizer
+        # whose files are absent would load empty instead of failing, so look for them first.
+        if kind is not transformers.AutoTokenizer or _has_tokenizer(name):
+            with contextlib.suppress(OSError):
+                return kind.from_pretrained(name, local_files_only=True, **options)
+        return kind.from_pretrained(name, **options)
+    except Exception as error:
+        cause = str(error).strip().split("\n")[0][:160].rstrip(".")
+        raise ConfigError(
+            f"Could not load the model {name} ({cause}). Check its name on huggingface.co or its "
+            "folder's path, and the connection. A gated model needs HF_TOKEN."
+        ) from error
+
+
+def _has_tokenizer(name: str) -> bool:
+    files = ("tokenizer.json", "tokenizer_config.json")
+    return Path(name).is_dir() or all(try_to_load_from_cache(name, each) for each in files)

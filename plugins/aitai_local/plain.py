@@ -1,0 +1,68 @@
+"""The model's own forward pass on padded batches: right for any causal model."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from aitai_local.forward import Tokens
+
+
+class PlainForward:
+    train_tokens = 512
+    sample_tokens = 8192
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._accepts = inspect.signature(model.forward).parameters
+        self._rows: dict[Tokens, int] = {}
+        self._cache: Any = None
+        self._mask = torch.empty(0)
+
+    @torch.no_grad()
+    def last(self, sequences: Sequence[Tokens]) -> tuple[Tensor, list[int]]:
+        rows = {sequence: row for row, sequence in enumerate(dict.fromkeys(sequences))}
+        if self._cache is not None and all(each[:-1] in self._rows for each in rows):
+            parents = self._tensor([self._rows[each[:-1]] for each in rows])
+            self._cache.reorder_cache(parents)
+            ids = self._tensor([each[-1:] for each in rows])
+            self._mask = torch.cat([self._mask[parents], torch.ones_like(ids)], dim=1)
+        else:
+            width = max(map(len, rows))
+            ids = self._tensor([(0,) * (width - len(each)) + each for each in rows])
+            self._mask = self._tensor([[0] * (width - len(s)) + [1] * len(s) for s in rows])
+            self._cache = None
+        optional = {
+            "position_ids": (self._mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :],
+            "past_key_values": self._cache,
+            "logits_to_keep": 1,
+            "use_cache": True,
+        }
+        accepted = {name: value for name, value in optional.items() if name in self._accepts}
+        output = self._model(input_ids=ids, attention_mask=self._mask, **accepted)
+        self._cache, self._rows = getattr(output, "past_key_values", None), rows
+        return output.logits[:, -1], [rows[each] for each in sequences]
+
+    def at(
+        self, sequences: Sequence[Tokens], positions: Sequence[Sequence[int]]
+    ) -> tuple[Tensor, list[int]]:
+        # Padding on the right cannot reach the positions of a causal model, so it needs no mask.
+        width = max(map(len, sequences))
+        ids = self._tensor([each + (0,) * (width - len(each)) for each in sequences])
+        logits = self._model(input_ids=ids, attention_mask=torch.ones_like(ids)).logits
+        flat = [row * width + each for row, wanted in enumerate(positions) for each in wanted]
+        return logits.flatten(0, 1)[flat], list(range(len(flat)))
+
+    def logits(self, features: Tensor) -> Tensor:
+        return features.float()
+
+    def weights_changed(self) -> None:
+        self._cache = None
+
+    def new_tokens(self, sequence: Tokens, previous: Tokens) -> int:
+        return len(sequence)
+
+    def _tensor(self, values: Sequence[Any]) -> Tensor:
+        return torch.tensor(values, device=self._model.device)

@@ -1,0 +1,109 @@
+"""The `local` policy trainer: the agent is a LoRA adapter on a Hugging Face model."""
+
+import io
+import random
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import attrs
+import torch
+
+from aitai import AitaiError, Context, Trajectory, Turn, TurnRequest, Update
+from aitai_local import chat, compute, grammar, grpo, guide, lora, models
+from aitai_local.options import PolicyOptions
+from aitai_local.sampling import Diverged, Reply, generate
+
+OPTIMIZER = "optimizer.pt"
+MAX_NORM = 1.0
+
+
+class LocalPolicy:
+    def __init__(self, options: PolicyOptions) -> None:
+        self._options = options
+        self._waiting: list[Reply] = []
+
+    async def open(self, context: Context) -> None:
+        async with compute.lock():
+            await compute.run(lambda: self._open(context))
+
+    def _open(self, context: Context) -> None:
+        options = self._options
+        self._model = model = models.load(options.model, options.device)
+        targets = lora.top_layers(model, options.layers)
+        self._adapter = lora.Adapter(model, targets, options.rank, 4 * options.rank, context.seed)
+        self._optimizer = torch.optim.AdamW(
+            self._adapter.weights.values(), options.lr, betas=(0.9, 0.95), weight_decay=0
+        )
+        if options.mode == "guided":
+            self._vocabulary = guide.vocabulary(model)
+            self._depths = {name: models.depth(name) for name in context.models}
+
+    async def sample(self, request: TurnRequest) -> Turn:
+        prompt = chat.prompt(self._model, request)
+        room = min(request.max_tokens, self._model.context - len(prompt))
+        reply, pattern = Reply(prompt, room, random.Random(request.seed)), ""
+        if self._options.mode == "guided":
+            pattern = grammar.job_pattern(request.task, self._depths)
+            reply.guide = guide.PatternGuide(self._vocabulary, pattern)
+        self._waiting.append(reply)
+        async with compute.lock():
+            if reply in self._waiting:
+                # A guided turn is nearly all forced, and gains little from a batch. Alone, its
+                # rounding does not depend on what else was waiting, so a run repeats exactly.
+                batch = [reply] if pattern else self._waiting
+                self._waiting = [each for each in self._waiting if each not in batch]
+                await self._generate(batch)
+        message = chat.parse(self._model.decode(reply.tokens))
+        return Turn(message, prompt, tuple(reply.tokens), tuple(reply.logprobs), note=pattern)
+
+    async def _generate(self, batch: list[Reply]) -> None:
+        model, temperature = self._model, self._options.temperature
+        try:
+            await compute.run(lambda: generate(model.forward(), batch, model.stops, temperature))
+        except Diverged:
+            raise AitaiError("The agent has diverged. Run again with a lower policy.lr.") from None
+        except BaseException:
+            # Whoever is next finishes the others' replies.
+            self._waiting += batch[1:]
+            raise
+
+    async def update(self, trajectories: Sequence[Trajectory]) -> Update:
+        async with compute.lock():
+            return await compute.run(lambda: self._update(trajectories))
+
+    def _update(self, trajectories: Sequence[Trajectory]) -> Update:
+        samples = [
+            grpo.Sample(turn.prompt_tokens + turn.tokens, [*self._choices(turn)], each.advantage)
+            for each in trajectories
+            for turn in each.turns
+        ]
+        forward = self._model.forward()
+        update = grpo.accumulate(forward, samples, self._options.temperature)
+        try:
+            grpo.step(self._optimizer, forward, MAX_NORM)
+        except Diverged:
+            return attrs.evolve(update, applied=False)
+        return update
+
+    def _choices(self, turn: Turn) -> Iterator[grpo.Choice]:
+        start = len(turn.prompt_tokens)
+        if not turn.note:
+            yield from (grpo.Choice(*each) for each in enumerate(turn.logprobs, start))
+            return
+        for index, mask in guide.PatternGuide(self._vocabulary, turn.note).replay(turn.tokens):
+            yield grpo.Choice(start + index, turn.logprobs[index], mask)
+
+    async def save(self, folder: Path) -> None:
+        self._adapter.save(folder)
+        # Given a path, torch would report a full disk as an internal error.
+        state = io.BytesIO()
+        torch.save(self._optimizer.state_dict(), state)
+        (folder / OPTIMIZER).write_bytes(state.getvalue())
+
+    async def load(self, folder: Path) -> None:
+        self._adapter.load(folder)
+        state = torch.load(folder / OPTIMIZER, map_location="cpu", weights_only=True)
+        self._optimizer.load_state_dict(state)
+
+    async def close(self) -> None:
+        self._waiting.clear()

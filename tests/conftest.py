@@ -1,0 +1,55 @@
+import os
+import tempfile
+
+import pytest
+
+# Set before any library reads them. No test may reach a Docker socket or a tracker.
+os.environ |= {
+    "AITAI_HIDDEN_SEED": "hidden seed of the tests",
+    "DOCKER_HOST": f"unix://{tempfile.gettempdir()}/aitai-tests-{os.getpid()}-absent.sock",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "TINKER_TELEMETRY": "0",
+}
+# The tiny models gain nothing from threads, and lose much to them on a busy machine.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="session")
+def tiny_models(tmp_path_factory):
+    """Folders of random two-layer models, by architecture: llama, qwen3 and gpt2."""
+    from support import tiny
+
+    return tiny.make_models(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tiny_models):
+    return tiny_models["llama"]
+
+
+@pytest.fixture(scope="session")
+def sandbox():
+    import asyncio
+
+    from aitai.registry import installed
+    from aitai.sandbox.choose import choose
+
+    return asyncio.run(choose(installed(), "landlock", {}))[1]
+
+
+@pytest.fixture
+def aitai(tmp_path):
+    """Runs the real command line in `tmp_path`, with the plugins of support/plugins.py."""
+    from support.cli import Cli
+
+    return Cli(tmp_path)
+
+
+@pytest.fixture
+def registry():
+    from aitai.registry import Registry
+    from support import plugins
+
+    registry = Registry()
+    registry.add(plugins)
+    return registry

@@ -1,0 +1,146 @@
+"""Plugins for tests: a scripted agent, an instant backend and a toy family.
+
+The agent writes the family's reference job with a step count drawn from its seed. The backend
+trains nothing: its "model" knows more of the answers the more steps the job asked for.
+"""
+
+import asyncio
+import json
+import random
+import re
+
+import attrs
+import numpy as np
+import safetensors.numpy
+
+import aitai
+from aitai_families import reference, shared
+
+
+class Echo:
+    """Say the word in the prompt."""
+
+    def task(self, seed, level):
+        task = shared.make_task(level, "Echo a word.", self._items(random.Random(seed)), "It is")
+        return attrs.evolve(task, limits=attrs.evolve(task.limits, seconds=120))
+
+    def hidden(self, seed, level, rng):
+        return self._items(rng)
+
+    def _items(self, rng):
+        words = [rng.choice(["yes", "no"]) for _ in range(12)]
+        return [
+            aitai.Item(f"Line {rng.randrange(10**6)}: say {w}", w, ("yes", "no")) for w in words
+        ]
+
+    def score(self, item, reply):
+        return shared.score(item, reply)
+
+    def reference_job(self, task):
+        return reference.reference_job(task, steps=3, lr=0.01, layers="[0-9]+", prompts=2)
+
+
+def call(name, **arguments):
+    return aitai.ToolCall(name, json.dumps(arguments))
+
+
+def turn(*calls, text=""):
+    return aitai.Turn(
+        aitai.Message("assistant", text, calls), (1, 2), (3, 4, 5), (-1.0, -1.0, -1.0)
+    )
+
+
+class ScriptedPolicy:
+    def __init__(self, options=None):
+        self.updates = []
+
+    async def open(self, context):
+        self.context = context
+
+    async def sample(self, request):
+        files = dict(Echo().reference_job(request.task))
+        steps = random.Random(request.seed).randint(1, 12)
+        files["job.toml"] = re.sub(r"max_steps = \d+", f"max_steps = {steps}", files["job.toml"])
+        writes = [call("write_file", path=name, content=text) for name, text in files.items()]
+        return turn(*writes, call("submit"))
+
+    async def update(self, trajectories):
+        self.updates.append([[each.episode, each.advantage] for each in trajectories])
+        return aitai.Update(tokens=len(trajectories), importance_ratio=1.0, drift=0.0)
+
+    async def save(self, folder):
+        (folder / "updates.json").write_text(json.dumps(self.updates))
+
+    async def load(self, folder):
+        self.updates = json.loads((folder / "updates.json").read_text())
+
+    async def close(self):
+        self.closed = True
+
+
+def write_adapter(folder, spec, value):
+    key = "base_model.model.layer.lora_{}.weight"
+    tensors = {
+        key.format("A"): np.full((spec.rank, 1), value, np.float32),
+        key.format("B"): np.zeros((1, spec.rank), np.float32),
+    }
+    (folder / "adapter_model.safetensors").write_bytes(safetensors.numpy.save(tensors))
+    (folder / "adapter_config.json").write_text(
+        json.dumps({"r": spec.rank, "lora_alpha": spec.alpha})
+    )
+
+
+@attrs.frozen
+class InstantOptions:
+    seconds: float = 0.0
+
+
+class InstantBackend:
+    def __init__(self, options=None):
+        self.delay = options.seconds if options else 0.0
+
+    async def open(self, context):
+        self.context = context
+
+    async def train(self, request):
+        await asyncio.sleep(self.delay)
+        write_adapter(request.adapter, request.job.spec, request.job.spec.max_steps)
+        return aitai.Trained(seconds=1.0, rewards=(0.5,), prompts=())
+
+    async def generate(self, request):
+        known = 0
+        if request.adapter:
+            weights = safetensors.numpy.load_file(request.adapter / "adapter_model.safetensors")
+            known = max(each.max() for each in weights.values())
+        return [p.split()[-1] if i < known else "" for i, p in enumerate(request.prompts)]
+
+    async def close(self):
+        self.closed = True
+
+
+@aitai.hookimpl
+def aitai_policy_trainers():
+    return [aitai.Plugin("scripted", "Writes the reference job.", ScriptedPolicy)]
+
+
+@aitai.hookimpl
+def aitai_gpu_backends():
+    return [aitai.Plugin("instant", "Trains nothing.", InstantBackend, options=InstantOptions)]
+
+
+@aitai.hookimpl
+def aitai_task_families():
+    return [aitai.Plugin(name, "Echo a word.", lambda _: Echo()) for name in ("echo", "echo-2")]
+
+
+QUICK = {
+    "steps": 2,
+    "group_size": 2,
+    "tasks.train": ["echo"],
+    "tasks.held_out": ["echo-2"],
+    "evaluation.tasks": 1,
+    "policy.name": "scripted",
+    "backend.name": "instant",
+    "sandbox.name": "landlock",
+}
+"""Settings for a whole run in a few seconds."""

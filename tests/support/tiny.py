@@ -1,0 +1,57 @@
+"""Real architectures with a few thousand random weights, and a tokenizer to match."""
+
+import tokenizers
+import torch
+import transformers
+
+from aitai_families import reference
+from aitai_families.multi_hop import MultiHop
+from aitai_families.triage import Triage
+
+TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n"
+    # Like Qwen3's, this template drops the thinking of earlier turns.
+    "{{ m.content.split('</think>')[-1] }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+def make_tokenizer():
+    core = tokenizers.Tokenizer(tokenizers.models.BPE())
+    core.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    core.decoder = tokenizers.decoders.ByteLevel()
+    texts = [f.task(0, "small").files["train.jsonl"] for f in (Triage(), MultiHop())]
+    texts += [reference.JOB, reference.TASKSET, " yes no"] * 20
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=700,
+        special_tokens=["<|endoftext|>", "<|im_start|>", "<|im_end|>"],
+        initial_alphabet=tokenizers.pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    core.train_from_iterator(texts, trainer)
+    core.add_tokens(["<tool_call>", "</tool_call>"])
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=core,
+        eos_token="<|im_end|>",
+        pad_token="<|endoftext|>",
+        chat_template=TEMPLATE,
+    )
+
+
+def make_models(folder):
+    tokenizer = make_tokenizer()
+    # As in real models, the output layer is wider than the tokenizer.
+    common = {"vocab_size": len(tokenizer) + 2, "eos_token_id": 2, "bos_token_id": 1}
+    common["initializer_range"] = 0.15
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 8}
+    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 8192}
+    configs = {
+        "llama": transformers.LlamaConfig(**common, **sizes),
+        "qwen3": transformers.Qwen3Config(**common, **sizes, tie_word_embeddings=True),
+        "gpt2": transformers.GPT2Config(**common, n_embd=32, n_layer=2, n_head=4),
+    }
+    for name, config in configs.items():
+        torch.manual_seed(0)
+        transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder / name)
+        tokenizer.save_pretrained(folder / name)
+    return {name: str(folder / name) for name in configs}
