@@ -1,0 +1,89 @@
+"""A pod's first process: it starts sshd, and ends the pod when the orchestrator falls silent.
+
+This file travels in the pod's environment. Runpod restarts a container that exits and goes on
+billing, so the pod has to ask the API to end it, with the key that Runpod gives each pod for
+itself. The account's key never comes here.
+"""
+
+import base64
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+import urllib.request
+from pathlib import Path
+
+# An SSH session does not inherit the image's environment.
+INHERITED = ("PATH", "LD_LIBRARY_PATH", "CUDA_HOME", "UCX_HOME", "TMPDIR", "HF_ENDPOINT")
+
+
+def start_sshd(folder: Path, heartbeat: Path) -> None:
+    for name in ("AITAI_HOST_KEY", "AITAI_LOGIN_KEY"):
+        (folder / name).touch(0o600)
+        (folder / name).write_bytes(base64.b64decode(os.environ[name]))
+    session = {name: os.environ[name] for name in INHERITED if name in os.environ}
+    if os.environ.get("RUNPOD_API_KEY") and os.environ.get("RUNPOD_POD_ID"):
+        session["AITAI_HEARTBEAT"] = str(heartbeat)
+    settings = [
+        f"HostKey {folder}/AITAI_HOST_KEY",
+        f"AuthorizedKeysFile {folder}/AITAI_LOGIN_KEY",
+        "AuthenticationMethods publickey",
+        "PermitRootLogin prohibit-password",
+        "StrictModes no",
+        "PidFile none",
+        "SetEnv " + " ".join(f'"{name}={value}"' for name, value in session.items()),
+    ]
+    (folder / "sshd_config").write_text("\n".join(settings) + "\n")
+    # prime-rl's image runs as a user who has sudo.
+    as_root = ["sudo", "-n"] if os.getuid() else []
+    sshd = shutil.which("sshd") or "/usr/sbin/sshd"
+    subprocess.run([*as_root, "mkdir", "-p", "-m", "755", "/run/sshd"], check=True, timeout=60)
+    subprocess.Popen([*as_root, sshd, "-D", "-e", "-f", str(folder / "sshd_config")])
+
+
+def end_pod() -> None:
+    url = os.environ.get("RUNPOD_API_BASE_URL", "https://api.runpod.io") + "/graphql"
+    target = f"(input: {{podId: {json.dumps(os.environ['RUNPOD_POD_ID'])}}})"
+    headers = {
+        "Authorization": f"Bearer {os.environ['RUNPOD_API_KEY']}",
+        "Content-Type": "application/json",
+        # Runpod's front end turns away urllib's own name.
+        "User-Agent": "aitai",
+    }
+    # Should the pod not be allowed to end itself, stopping at least gives up the GPU.
+    for mutation in (f"podTerminate{target}", f"podStop{target} {{ id }}"):
+        body = json.dumps({"query": f"mutation {{ {mutation} }}"}).encode()
+        try:
+            with urllib.request.urlopen(
+                urllib.request.Request(url, body, headers), None, 30
+            ) as reply:
+                if "errors" not in json.load(reply):
+                    return
+        except Exception as error:
+            sys.stderr.write(f"aitai: {mutation} failed: {error!r}\n")
+
+
+def main() -> None:
+    silence = float(os.environ["AITAI_SILENCE_SECONDS"])
+    deadline = time.time() + float(os.environ["AITAI_BOOT_SECONDS"])
+    folder = Path(tempfile.mkdtemp(prefix="aitai-boot-"))
+    heartbeat = folder / "heartbeat"
+    try:
+        start_sshd(folder, heartbeat)
+    except Exception:
+        traceback.print_exc()
+        deadline = 0
+    while True:
+        if heartbeat.exists():
+            deadline = heartbeat.stat().st_mtime + silence
+        if time.time() > deadline:
+            end_pod()
+        time.sleep(min(10, silence / 10))
+
+
+if __name__ == "__main__":
+    main()

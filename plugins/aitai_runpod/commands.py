@@ -1,0 +1,65 @@
+"""`aitai pods`: see and end the pods that aitai rented. Other pods are never touched."""
+
+import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from aitai import AitaiError
+from aitai_runpod.extras import missing
+
+if TYPE_CHECKING:
+    from aitai_runpod.account import Account, Pod
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+
+
+def _account() -> "Account":
+    if reason := missing("runpod"):
+        raise AitaiError(reason)
+    from aitai_runpod.account import Account
+
+    return Account()
+
+
+def _show(found: Sequence["Pod"], as_json: bool, summary: str) -> None:
+    fields = ("id", "name", "run", "status", "gpu", "usd_per_hour")
+    if as_json:
+        click.echo(json.dumps([{field: getattr(pod, field) for field in fields} for pod in found]))
+        return
+    for pod in found:
+        click.echo(f"{pod.name}  {pod.id}  {pod.status}  {pod.gpu}  ${pod.usd_per_hour:.2f}/h")
+    click.echo(summary)
+
+
+@click.group()
+def pods() -> None:
+    """See and end the Runpod pods that aitai rented."""
+
+
+@pods.command("list")
+@as_json
+def list_pods(as_json: bool) -> None:
+    """List aitai's pods, of every run."""
+    found = _account().pods()
+    total = sum(pod.usd_per_hour for pod in found if pod.status == "RUNNING")
+    _show(found, as_json, f"{len(found)} of aitai's pods, at ${total:.2f} an hour.")
+
+
+@pods.command()
+@click.option("--run", metavar="ID", help="Only this run's pods, as `pods list` names it.")
+@as_json
+def reap(run: str | None, as_json: bool) -> None:
+    """End aitai's pods. A run that is still going will rent new ones."""
+    account, ended, failures = _account(), [], []
+    for pod in account.pods():
+        if run in (None, pod.run):
+            try:
+                account.terminate(pod.id)
+                ended.append(pod)
+            except AitaiError as error:
+                failures.append(f"Could not end {pod.name}. {error}")
+    _show(ended, as_json, f"Ended {len(ended)} of aitai's pods.")
+    if failures:
+        raise AitaiError("\n".join([*failures, "Try again, or end them in Runpod's console."]))

@@ -1,0 +1,210 @@
+"""One run's pods. Each is wanted by someone, or is being ended: there is no third state.
+
+A pod is recorded before it is asked for, and the account's listing is the truth. One loop reads the
+listing and ends every pod of the run that nobody holds, so failed boots, creates of unknown
+outcome, a killed run's leftovers and failed terminations all go the same way.
+"""
+
+import asyncio
+import contextlib
+import math
+import secrets
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import structlog
+
+from aitai import AitaiError, Context, InfraError
+from aitai_runpod.account import Account, Pod, Refused
+from aitai_runpod.meter import Meter
+from aitai_runpod.options import RunpodOptions
+
+log = structlog.get_logger()
+
+T = TypeVar("T")
+
+CHARGE_SECONDS = 60
+
+
+class NoSupply(InfraError):
+    """No pod was made, and nothing was spent."""
+
+
+class Fleet:
+    def __init__(
+        self, options: RunpodOptions, context: Context, stop: Callable[[Exception], None]
+    ) -> None:
+        self._options, self._run, self._stop = options, context.run, stop
+        self._account = Account()
+        # Threads of its own, since a call can hang for 30 s and the core has few.
+        self._threads = ThreadPoolExecutor(options.max_pods + 2, "runpod")
+        self._held: set[str] = set()
+        self._creating: set[str] = set()
+        self._asked: dict[str, float] = {}
+        self._ended: set[str] = set()
+        self._watching: asyncio.Task[None] | None = None
+        self.meter = Meter(context.folder, context.ledger)
+        self.listed: dict[str, Pod] = {}
+        self.poll_seconds = min(5.0, options.boot_minutes * 60 / 240)
+        self.grace_seconds = options.boot_minutes * 60 / 10
+        """How long a new pod may be missing from the listing, or be up with no address."""
+
+    def _ask(self, call: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._threads, call, *arguments)
+
+    async def open(self) -> None:
+        """Settle what a killed orchestrator left, and start to watch the account."""
+        for tries_left in reversed(range(5)):
+            try:
+                await self._list()
+                break
+            except InfraError as error:
+                if not tries_left:
+                    raise AitaiError(f"The account's pods could not be listed. {error}") from error
+                await asyncio.sleep(self.poll_seconds)
+        for name, rental in list(self.meter.rentals.items()):
+            if name not in self.listed:
+                # When it ended itself is not known, so charge the longest that it could have run.
+                minutes = self._options.idle_minutes
+                minutes += 0 if rental.contacted else 2 * self._options.boot_minutes
+                latest = rental.paid_until + CHARGE_SECONDS + minutes * 60
+                self.meter.stop(name, min(time.time(), latest))
+        self._watching = asyncio.create_task(self._watch())
+
+    async def create(self, command: str, env: Mapping[str, str]) -> str:
+        """Ask for the best-liked GPU within the ceiling. The pod is held until `release`."""
+        reasons = []
+        for gpu in self._options.gpus:
+            try:
+                price = (await self._ask(self._account.offer, gpu, self._options)).usd_per_hour
+                if price is None or price > self._options.max_usd_per_hour:
+                    raise Refused("not offered within backend.max_usd_per_hour")
+                return await self._create(gpu, price, command, env)
+            except InfraError as error:
+                reasons.append(f"{gpu}: {error}")
+        raise NoSupply("; ".join(reasons))
+
+    async def _create(self, gpu: str, price: float, command: str, env: Mapping[str, str]) -> str:
+        name = f"aitai-{self._run}-{secrets.token_hex(4)}"
+        self._asked[name] = time.time()
+        rental = self.meter.start(name, price, self._asked[name])
+        self._held.add(name)
+        self._creating.add(name)
+
+        def settle(asking: asyncio.Future[str]) -> None:
+            self._creating.discard(name)
+            error = asking.exception()
+            if not error:
+                rental.id = asking.result()
+                self.meter.save()
+                log.info("pod rented", pod=name, gpu=gpu, usd_per_hour=round(price, 3))
+            elif type(error) is InfraError:
+                log.warning("pod may have been made", pod=name, error=str(error))
+                self._asked[name] = time.time()
+            else:
+                self.meter.stop(name, ended=0)
+
+        asking = self._ask(self._account.create, name, gpu, self._options, command, env)
+        asking.add_done_callback(settle)
+        try:
+            # The request goes on though the caller be cancelled, and its outcome must be recorded.
+            await asyncio.shield(asking)
+        except BaseException as error:
+            if type(error) is not InfraError:
+                self._held.discard(name)
+                raise
+        return name
+
+    def release(self, name: str) -> None:
+        self._held.discard(name)
+        self.meter.bill(name, None)
+
+    async def gone(self, name: str) -> None:
+        """Wait until a released pod costs nothing, so that its successor keeps to `max_pods`."""
+        while (rental := self.meter.rentals.get(name)) and rental.id:
+            await asyncio.sleep(self.poll_seconds / 2)
+
+    async def _list(self) -> None:
+        pods = await self._ask(self._account.pods)
+        self.listed = {pod.name: pod for pod in pods if pod.run == self._run}
+        for name, pod in self.listed.items():
+            if name not in self.meter.rentals:
+                if name in self._ended:
+                    continue
+                self.meter.start(name, pod.usd_per_hour, self._asked.get(name, time.time()))
+            rental = self.meter.rentals[name]
+            rental.id, rental.usd_per_hour = pod.id, pod.usd_per_hour
+
+    async def _watch(self) -> None:
+        charged = time.monotonic()
+        while True:
+            try:
+                await self._reconcile()
+            except InfraError as error:
+                log.warning("could not reconcile pods", error=str(error))
+            except Exception as error:
+                self._stop(error)
+            if time.monotonic() - charged > min(CHARGE_SECONDS, 10 * self.poll_seconds):
+                self.meter.tick()
+                charged = time.monotonic()
+            await asyncio.sleep(self.poll_seconds)
+
+    async def _reconcile(self) -> None:
+        fresh = False
+        try:
+            await self._list()
+            fresh = True
+        finally:
+            # Pods of known id can be ended even when the listing fails.
+            known = {name: each.id for name, each in self.meter.rentals.items()}
+            known |= {name: pod.id for name, pod in self.listed.items()}
+            unwanted = known.keys() - self._held - self._creating
+            await asyncio.gather(*(self._end(name, known[name], fresh) for name in unwanted))
+
+    async def _end(self, name: str, pod: str | None, fresh: bool) -> None:
+        overdue = time.time() - self._asked.get(name, -math.inf) > self.grace_seconds
+        seen = name in self.meter.rentals and self.meter.rentals[name].contacted
+        absent = fresh and name not in self.listed and (overdue or seen)
+        if pod is None:
+            if absent:
+                self.meter.stop(name, ended=0)
+            return
+        try:
+            await self._ask(self._account.terminate, pod)
+        except AitaiError as error:
+            # Runpod also refuses to end a pod that is gone already.
+            if not absent:
+                log.warning("could not end pod", pod=name, error=str(error))
+                return
+        if name not in self._ended:
+            log.info("pod ended", pod=name)
+        self._ended.add(name)
+        self.meter.stop(name, time.time())
+
+    async def close(self) -> None:
+        """Return once a listing shows none of the run's pods, and no create is in doubt."""
+        self._held.clear()
+        deadline = time.monotonic() + self.grace_seconds + min(90, 20 * self.grace_seconds)
+        try:
+            if self._watching:
+                self._watching.cancel()
+                await asyncio.wait([self._watching])
+            elif not self.meter.rentals:
+                return
+            while time.monotonic() < deadline:
+                with contextlib.suppress(InfraError):
+                    await self._reconcile()
+                    if not (self.listed or self.meter.rentals):
+                        return
+                await asyncio.sleep(min(1, self.poll_seconds))
+        except AitaiError as error:
+            log.warning("could not reconcile pods", error=str(error))
+        finally:
+            self._threads.shutdown(wait=False)
+        if left := sorted({*self.listed, *self.meter.rentals}):
+            raise AitaiError(
+                f"Runpod did not confirm the end of {', '.join(left)}. They should end themselves "
+                f"within minutes. Make sure with `aitai pods reap --run {self._run}`."
+            )

@@ -1,0 +1,238 @@
+"""A pool of machines that grows with the queue, replaces its dead and lets its idle go."""
+
+import asyncio
+import contextlib
+import functools
+import math
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Protocol, TypeVar
+
+import attrs
+import structlog
+
+from aitai import AitaiError, GenerateRequest, InfraError, Trained, TrainRequest
+from aitai_runpod.limits import HOLD_SECONDS, MAX_FAILED_BOOTS
+
+log = structlog.get_logger()
+
+T = TypeVar("T")
+
+MAX_FAILED_CALLS = 2
+
+
+class Machine(Protocol):
+    name: str
+    model: str | None
+    """The base model that it has loaded."""
+    lost: bool
+    bill: Callable[[str | None], None]
+    """Charges the time from now on to an episode, or to none."""
+
+    async def train(self, request: TrainRequest) -> Trained: ...
+
+    async def generate(self, request: GenerateRequest) -> Sequence[str]: ...
+
+
+Rent = Callable[[Callable[[], bool]], AbstractAsyncContextManager[Machine]]
+"""Gives a machine that is ready for work, and lets it go on leaving.
+
+It is passed a way to ask whether the machine is still wanted, and may raise `Unwanted`.
+"""
+
+
+class Unwanted(Exception):
+    """The work was done elsewhere while waiting for a machine."""
+
+
+@attrs.frozen(eq=False)
+class _Call:
+    request: TrainRequest | GenerateRequest
+    model: str
+    run: Callable[[Machine], Awaitable[Any]]
+    outcome: asyncio.Future[Any]
+
+
+@attrs.define(eq=False)
+class _Seat:
+    machine: Machine | None = None
+    call: _Call | None = None
+    held_for: str | None = None
+    leaving: bool = False
+    wake: asyncio.Event = attrs.Factory(asyncio.Event)
+
+
+class Pool:
+    """Jobs are served in order of arrival. Evaluations, which are short, go before them."""
+
+    def __init__(self, rent: Rent, size: int, idle_seconds: float = math.inf) -> None:
+        self._rent, self._size, self._idle_seconds = rent, size, idle_seconds
+        self._queue: list[_Call] = []
+        self._seats: dict[_Seat, asyncio.Task[None]] = {}
+        self._failed_boots, self._boot_error = 0, ""
+        self._opened = asyncio.Event()
+        self._stopped: Exception | None = None
+
+    async def open(self) -> None:
+        """Wait for one machine. Until it has proved itself, no second one is paid for."""
+        self._arrange()
+        await self._opened.wait()
+        if self._stopped:
+            raise self._stopped
+
+    async def train(self, request: TrainRequest) -> Trained:
+        return await self._submit(request, request.job.spec.model, lambda m: m.train(request))
+
+    async def generate(self, request: GenerateRequest) -> Sequence[str]:
+        if not request.prompts:
+            return []
+        return await self._submit(request, request.model, lambda m: m.generate(request))
+
+    def stop(self, error: Exception) -> None:
+        """Fail every call with `error`, now and from now on, and let every machine go."""
+        if self._stopped:
+            return
+        self._stopped = error
+        self._opened.set()
+        for call in [*self._queue, *(seat.call for seat in self._seats if seat.call)]:
+            if not call.outcome.done():
+                call.outcome.set_exception(error)
+        for seat, task in self._seats.items():
+            if not seat.leaving:
+                task.cancel()
+
+    async def close(self) -> None:
+        self.stop(AitaiError("The backend is closed."))
+        if self._seats:
+            await asyncio.wait(self._seats.values())
+
+    async def _submit(
+        self,
+        request: TrainRequest | GenerateRequest,
+        model: str,
+        run: Callable[[Machine], Awaitable[T]],
+    ) -> T:
+        if self._stopped:
+            raise self._stopped
+        outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._queue.append(call := _Call(request, model, run, outcome))
+        self._queue.sort(key=lambda each: isinstance(each.request, TrainRequest))
+        self._arrange()
+        try:
+            return await outcome
+        except asyncio.CancelledError:
+            # Giving up the machine is the one sure way to end what runs on it.
+            for seat, task in self._seats.items():
+                if seat.call is call and not self._stopped:
+                    task.cancel()
+            raise
+
+    def _arrange(self) -> None:
+        """Hand out the queue, and rent machines for what is left of it."""
+        if self._stopped:
+            return
+        self._queue = [call for call in self._queue if not call.outcome.done()]
+        for call in list(self._queue):
+            if seat := self._seat_for(call):
+                self._queue.remove(call)
+                seat.call = call
+                seat.wake.set()
+        wanted = len(self._queue) if self._opened.is_set() else 1
+        coming = sum(not (seat.machine or seat.leaving) for seat in self._seats)
+        # While boots fail, fewer are tried at once, so that the failures cannot pass their limit.
+        allowed = self._size if not self._failed_boots else MAX_FAILED_BOOTS - self._failed_boots
+        for _ in range(min(min(wanted, allowed) - coming, self._size - len(self._seats))):
+            seat = _Seat()
+            self._seats[seat] = asyncio.create_task(self._keep(seat))
+            self._seats[seat].add_done_callback(functools.partial(self._vacate, seat))
+
+    def _seat_for(self, call: _Call) -> _Seat | None:
+        def merit(seat: _Seat) -> tuple[bool, bool]:
+            return bool(seat.held_for), bool(seat.machine and seat.machine.model == call.model)
+
+        free = [
+            seat
+            for seat in self._seats
+            if seat.machine and not (seat.call or seat.leaving or seat.machine.lost)
+            if seat.held_for in (None, call.request.episode)
+        ]
+        return max(free, key=merit, default=None)
+
+    def _vacate(self, seat: _Seat, _: object) -> None:
+        del self._seats[seat]
+        if seat.call and not seat.call.outcome.done():
+            self._queue.insert(0, seat.call)
+        if not self._seats and self._failed_boots >= MAX_FAILED_BOOTS:
+            message = f"{self._failed_boots} machines in a row failed to start. The last:"
+            self.stop(AitaiError(f"{message} {self._boot_error}"))
+        self._arrange()
+
+    async def _keep(self, seat: _Seat) -> None:
+        try:
+            async with self._rent(
+                lambda: bool(self._queue) or not self._opened.is_set()
+            ) as machine:
+                seat.machine, self._failed_boots = machine, 0
+                self._opened.set()
+                log.info("machine ready", machine=machine.name)
+                try:
+                    await self._serve(seat, machine)
+                finally:
+                    seat.leaving = True
+        except Unwanted:
+            pass
+        except InfraError as error:
+            seat.leaving = True
+            self._failed_boots += 1
+            self._boot_error = str(error)
+            log.warning("machine did not start", error=str(error))
+        except Exception as error:
+            seat.leaving = True
+            self.stop(error)
+
+    async def _serve(self, seat: _Seat, machine: Machine) -> None:
+        failures, hold, free_since = 0, 0.0, time.monotonic()
+        while not machine.lost and failures < MAX_FAILED_CALLS:
+            waited = time.monotonic() - free_since
+            if waited >= hold and not seat.call:
+                seat.held_for = None
+                machine.bill(None)
+            self._arrange()
+            if call := seat.call:
+                seat.held_for = None
+                machine.bill(call.request.episode)
+                error = await _run(call, machine)
+                failures = failures + 1 if isinstance(error, InfraError) else 0
+                hold = 0 if error else _hold_after(call.request)
+                seat.call, seat.held_for = None, call.request.episode
+                free_since = time.monotonic()
+            elif waited >= self._idle_seconds:
+                log.info("machine idle", machine=machine.name)
+                return
+            else:
+                seat.wake.clear()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(min(1, hold - waited) if seat.held_for else 1):
+                        await seat.wake.wait()
+        log.warning("machine given up", machine=machine.name)
+
+
+async def _run(call: _Call, machine: Machine) -> AitaiError | None:
+    try:
+        result = await call.run(machine)
+    except AitaiError as error:
+        if not call.outcome.done():
+            call.outcome.set_exception(error)
+        return error
+    if not call.outcome.done():
+        call.outcome.set_result(result)
+    return None
+
+
+def _hold_after(request: TrainRequest | GenerateRequest) -> float:
+    """An episode's next call is best served where its model and adapter are loaded already."""
+    if isinstance(request, TrainRequest):
+        return HOLD_SECONDS
+    # The base model's evaluation follows at once, if at all.
+    return 0.01 if request.adapter else 0

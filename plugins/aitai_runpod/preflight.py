@@ -1,0 +1,97 @@
+"""Finds what would make a Runpod run fail, without renting anything."""
+
+import contextlib
+import difflib
+import re
+from collections.abc import Iterator, Sequence
+
+import httpx
+import huggingface_hub
+
+from aitai import AitaiError
+from aitai_runpod.account import Account
+from aitai_runpod.options import RunpodOptions
+
+MANIFESTS = (
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.oci.image.manifest.v1+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+)
+
+
+def problems(options: RunpodOptions, models: Sequence[str]) -> list[str]:
+    try:
+        found = list(_account(Account(), options))
+    except AitaiError as error:
+        return [str(error)]
+    return [*found, *_image(options.image), *_models(models)]
+
+
+def _account(account: Account, options: RunpodOptions) -> Iterator[str]:
+    account.pods()
+    # A restricted key may rent pods and yet not see the balance.
+    balance = None
+    with contextlib.suppress(AitaiError):
+        balance = account.balance()
+    if balance is not None and balance < options.max_usd_per_hour:
+        yield f"The Runpod account holds ${balance:.2f}, less than one pod-hour. Add credit."
+    known, reasons = account.gpu_types(), []
+    for gpu in options.gpus:
+        if gpu not in known:
+            nearest = difflib.get_close_matches(gpu, known, n=3, cutoff=0)
+            yield f"Runpod has no GPU type {gpu!r}. The nearest are: {', '.join(nearest)}."
+            continue
+        offer = account.offer(gpu, options)
+        if offer.usd_per_hour is None:
+            reasons.append(f"{gpu} is not in the {options.cloud} cloud")
+        elif offer.usd_per_hour > options.max_usd_per_hour:
+            reasons.append(f"{gpu} costs ${offer.usd_per_hour:.3f} an hour with its disk")
+        elif not offer.in_stock:
+            reasons.append(f"{gpu} is out of stock")
+    if len(reasons) == len(options.gpus):
+        yield (
+            f"No pod can be rented now: {'; '.join(reasons)}. Add to backend.gpus, raise "
+            "backend.max_usd_per_hour, or try later."
+        )
+
+
+def _image(image: str) -> Iterator[str]:
+    """A pod whose image is missing is billed until its boot time runs out."""
+    parts = re.fullmatch(r"(?:([^/]*[.:][^/]*)/)?([^:@]+)(?::([^@]+))?(?:@(.+))?", image)
+    if not parts:
+        yield f"backend.image is not the name of an image: {image}."
+        return
+    registry, name, tag, digest = parts.groups()
+    if registry in (None, "docker.io"):
+        registry, name = "registry-1.docker.io", name if "/" in name else f"library/{name}"
+    scheme = "http" if registry.startswith("127.") else "https"
+    url = f"{scheme}://{registry}/v2/{name}/manifests/{digest or tag or 'latest'}"
+    # That the registry cannot be reached from here says nothing about the pods.
+    with (
+        contextlib.suppress(httpx.HTTPError, ValueError, KeyError),
+        httpx.Client(headers={"Accept": ", ".join(MANIFESTS)}, follow_redirects=True) as client,
+    ):
+        reply = client.head(url)
+        if reply.status_code == 401:
+            challenge = dict(re.findall(r'(\w+)="([^"]*)"', reply.headers["WWW-Authenticate"]))
+            reply = client.get(challenge.pop("realm"), params=challenge)
+            if reply.is_success:
+                token = reply.json()["token"]
+                reply = client.head(url, headers={"Authorization": f"Bearer {token}"})
+        if reply.status_code in (401, 403, 404):
+            yield (
+                f"The image {image} is missing or private. Build Dockerfile.cuda of prime-rl "
+                "v0.8.0, push it to a public registry, and name it in backend.image."
+            )
+
+
+def _models(models: Sequence[str]) -> Iterator[str]:
+    # An absolute path is a folder inside the image.
+    for model in (each for each in models if not each.startswith("/")):
+        try:
+            url = huggingface_hub.hf_hub_url(model, "config.json")
+            huggingface_hub.get_hf_file_metadata(url, token=False)
+        except Exception as error:
+            cause = str(error).strip().split("\n")[0][:160]
+            yield f"Pods download {model} from Hugging Face with no token, and that fails: {cause}"

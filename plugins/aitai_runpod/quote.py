@@ -1,0 +1,36 @@
+"""What a workload costs on Runpod, worked out with no key and no network."""
+
+from aitai import Quote, Workload
+from aitai_runpod import limits
+from aitai_runpod.options import RunpodOptions
+
+# Guesses, for the estimate alone. The bounds use the ceiling and the deadlines.
+TYPICAL_USD_PER_GPU_HOUR = 0.45
+TYPICAL_SHARE_OF_LIMIT = 0.7
+TYPICAL_OVERHEAD_SECONDS = 180
+TYPICAL_BOOT_SECONDS = 600
+
+ENDING_SECONDS = 60
+
+
+def quote(options: RunpodOptions, workload: Workload) -> Quote:
+    pods = min(options.max_pods, workload.in_flight)
+    boot, idle = options.boot_minutes * 60, options.idle_minutes * 60
+    # An episode trains once, and evaluates the base model and the adapter.
+    episode = workload.job_seconds + limits.TRAIN_OVERHEAD_SECONDS
+    episode += 2 * (limits.GENERATE_SECONDS + limits.HOLD_SECONDS)
+    standing = (pods + limits.MAX_FAILED_BOOTS - 1) * (boot + ENDING_SECONDS) + pods * idle
+    standing += len(workload.models) * limits.SELF_TEST_SECONDS
+    price = min(options.max_usd_per_hour, TYPICAL_USD_PER_GPU_HOUR * options.gpu_count)
+    job = TYPICAL_SHARE_OF_LIMIT * workload.job_seconds + TYPICAL_OVERHEAD_SECONDS
+    expected = workload.episodes * job + pods * (min(boot, TYPICAL_BOOT_SECONDS) + idle)
+    return Quote(
+        expected_usd=expected * price / 3600,
+        episode_usd=episode * options.max_usd_per_hour / 3600,
+        standing_usd=standing * options.max_usd_per_hour / 3600,
+        basis=(
+            f"Runpod: up to {pods} pods. The estimate assumes ${price:.2f} an hour and "
+            f"{job / 60:.0f} minutes for every episode's job. The bounds assume the ceiling of "
+            f"${options.max_usd_per_hour:.2f} an hour, and that every deadline is used up."
+        ),
+    )

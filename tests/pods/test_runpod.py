@@ -1,0 +1,188 @@
+"""The `runpod` backend, through the unmodified SDK."""
+
+import asyncio
+import json
+import subprocess
+import sys
+import time
+
+import pytest
+import structlog
+from click.testing import CliRunner
+
+from aitai import AitaiError, ConfigError, Paid, Workload
+from aitai.registry import installed
+from aitai_runpod.commands import pods
+from pods.cloud import A40, KEY, RTX
+from pods.work import context, opened, until
+
+pytestmark = pytest.mark.anyio
+
+
+def backend(cloud, **options):
+    table = {"image": cloud.image, "boot_minutes": 2, **options}
+    return installed().create("gpu_backend", "runpod", table)
+
+
+def workload(model, **changes):
+    sizes = {"steps": 2, "episodes": 16, "in_flight": 8, "job_seconds": 600} | changes
+    return Workload(level="full", models=(model,), max_turns=4, max_tokens=1000, **sizes)
+
+
+async def refused(chosen, run, message):
+    with pytest.raises(AitaiError, match=message) as caught:
+        async with opened(chosen, run):
+            pass
+    assert type(caught.value) in (AitaiError, ConfigError)
+    assert KEY not in str(caught.value)
+
+
+async def test_pods_that_never_become_ready_are_ended_and_paid_for(cloud, model, tmp_path):
+    cloud.script += ["endless pull", "never listed", "refuses ssh", "not json"]
+    cloud.script += ["dearer than offered"]
+    run, chosen = context(tmp_path, model), backend(cloud, boot_minutes=0.05)
+    await refused(chosen, run, "5 machines in a row failed")
+    assert (len(cloud.pods), cloud.alive, cloud.most_at_once) == (4, [], 1)
+    assert cloud.bill() <= run.ledger.total(None) <= chosen.quote(workload(model)).standing_usd
+
+
+async def test_a_pod_is_recorded_before_it_is_asked_for_and_gets_no_account_key(
+    cloud, model, tmp_path
+):
+    run, recorded = context(tmp_path, model), []
+    cloud.on_create = lambda request: recorded.append(
+        request["name"] in (run.folder / "pods.json").read_text() and KEY not in str(request)
+    )
+    cloud.script += ["no capacity", "no capacity, reworded", "no credit"]
+    await refused(backend(cloud, boot_minutes=0.5), run, "more credit")
+    assert recorded == [True] * 3
+    assert (cloud.pods, run.ledger) == ([], [])
+
+
+async def test_a_long_want_of_gpus_within_the_ceiling_stops_the_run(cloud, model, tmp_path):
+    cloud.sold_out.add(A40)
+    chosen = backend(cloud, boot_minutes=0.005, max_usd_per_hour=0.5)
+    await refused(chosen, context(tmp_path, model), "no longer any.*4090: not offered within")
+    assert cloud.pods == []
+
+
+@pytest.mark.parametrize("key", ["", "two\nlines", "wrong"])
+async def test_a_bad_key_stops_the_run_at_once(cloud, model, tmp_path, monkeypatch, key):
+    monkeypatch.setenv("RUNPOD_API_KEY", key)
+    await refused(backend(cloud), context(tmp_path, model), "RUNPOD_API_KEY")
+    [problem] = await backend(cloud).preflight(workload(model))
+    assert "RUNPOD_API_KEY" in problem
+
+
+async def test_a_pod_that_could_not_end_itself_is_not_used(cloud, model, tmp_path):
+    cloud.script += ["no key of its own"]
+    await refused(backend(cloud), context(tmp_path, model), "no key with which to end itself")
+    assert (len(cloud.pods), cloud.alive) == (1, [])
+
+
+async def test_a_first_pod_that_does_not_learn_stops_the_run(cloud, image, model, tmp_path):
+    (image.control / "learns nothing").touch()
+    cloud.sold_out.add(A40)
+    cloud.refuse_ending = 2
+    run = context(tmp_path, model)
+    await refused(backend(cloud), run, "(?s)failed its self-test.*unchanged")
+    assert ([pod.gpu for pod in cloud.pods], cloud.alive) == ([RTX], [])
+    assert run.ledger.total(None) >= cloud.bill()
+
+
+@pytest.mark.parametrize("fault", ["no answer", "error but made", "listed late"])
+async def test_cancelling_in_mid_create_leaves_no_pod(cloud, model, tmp_path, fault):
+    other, loop = cloud.add("aitai-run2-0123abcd"), asyncio.get_running_loop()
+    chosen, run = backend(cloud, gpus=[A40], boot_minutes=1), context(tmp_path, model)
+    opening = asyncio.create_task(chosen.open(run))
+
+    def interrupt(_):
+        loop.call_soon_threadsafe(opening.cancel)
+        time.sleep(0.3)
+
+    cloud.on_create = interrupt
+    cloud.script += [fault]
+    await asyncio.wait([opening])
+    await chosen.close()
+    assert (len(cloud.pods), cloud.alive) == (2, [other])
+    assert run.ledger.total(None) > 0
+
+
+async def test_closing_says_so_when_a_pod_will_not_end(cloud, model, tmp_path):
+    cloud.add("aitai-run1-0123abcd")
+    cloud.refuse_ending = 10**6
+    cloud.script += ["no credit"]
+    with structlog.testing.capture_logs():
+        chosen = backend(cloud, boot_minutes=0.005)
+        await refused(chosen, context(tmp_path, model), "aitai pods reap --run run1")
+
+
+async def test_a_pod_that_is_never_contacted_ends_itself(cloud, model, tmp_path):
+    cloud.script += ["no answer and never listed", "no credit"]
+    cloud.outage = 2
+    chosen = backend(cloud, boot_minutes=0.02, idle_minutes=0.02)
+    await refused(chosen, context(tmp_path, model), "more credit")
+    await until(lambda: not cloud.alive)
+    assert [pod.ended_by for pod in cloud.pods] == ["itself"]
+
+
+async def test_preflight_names_each_problem_and_rents_nothing(cloud, model):
+    assert await backend(cloud).preflight(workload(model)) == []
+    cloud.balance = 0.1
+    chosen = backend(cloud, gpus=["A40"], image=cloud.image.replace("0.8.0", "0.8"))
+    credit, gpu, image = await chosen.preflight(workload(model))
+    assert "$0.10" in credit and A40 in gpu and "missing or private" in image
+    cloud.balance, cloud.sold_out = 9, {A40}
+    [supply] = await backend(cloud, max_usd_per_hour=0.5).preflight(workload(model))
+    assert "A40 is out of stock" in supply and "4090 costs $0.701" in supply
+    assert cloud.pods == []
+
+
+def test_a_quote_needs_no_key_and_follows_the_ceiling_and_the_pool(monkeypatch):
+    monkeypatch.delenv("RUNPOD_API_KEY", raising=False)
+
+    def quote(in_flight=8, **table):
+        chosen = installed().create("gpu_backend", "runpod", table)
+        assert isinstance(chosen, Paid)
+        return chosen.quote(workload("m", in_flight=in_flight))
+
+    assert quote().episode_usd > 0.75 * 600 / 3600
+    assert quote(max_usd_per_hour=1.5).episode_usd == pytest.approx(2 * quote().episode_usd)
+    assert quote(max_pods=2).standing_usd == quote(in_flight=2).standing_usd < quote().standing_usd
+
+
+@pytest.mark.parametrize(
+    "table", [{"image": 'x", name: "y'}, {"gpus": ['A40"}']}, {"gpus": []}, {"max_pods": 17}]
+)
+def test_options_that_could_alter_a_query_or_make_no_sense_are_refused(table):
+    with pytest.raises(ConfigError, match=f"backend.{next(iter(table))} must"):
+        installed().create("gpu_backend", "runpod", table)
+
+
+def test_the_commands_see_and_end_only_aitais_pods(cloud):
+    theirs = [cloud.add("my-notebook"), cloud.add("aitai-experiments")]
+    first, second = cloud.add("aitai-run1-0123abcd"), cloud.add("aitai-run2-0123abcd")
+
+    def ids(*arguments):
+        result = CliRunner().invoke(pods, [*arguments, "--json"], catch_exceptions=False)
+        return [pod["id"] for pod in json.loads(result.stdout)]
+
+    assert ids("list") == [first.id, second.id]
+    assert ids("reap", "--run", "run2") == [second.id]
+    cloud.refuse_ending = 1
+    with pytest.raises(AitaiError, match=first.name):
+        ids("reap")
+    assert ids("reap") == [first.id]
+    assert cloud.alive == theirs
+
+
+def test_the_plugin_loads_no_sdk_until_chosen_and_then_leaves_logging_alone():
+    script = (
+        "import logging, sys, aitai_runpod\n"
+        "assert not {'runpod', 'asyncssh', 'numpy'} & set(sys.modules)\n"
+        "plugin = aitai_runpod.aitai_gpu_backends()[0]\n"
+        "plugin.create(plugin.options())\n"
+        "assert 'runpod' in sys.modules and not logging.root.handlers"
+    )
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")

@@ -1,0 +1,86 @@
+"""Jobs and calls for driving a backend directly."""
+
+import asyncio
+import contextlib
+import tempfile
+import textwrap
+import time
+from pathlib import Path
+
+from aitai import Context, GenerateRequest, Job, JobSpec, TrainRequest
+
+TASKSET = """\
+import verifiers.v1 as vf
+
+__all__ = ["Colours"]
+
+
+class Colour(vf.Task[vf.TaskData]):
+    @vf.reward(weight=2.0)
+    async def paid(self, trace: vf.Trace) -> float:
+{reward}
+
+
+class Colours(vf.Taskset[Colour, vf.TasksetConfig]):
+    def load(self):
+        from pathlib import Path
+
+        lines = Path(__file__).with_name("data").joinpath("prompts.txt").read_text().splitlines()
+        return [Colour(vf.TaskData(prompt=line, system_prompt="Be brief.")) for line in lines]
+"""
+
+
+class Charges(list):
+    def charge(self, item, quantity, usd, episode=None):
+        assert item == "gpu_seconds"
+        self.append((episode, usd))
+
+    def total(self, *episodes):
+        return sum(usd for episode, usd in self if not episodes or episode in episodes)
+
+
+def context(folder, model, run="run1"):
+    return Context(
+        run=run, folder=folder / "state", seed=7, models=(model,), sandbox=None, ledger=Charges()
+    )
+
+
+def training(folder, model, reward="return 0.25", episode="e1", seconds=120, lead_in="", **spec):
+    source = TASKSET.format(reward=textwrap.indent(textwrap.dedent(reward).strip(), " " * 8))
+    files = {"taskset.py": source.encode(), "data/prompts.txt": "say red\nsay blü".encode()}
+    sizes = {"max_steps": 3, "seq_len": 128, "batch_size": 4, "group_size": 2}
+    return TrainRequest(
+        episode=episode,
+        job=Job(files, JobSpec(model=model, max_completion_tokens=4, **sizes | spec)),
+        lead_in=lead_in,
+        seconds=seconds,
+        seed=1,
+        adapter=Path(tempfile.mkdtemp(dir=folder)),
+    )
+
+
+def asking(model, adapter=None, episode="e1", lead_in=""):
+    return GenerateRequest(
+        episode=episode,
+        model=model,
+        adapter=adapter,
+        prompts=("say green", "say pink"),
+        lead_in=lead_in,
+        max_tokens=4,
+    )
+
+
+@contextlib.asynccontextmanager
+async def opened(backend, context):
+    try:
+        await backend.open(context)
+        yield backend
+    finally:
+        await backend.close()
+
+
+async def until(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "It did not happen."
+        await asyncio.sleep(0.02)
