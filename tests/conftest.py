@@ -14,6 +14,16 @@ os.environ |= {
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """With AITAI_TEST_EVERYTHING set, as in CI, only a test of a live service may be skipped."""
+    report = yield
+    excused = item.get_closest_marker("live") or not os.environ.get("AITAI_TEST_EVERYTHING")
+    if report.skipped and not excused:
+        report.outcome = "failed"
+    return report
+
+
 @pytest.fixture(scope="session")
 def tiny_models(tmp_path_factory):
     """Folders of random two-layer models, by architecture: llama, qwen3 and gpt2."""

@@ -76,7 +76,7 @@ class Config:
     tasks: TasksConfig = TasksConfig()
     episode: EpisodeConfig = EpisodeConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
-    reward: RewardWeights = RewardWeights()
+    reward: RewardWeights = attrs.Factory(RewardWeights)
     keep: KeepConfig = KeepConfig()
     policy: Choice = Choice("local")
     backend: Choice = Choice("local")
