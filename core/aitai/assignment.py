@@ -7,17 +7,16 @@ from collections.abc import Sequence
 import attrs
 
 from aitai.config import TasksConfig
-from aitai.registry import Registry
 from aitai.tasks import Family, Item, Task
 
 
 class Assignment:
     def __init__(
-        self, registry: Registry, name: str, seed: int, config: TasksConfig, secret: str = ""
+        self, family: Family, name: str, seed: int, config: TasksConfig, secret: str = ""
     ) -> None:
-        self.name, self.seed, self.level, self._secret = name, seed, config.level, secret
-        self.family: Family = registry.create("task_family", name)
-        task = self.family.task(seed, config.level)
+        self.family, self.name, self.seed, self.level = family, name, seed, config.level
+        self._secret = secret
+        task = family.task(seed, config.level)
         limits = attrs.evolve(
             task.limits,
             models=config.models or task.limits.models,

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator, Mapping
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Any, Literal
 
 import attrs
@@ -10,11 +11,12 @@ import click
 import pluggy
 import structlog
 
-from aitai import hookspecs
+from aitai import family_file, hookspecs
 from aitai.errors import ConfigError, suggest
 from aitai.events import Event
 from aitai.hookspecs import Plugin
 from aitai.options import structure
+from aitai.tasks import Family
 
 log = structlog.get_logger()
 
@@ -80,6 +82,8 @@ class Registry:
                 yield from implementation.function() or ()
 
     def get(self, kind: Kind, name: str) -> Plugin[Any]:
+        if kind == "task_family" and name.endswith(".py"):
+            return family_file.load(Path(name).absolute())
         if name not in self.entries[kind]:
             hint = " ".join([suggest(name, self.entries[kind]), *self.faults])
             raise ConfigError(f"There is no {kind.replace('_', ' ')} named {name!r}. {hint}")
@@ -94,6 +98,10 @@ class Registry:
         if reason := plugin.unavailable():
             raise ConfigError(f"The {kind.replace('_', ' ')} {name} cannot run here. {reason}")
         return plugin.create(options)
+
+    def family(self, name: str) -> Family:
+        family: Family = self.create("task_family", name)
+        return family
 
     def emit(self, event: Event) -> None:
         for observer in self._manager.hook.aitai_event.get_hookimpls():

@@ -74,6 +74,7 @@ class LocalBackend:
         try:
             if request.adapter:
                 lora.Adapter.open(model, request.adapter)
+                model.network.requires_grad_(False)
             return inner.answer(model, request.prompts, request.lead_in, request.max_tokens)
         except Diverged:
             raise JobError(DIVERGED) from None

@@ -16,6 +16,7 @@ from aitai import InfraError, JobError
 from aitai_local.models import Model
 
 WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
+VARIANTS = ("use_rslora", "use_dora", "alpha_pattern", "rank_pattern", "alora_invocation_tokens")
 
 
 def linear_layers(model: Model) -> list[str]:
@@ -82,21 +83,26 @@ class Adapter:
 
     @classmethod
     def open(cls, model: Model, folder: Path) -> "Adapter":
-        """Attach a saved adapter, frozen. peft's own loader would pass over keys that do not match."""
-        config = json.loads((folder / CONFIG).read_text("utf-8"))
-        saved = safetensors.torch.load_file(folder / WEIGHTS)
+        """Attach a saved adapter. peft's own loader would pass over keys that do not match."""
+        try:
+            config = json.loads((folder / CONFIG).read_bytes())
+            rank, alpha = config["r"], config["lora_alpha"]
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InfraError(f"{folder / CONFIG} is not a LoRA config ({error}).") from error
+        if variant := next((key for key in VARIANTS if config.get(key)), None):
+            raise InfraError(f"The adapter in {folder} sets {variant}, and is not plain LoRA.")
+        saved = _read(folder)
         targets = [
             n for n in linear_layers(model) if f"base_model.model.{n}.lora_A.weight" in saved
         ]
         if not targets:
             raise InfraError(f"No weight of the adapter in {folder} fits {model.name}.")
-        adapter = cls(model, targets, config["r"], config["lora_alpha"])
+        adapter = cls(model, targets, rank, alpha)
         adapter.load(folder)
-        model.network.requires_grad_(False)
         return adapter
 
     def load(self, folder: Path) -> None:
-        saved = safetensors.torch.load_file(folder / WEIGHTS)
+        saved = _read(folder)
         for name in sorted(saved.keys() | self.weights.keys()):
             if _shape(saved.get(name)) != _shape(self.weights.get(name)):
                 raise InfraError(
@@ -119,6 +125,13 @@ def detach(model: Model) -> None:
         if isinstance(module, peft.tuners.lora.LoraLayer):
             model.network.set_submodule(name, module.get_base_layer())
     vars(model.network).pop("peft_config", None)
+
+
+def _read(folder: Path) -> dict[str, torch.Tensor]:
+    try:
+        return safetensors.torch.load_file(folder / WEIGHTS)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InfraError(f"{folder / WEIGHTS} cannot be read ({error}).") from error
 
 
 def _shape(tensor: Any) -> str:

@@ -16,6 +16,8 @@ class PolicyOptions:
     rank: int = attrs.field(default=8, validator=ge(1))
     layers: int = attrs.field(default=8, validator=ge(1))
     """How many of the top layers get LoRA weights."""
+    adapter: str | None = None
+    """A PEFT adapter of `model`, or a checkpoint, to start from. It has its own rank and layers."""
     temperature: float = attrs.field(default=1.0, validator=gt(0))
     device: Device = "auto"
 

@@ -8,7 +8,16 @@ from pathlib import Path
 import attrs
 import torch
 
-from aitai import AitaiError, Context, Trajectory, Turn, TurnRequest, Update
+from aitai import (
+    AitaiError,
+    ConfigError,
+    Context,
+    InfraError,
+    Trajectory,
+    Turn,
+    TurnRequest,
+    Update,
+)
 from aitai_local import chat, compute, grammar, grpo, guide, lora, models
 from aitai_local.options import PolicyOptions
 from aitai_local.sampling import Diverged, Reply, generate
@@ -29,14 +38,25 @@ class LocalPolicy:
     def _open(self, context: Context) -> None:
         options = self._options
         self._model = model = models.load(options.model, options.device)
-        targets = lora.top_layers(model, options.layers)
-        self._adapter = lora.Adapter(model, targets, options.rank, 4 * options.rank, context.seed)
+        self._adapter = self._attach(context.seed)
         self._optimizer = torch.optim.AdamW(
             self._adapter.weights.values(), options.lr, betas=(0.9, 0.95), weight_decay=0
         )
         if options.mode == "guided":
             self._vocabulary = guide.vocabulary(model)
             self._depths = {name: models.depth(name) for name in context.models}
+
+    def _attach(self, seed: int) -> lora.Adapter:
+        options = self._options
+        if options.adapter is None:
+            targets = lora.top_layers(self._model, options.layers)
+            return lora.Adapter(self._model, targets, options.rank, 4 * options.rank, seed)
+        try:
+            return lora.Adapter.open(self._model, Path(options.adapter).expanduser())
+        except InfraError as error:
+            raise ConfigError(
+                f"{error} Give policy.adapter the folder of a LoRA adapter of policy.model."
+            ) from error
 
     async def sample(self, request: TurnRequest) -> Turn:
         prompt = chat.prompt(self._model, request)

@@ -102,7 +102,8 @@ async def _machine(config: Config, registry: Registry) -> AsyncIterator[Finding]
 async def _sandbox(config: Config, registry: Registry) -> AsyncIterator[Finding]:
     try:
         name, sandbox = await choose(registry, config.sandbox.name, config.sandbox.options)
-        given = Assignment(registry, config.tasks.train[0], 0, config.tasks)
+        family = config.tasks.train[0]
+        given = Assignment(registry.family(family), family, 0, config.tasks)
         job = await validate(encoded(given.family.reference_job(given.task)), given.task, sandbox)
     except AitaiError as error:
         yield Finding("sandbox", False, str(error))

@@ -3,9 +3,7 @@
 import attrs
 import click
 
-from aitai.assignment import Assignment
 from aitai.cli.shared import json_option, level_option, print_json, print_table, seed_option
-from aitai.config import TasksConfig
 from aitai.registry import installed
 from aitai.tasks import Level
 
@@ -33,7 +31,7 @@ def list_families(as_json: bool) -> None:
 @json_option
 def show(name: str, seed: int, level: Level | None, as_json: bool) -> None:
     """Show one task of a family: its brief, limits and public files."""
-    task = Assignment(installed(), name, seed, TasksConfig(level=level or "small")).task
+    task = installed().family(name).task(seed, level or "small")
     if as_json:
         description = installed().get("task_family", name).description
         print_json({"name": name, "description": description, **attrs.asdict(task)})

@@ -33,7 +33,9 @@ class Trial:
 
     def __init__(self, config: Config, registry: Registry, family: str, seed: int) -> None:
         self._config, self._registry = config, registry
-        self.assignment = Assignment(registry, family, seed, config.tasks, hidden_seed(seed))
+        self.assignment = Assignment(
+            registry.family(family), family, seed, config.tasks, hidden_seed(seed)
+        )
         self._sandbox: SandboxExecutor | None = None
 
     async def _confined(self) -> SandboxExecutor:

@@ -46,7 +46,8 @@ class Episodes:
     def _runner(self, slot: Slot) -> JobRunner:
         key = (slot.family, slot.task_seed)
         if key not in self._runners:
-            assignment = Assignment(self._registry, *key, self._config.tasks, self._secret)
+            family = self._registry.family(slot.family)
+            assignment = Assignment(family, *key, self._config.tasks, self._secret)
             self._runners[key] = JobRunner(
                 self._plan.backend, assignment, lambda episode: self._budget.hold([episode])
             )

@@ -49,7 +49,7 @@ class Plan:
 
 def make_plan(config: Config, registry: Registry) -> Plan:
     families = (*config.tasks.train, *config.tasks.held_out)
-    limits = [Assignment(registry, name, 0, config.tasks).task.limits for name in families]
+    limits = [Assignment(registry.family(n), n, 0, config.tasks).task.limits for n in families]
     batches = min(config.max_off_policy_steps + 1, config.steps)
     workload = Workload(
         level=config.tasks.level,
