@@ -25,6 +25,7 @@ from aitai.job.spec import JobSpec
 from aitai.money import Ledger, Paid, Quote, Workload
 from aitai.policy import (
     Message,
+    Policy,
     PolicyTrainer,
     Tool,
     ToolCall,
@@ -61,6 +62,7 @@ __all__ = [
     "Message",
     "Paid",
     "Plugin",
+    "Policy",
     "PolicyTrainer",
     "Quote",
     "Reward",

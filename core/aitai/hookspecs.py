@@ -9,7 +9,7 @@ import pluggy
 
 from aitai.backend import Backend
 from aitai.events import Event
-from aitai.policy import PolicyTrainer
+from aitai.policy import Policy
 from aitai.sandbox.executor import SandboxExecutor
 from aitai.tasks import Family
 
@@ -39,8 +39,8 @@ class Plugin(Generic[T_co]):
 
 
 @hookspec
-def aitai_policy_trainers() -> Sequence[Plugin[PolicyTrainer]]:
-    """Trainers of the agent."""
+def aitai_policy_trainers() -> Sequence[Plugin[Policy]]:
+    """Agents. `aitai run` needs one that is a `PolicyTrainer`."""
 
 
 @hookspec

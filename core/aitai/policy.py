@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import attrs
 
@@ -49,6 +49,10 @@ class Turn:
     logprobs: tuple[float, ...]
     note: str = ""
     """Whatever else the trainer needs in order to train on this turn. The core only stores it."""
+    length: int = attrs.field(
+        default=attrs.Factory(lambda self: len(self.tokens), takes_self=True), kw_only=True
+    )
+    """How many tokens were sampled. Only a policy that is told no token ids needs to set it."""
 
 
 @attrs.frozen(kw_only=True)
@@ -86,13 +90,21 @@ class Update:
     """False when the gradient was not finite, and the weights were left alone."""
 
 
-class PolicyTrainer(Protocol):
-    """Holds the agent's weights. Calls to `sample` overlap each other and `update`."""
+class Policy(Protocol):
+    """An agent. Calls to `sample` overlap. One that is no `PolicyTrainer` is used as it is."""
 
     async def open(self, context: Context) -> None: ...
 
     async def sample(self, request: TurnRequest) -> Turn:
         """Sample from the newest weights. A full context gives a turn with no tokens."""
+
+    async def close(self) -> None:
+        """Release everything. Called even when `open` failed."""
+
+
+@runtime_checkable
+class PolicyTrainer(Policy, Protocol):
+    """Holds the agent's weights. Calls to `sample` overlap `update` too."""
 
     async def update(self, trajectories: Sequence[Trajectory]) -> Update:
         """Take one importance-sampling step. Never called with no trajectory, never retried."""
@@ -102,6 +114,3 @@ class PolicyTrainer(Protocol):
 
     async def load(self, folder: Path) -> None:
         """Go on from what `save` wrote."""
-
-    async def close(self) -> None:
-        """Release everything. Called even when `open` failed."""

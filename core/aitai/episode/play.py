@@ -14,7 +14,7 @@ from aitai.events import JobResult
 from aitai.job.files import encoded
 from aitai.job.spec import JobSpec
 from aitai.job.validate import validate
-from aitai.policy import Message, PolicyTrainer, ToolCall, Turn, TurnRequest
+from aitai.policy import Message, Policy, ToolCall, Turn, TurnRequest
 from aitai.redact import redact
 from aitai.retry import retrying
 from aitai.sandbox.executor import SandboxExecutor
@@ -42,7 +42,7 @@ class Conversation:
         self,
         task: Task,
         config: EpisodeConfig,
-        policy: PolicyTrainer,
+        policy: Policy,
         sandbox: SandboxExecutor,
         probes: asyncio.Semaphore,
     ) -> None:
@@ -74,7 +74,7 @@ class Conversation:
     async def _converse(self, episode: str, seed: int) -> str:
         """Take turns until a job is valid or a cap is met, and say which."""
         for number in range(self._config.max_turns):
-            tokens_left = self._config.max_tokens - sum(len(turn.tokens) for turn in self._turns)
+            tokens_left = self._config.max_tokens - sum(turn.length for turn in self._turns)
             if tokens_left <= 0:
                 return "The agent ran out of tokens."
             request = TurnRequest(
@@ -87,7 +87,7 @@ class Conversation:
                 seed=derive(seed, number),
             )
             turn = await retrying(partial(self._policy.sample, request))
-            if not turn.tokens:
+            if not turn.length:
                 return "The agent's context is full."
             self._turns.append(turn)
             self._messages.append(turn.message)

@@ -91,7 +91,7 @@ class Episodes:
             held_out=slot.held_out,
             submissions=draft.submissions,
             turns=len(draft.turns),
-            tokens=sum(len(turn.tokens) for turn in draft.turns),
+            tokens=sum(turn.length for turn in draft.turns),
             job=result,
             reward=reward(result, draft.submissions, seconds, self._config.reward),
         )

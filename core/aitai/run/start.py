@@ -18,7 +18,7 @@ from aitai.config import Config
 from aitai.context import Context
 from aitai.errors import AitaiError, ConfigError
 from aitai.events import RunEnded, RunStarted
-from aitai.policy import PolicyTrainer
+from aitai.policy import Policy
 from aitai.redact import redact
 from aitai.registry import Registry
 from aitai.run.budget import Budget
@@ -125,7 +125,7 @@ async def _train(plan: Plan, store: RunWriter, registry: Registry) -> None:
 
 
 @contextlib.asynccontextmanager
-async def opened(plugin: Backend | PolicyTrainer, context: Context) -> AsyncIterator[None]:
+async def opened(plugin: Backend | Policy, context: Context) -> AsyncIterator[None]:
     try:
         await plugin.open(context)
         yield
