@@ -8,7 +8,7 @@ from pathlib import Path
 
 from aitai import SandboxLimits
 from aitai_sandboxes.launch import spawn, unguardable
-from aitai_sandboxes.mounts import JOB, layout
+from aitai_sandboxes.mounts import layout
 
 
 def unavailable() -> str | None:
@@ -25,6 +25,6 @@ class Bubblewrap:
             command = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--die-with-parent"]
             for path, real in inside.mounts.items():
                 command += ["--ro-bind", str(real), str(path)]
-            command += ["--dev", "/dev", "--remount-ro", "/", "--chdir", str(JOB)]
-            async with spawn([*command, "--", *inside.command], folder) as process:
+            command += ["--dev", "/dev", "--remount-ro", "/"]
+            async with spawn([*command, "--", *inside.command]) as process:
                 yield process

@@ -16,7 +16,7 @@ import click
 
 from aitai import AitaiError, SandboxLimits
 from aitai_sandboxes.launch import ENVIRONMENT, lifeline, spawn, unguardable
-from aitai_sandboxes.mounts import JOB, layout
+from aitai_sandboxes.mounts import layout
 
 IMAGE = "localhost/aitai-sandbox"
 CONTAINERFILE = Path(__file__).with_name("Containerfile")
@@ -65,7 +65,7 @@ class Container:
             # The container is no child of its client, so killing that is not enough.
             async with (
                 lifeline([self.engine, "rm", "--force", name]),
-                spawn([*command, IMAGE, *inside.command], folder, os.environ) as process,
+                spawn([*command, IMAGE, *inside.command], os.environ) as process,
             ):
                 yield process
 
@@ -73,7 +73,7 @@ class Container:
         environment = ENVIRONMENT | dict.fromkeys([*PROXIES, *map(str.upper, PROXIES)], "")
         flags = [
             *("--interactive", "--rm", "--pull=never", "--log-driver=none", "--stop-timeout=0"),
-            *("--network=none", "--read-only", "--cap-drop=ALL", f"--workdir={JOB}"),
+            *("--network=none", "--read-only", "--cap-drop=ALL"),
             "--security-opt=no-new-privileges",
             # SELinux would otherwise need the machine's own libraries relabelled.
             "--security-opt=label=disable",
@@ -81,7 +81,7 @@ class Container:
             # The runtime starts a few threads of its own before the program.
             f"--pids-limit={limits.processes + 16}",
             # The engines' defaults are above what a machine that is itself confined may grant.
-            *("--ulimit=nofile=1024", "--ulimit=nproc=4096"),
+            *("--ulimit=nofile=1024", f"--ulimit=nproc={_most_processes()}"),
             *(f"--env={key}={value}" for key, value in environment.items()),
         ]
         if Path(self.engine).name != "podman":
@@ -90,6 +90,15 @@ class Container:
             # crun, Podman's first choice, refuses a machine with both kinds of cgroup.
             flags.append("--runtime=runc")
         return flags
+
+
+def _most_processes() -> int:
+    """The count is of all the user's threads, so ask for as many as the engine can grant.
+
+    Podman lowers its own limit to the number of process ids.
+    """
+    ids, own = int(Path("/proc/sys/kernel/pid_max").read_text()), os.sysconf("SC_CHILD_MAX")
+    return min(ids, own) if own > 0 else ids
 
 
 def _mount(real: Path, inside: Path) -> str:

@@ -153,7 +153,9 @@ def limit_resources(seconds: int, memory: int) -> None:
         resource.setrlimit(kind, (value, value))
 
 
-def main(program: str, packages: str, seconds: str, memory: str, readable: str = "") -> None:
+def main(
+    program: str, folder: str, packages: str, seconds: str, memory: str, readable: str = ""
+) -> None:
     limit_resources(int(seconds), int(memory))
     drop_capabilities()
     call("prctl", PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
@@ -163,6 +165,7 @@ def main(program: str, packages: str, seconds: str, memory: str, readable: str =
     if readable:
         restrict_reading(*json.loads(Path(readable).read_bytes()))
     filter_calls()
+    os.chdir(folder)
     sys.path.append(packages)
     site.setquit()
     sys.argv = [program]

@@ -18,7 +18,7 @@ class Host:
     ) -> AsyncIterator[Process]:
         command = [sys.executable, "-PB", str(program.resolve())]
         async with (
-            spawn(command, folder, {**os.environ, **ENVIRONMENT}) as process,
+            spawn(command, {**os.environ, **ENVIRONMENT}, folder) as process,
             lifeline(["kill", "-KILL", f"-{process.pid}"]),
         ):
             yield process

@@ -46,8 +46,8 @@ class Landlock:
             files += [each for each in map(Path, mimetypes.knownfiles) if each.is_file()]
             standard_library = Path(json.__file__).parents[1]
             rules.write_text(json.dumps([files, [standard_library]], default=str))
-            command = [*guarded(GUARD, program, packages, limits), str(rules)]
-            async with spawn(command, folder) as process:
+            command = [*guarded(GUARD, program, folder, packages, limits), str(rules)]
+            async with spawn(command) as process:
                 yield process
 
 

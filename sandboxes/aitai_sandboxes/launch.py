@@ -31,17 +31,23 @@ def unguardable() -> str | None:
     return None
 
 
-def guarded(guard: Path, program: Path, packages: Path, limits: SandboxLimits) -> list[str]:
+def guarded(
+    guard: Path, program: Path, folder: Path, packages: Path, limits: SandboxLimits
+) -> list[str]:
     """Paths are as the sandbox sees them. -S keeps out site-packages and its .pth files."""
-    command = [PYTHON, "-SPB", guard, program, packages]
+    command = [PYTHON, "-SPB", guard, program, folder, packages]
     return [*map(str, command), str(math.ceil(limits.seconds)), str(limits.memory_mb << 20)]
 
 
 @contextlib.asynccontextmanager
 async def spawn(
-    command: Sequence[str], folder: Path, environment: Mapping[str, str] = ENVIRONMENT
+    command: Sequence[str], environment: Mapping[str, str] = ENVIRONMENT, folder: Path = Path("/")
 ) -> AsyncIterator[Process]:
-    """Run a command in its own session, where a terminal's Ctrl-C does not reach it."""
+    """Run a command in its own session, where a terminal's Ctrl-C does not reach it.
+
+    A sandbox must not start in the job's folder: with an empty entry in a library path, it would
+    load the job's own libraries before it is confined.
+    """
     loop = asyncio.get_running_loop()
     try:
         transport, protocol = await loop.subprocess_exec(

@@ -35,5 +35,5 @@ async def layout(program: Path, folder: Path, limits: SandboxLimits) -> AsyncIte
         mounts |= {JOB: folder, guard: GUARD, inner: program}
         yield Layout(
             {inside: mounts[inside].resolve() for inside in sorted(mounts)},
-            guarded(guard, inner, packages, limits),
+            guarded(guard, inner, JOB, packages, limits),
         )

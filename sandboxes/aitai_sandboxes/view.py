@@ -99,5 +99,5 @@ def _compile_verifiers() -> None:
     if spec and spec.origin:
         source = Path(spec.origin).parent / "v1" / "__init__.py"
         if not Path(importlib.util.cache_from_source(str(source))).exists():
-            command = [sys.executable, "-I", "-c", "import verifiers.v1"]
+            command = [sys.executable, "-I", "-c", "import numpy.random, verifiers.v1"]
             subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)

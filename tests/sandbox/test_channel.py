@@ -148,6 +148,7 @@ def test_an_error_names_its_place_in_the_job_and_no_path_of_the_machine(landlock
         ("One.f = vf.intercept(lambda self: None)", "uses @vf.intercept", None),
         ("class Chat(vf.Env): pass\n__all__.append('Chat')", "Chat is an Env", None),
         ("Set.load = lambda self: [One(Row())]", "has no prompt", None),
+        ("Set.load = lambda self: [One(Row(prompt='a', image='x'))]", "sets `image`", None),
     ],
 )
 def test_what_cannot_be_honoured_is_refused(landlock, taskset, end, cause, line):

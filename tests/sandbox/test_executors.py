@@ -67,6 +67,8 @@ def test_an_executor_that_runs_nothing_passes_nothing(tmp_path):
 
 def as_nobody():
     """A command prefix. Its private mounts show Python and aitai where only root could look."""
+    if os.getuid() != 0:
+        return []
     needed = {Path(each) for each in (sys.base_prefix, sys.prefix, Path(aitai.__file__).parents[2])}
     closed = {up for each in needed for up in each.parents if not up.stat().st_mode & 0o001}
     prefix = ["bwrap", "--dev-bind", "/", "/"]
@@ -79,11 +81,10 @@ def as_nobody():
     return [*prefix, "setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
 
 
-@pytest.mark.skipif(os.getuid() != 0, reason="The other tests already ran as an ordinary user.")
 @pytest.mark.parametrize("name", ["bubblewrap"], indirect=True)
 def test_landlock_passes_as_an_ordinary_user(name, landlock):
     code = (
-        f"import os; assert os.getuid() == {NOBODY}; from aitai.cli.sandbox import sandbox; "
+        "import os; assert os.getuid() != 0; from aitai.cli.sandbox import sandbox; "
         "sandbox(['check', 'landlock'])"
     )
     done = subprocess.run(
@@ -146,6 +147,13 @@ def test_calls_that_could_get_round_the_limits_are_refused(run_program):
 
 def test_a_folder_name_stays_a_name(run_program):
     assert run_program("print(6 * 7)", folder="a b,ro=false:\"é'$(x)") == "42\n"
+
+
+def test_nothing_is_loaded_from_the_job_before_it_is_confined(run_program, tmp_path, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", ":")
+    (tmp_path / "job").mkdir()
+    (tmp_path / "job" / "libc.so.6").write_text("not a library")
+    assert run_program("print(6 * 7)") == "42\n"
 
 
 ORCHESTRATOR = """

@@ -7,7 +7,6 @@ A frame is four bytes of length, then JSON.
 """
 
 import asyncio
-import functools
 import gc
 import importlib
 import inspect
@@ -143,8 +142,11 @@ class Job:
         # Last, so that no file of the job takes the place of a library.
         sys.path.append(str(FOLDER))
         chats: list[Any] = []
+        checked = None
         for task in self.taskset():
-            self.check_task(task)
+            if (kind := (type(task), task.config)) != checked:
+                self.check_task(task)
+                checked = kind
             messages = self.messages(task.data, len(chats))
             self.tasks.append((task, messages))
             chats.append([[m.role, self.text(m, len(chats))[: longest + 1]] for m in messages])
@@ -195,13 +197,13 @@ class Job:
         for hook in ("setup", "finalize", "stage_verifier", "runtime_env"):
             if (own := getattr(type(task), hook)) is not getattr(self.vf.Task, hook):
                 raise Refusal(f"{name}.{hook} needs a runtime. {SINGLE_TURN}", own)
+        methods = inspect.getmembers(type(task), callable)
         unsupported = {
             "toolsets": task.toolsets(task.config),
             "judges": task.config.judges,
             "NEEDS_CONTAINER": task.NEEDS_CONTAINER,
             "scoring_deferred": task.scoring_deferred,
-            "@vf.intercept": intercepts(task.__class__),
-            **{key: getattr(task.data, key) for key in ("image", "skills", "artifacts")},
+            "@vf.intercept": any(hasattr(method, "intercept") for _, method in methods),
         }
         for feature, used in unsupported.items():
             if used:
@@ -210,9 +212,12 @@ class Job:
         if not rewards:
             raise Refusal(f"{name} has no reward. Add an async method marked @vf.reward.")
         for hook in (*rewards, *task.hooks("metric")):
-            check_hook(getattr(hook, "__func__", hook))
+            check_hook(hook)
 
     def messages(self, data: Any, index: int) -> list[Any]:
+        for key in ("image", "skills", "artifacts"):
+            if getattr(data, key):
+                raise Refusal(f"Task {index} sets `{key}`, which is for a runtime. {SINGLE_TURN}")
         if not data.prompt:
             raise Refusal(f"Task {index} has no prompt. Set `prompt` in its TaskData.")
         prompt = data.prompt
@@ -268,12 +273,6 @@ class Job:
             )
 
 
-@functools.cache
-def intercepts(task_class: type) -> bool:
-    return any(hasattr(each, "intercept") for _, each in inspect.getmembers(task_class, callable))
-
-
-@functools.cache
 def check_hook(hook: Callable[..., Any]) -> None:
     if not any(map(inspect.iscoroutinefunction, (hook, inspect.unwrap(hook)))):
         raise Refusal(f"{hook.__name__} must be defined with `async def`.", hook)
