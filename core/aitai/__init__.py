@@ -1,8 +1,9 @@
 """aitai trains an agent to write RL training jobs for smaller models.
 
-The names below are the public API. Submodules are private.
+The names below are the public API, with those of `aitai.testing`. Other submodules are private.
 """
 
+from aitai.api import create_plugin, run_job, train_agent
 from aitai.backend import Backend, GenerateRequest, Job, Trained, TrainRequest
 from aitai.context import Context
 from aitai.errors import AitaiError, ConfigError, InfraError, JobError
@@ -84,6 +85,9 @@ __all__ = [
     "Update",
     "Workload",
     "advantages",
+    "create_plugin",
     "hookimpl",
     "open_taskset",
+    "run_job",
+    "train_agent",
 ]
