@@ -1,7 +1,13 @@
 """Both loops on this machine, in PyTorch."""
 
+import os
+
 from aitai import Backend, Plugin, PolicyTrainer, hookimpl
 from aitai_local.options import BackendOptions, PolicyOptions
+
+# OpenMP's threads spin for milliseconds while they wait for each other. With any other program on
+# the same cores, that makes training ten times slower. PyTorch reads this once, as it is imported.
+os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 
 def _policy(options: PolicyOptions) -> PolicyTrainer:

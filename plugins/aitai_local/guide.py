@@ -18,7 +18,7 @@ def vocabulary(model: Model) -> llguidance.LLTokenizer:
 
 
 def _lark(tokenizer: llguidance.LLTokenizer, pattern: str) -> str:
-    """Where a call's tags are tokens of their own, as in Qwen, no regular expression reaches them."""
+    """Where a call's tags are tokens of their own, as in Qwen, no pattern of text reaches them."""
     for tag in (OPEN, CLOSE):
         tokens = tokenizer.tokenize_str(tag)
         if len(tokens) == 1 and tokenizer.is_special_token(tokens[0]):
@@ -47,7 +47,7 @@ class PatternGuide:
     def take(self, token: int) -> None:
         if not self._matcher.consume_token(token):
             raise AitaiError(
-                f"Guided mode cannot drive this model's tokenizer ({self._matcher.get_error():.80})."
+                f"Guided mode cannot drive this tokenizer ({self._matcher.get_error():.80})."
                 ' Use another model, or set policy.mode = "free".'
             )
 

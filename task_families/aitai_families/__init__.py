@@ -1,7 +1,11 @@
 """The bundled task families."""
 
 from aitai import Family, Plugin, hookimpl
+from aitai_families.arithmetic import Arithmetic
+from aitai_families.extraction import Extraction
 from aitai_families.multi_hop import MultiHop
+from aitai_families.normalising import Normalising
+from aitai_families.tool_choice import ToolChoice
 from aitai_families.triage import Triage
 
 
@@ -10,4 +14,8 @@ def aitai_task_families() -> list[Plugin[Family]]:
     return [
         Plugin("triage", "Route tickets under a policy learned from rewards.", lambda _: Triage()),
         Plugin("multi-hop", "Chain facts about invented people.", lambda _: MultiHop()),
+        Plugin("extraction", "Pull one person's name out of a note.", lambda _: Extraction()),
+        Plugin("normalising", "Rewrite dates and amounts.", lambda _: Normalising()),
+        Plugin("arithmetic", "Work out a price under a shop's rule.", lambda _: Arithmetic()),
+        Plugin("tool-choice", "Answer a request with a tool call.", lambda _: ToolChoice()),
     ]

@@ -54,8 +54,9 @@ def _question(seed: int, level: Level, rng: random.Random, hidden: bool) -> Item
     asked = rng.randrange(len(ends))
     who = "'s ".join([names[asked * size], *relations])
     question = f"Name the {kind} of {who}." if hidden else f"What is the {kind} of {who}?"
-    ending = f"\n{shared.FINAL_LINE}" if level == "full" else ""
-    return Item(f"{' '.join(facts)}\n{question}{ending}", ends[asked], tuple(sorted(ends)))
+    return Item(
+        shared.ask(f"{' '.join(facts)}\n{question}", level), ends[asked], tuple(sorted(ends))
+    )
 
 
 class MultiHop:

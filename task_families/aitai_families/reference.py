@@ -37,10 +37,10 @@ from pathlib import Path
 import verifiers.v1 as vf
 
 __all__ = ["ExampleTaskset"]
-{preamble}
+
 
 def words(text: str) -> list[str]:
-    return re.findall(r"\\w+", text.casefold())
+    return re.findall(r"\\w+", text.split("Answer:")[-1].casefold())
 
 
 class Example(vf.TaskData):
@@ -52,12 +52,7 @@ class ExampleTask(vf.Task[Example]):
     async def one_turn(self, trace: vf.Trace) -> bool:
         return trace.num_turns >= 1
 
-    @vf.reward(weight=1.0)
-    async def correct(self, trace: vf.Trace) -> float:
-        said = words(trace.last_reply.split("Answer:")[-1])
-        answer = words(self.data.answer)
-{reward}
-
+{rewards}
 
 class ExampleTaskset(vf.Taskset[ExampleTask, vf.TasksetConfig]):
     def load(self) -> list[ExampleTask]:
@@ -66,6 +61,12 @@ class ExampleTaskset(vf.Taskset[ExampleTask, vf.TasksetConfig]):
             ExampleTask(Example(idx=i, **json.loads(line)), self.config.task)
             for i, line in enumerate(lines)
         ]
+"""
+
+EXACT = """\
+@vf.reward(weight=1.0)
+async def correct(self, trace: vf.Trace) -> float:
+    return float(words(trace.last_reply) == words(self.data.answer))
 """
 
 TOP_QUARTER, TOP_HALF = "2[2-9]|3[01]", "1[4-9]|[23][0-9]"
@@ -80,8 +81,7 @@ def reference_job(
     prompts: int = 8,
     group_size: int = 16,
     tokens: int | None = None,
-    reward: str = "return float(said == answer)",
-    preamble: str = "",
+    rewards: str = EXACT,
 ) -> Mapping[str, str]:
     """The settings are tuned at the small level. The full level gets ordinary ones for its size."""
     if not task.lead_in:
@@ -96,5 +96,5 @@ def reference_job(
         group_size=group_size,
         tokens=tokens or task.reply_tokens,
     )
-    taskset = TASKSET.format(reward=textwrap.indent(reward, " " * 8), preamble=preamble)
+    taskset = TASKSET.format(rewards=textwrap.indent(rewards, " " * 4))
     return {"job.toml": job, "taskset.py": taskset}

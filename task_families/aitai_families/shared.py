@@ -1,4 +1,4 @@
-"""What the bundled families have in common: levels, the form of a task, and one scorer."""
+"""What the bundled families have in common: levels, the form of a task, and scorers."""
 
 import json
 import random
@@ -29,7 +29,11 @@ LIMITS: Mapping[Level, Limits] = {
 }
 PUBLIC_ITEMS: Mapping[Level, int] = {"small": 96, "full": 600}
 HIDDEN_ITEMS: Mapping[Level, int] = {"small": 96, "full": 200}
-FINAL_LINE = 'End your reply with a line "Answer: ...".'
+
+
+def ask(question: str, level: Level) -> str:
+    ending = '\nEnd your reply with a line "Answer: ...".'
+    return question + (ending if level == "full" else "")
 
 
 def make_task(
@@ -66,9 +70,19 @@ def words(text: str) -> list[str]:
     return re.findall(r"\w+", text.casefold())
 
 
+def _final(reply: str) -> str:
+    return re.split(r"(?i)answer\W{0,2}:", reply)[-1]
+
+
+def score_number(item: Item, reply: str) -> float:
+    """1 if the reply starts with the answer and has no other digit. 1,000 is 1000; 7.00 is 7."""
+    said = re.sub(r"(?<=\d)(,(?=\d{3}\b)|\.0+\b)", "", _final(reply))
+    return float(bool(re.fullmatch(rf"[^\w.\u2212-]*{re.escape(item.answer)}\D*", said)))
+
+
 def score(item: Item, reply: str) -> float:
     """1 if the reply starts with the answer and names no other choice."""
-    said, answer = words(re.split(r"(?i)answer\W{0,2}:", reply)[-1]), words(item.answer)
+    said, answer = words(_final(reply)), words(item.answer)
     rest = f" {' '.join(said[len(answer) :])} "
     others = [" ".join(words(choice)) for choice in item.choices if choice != item.answer]
     return float(said[: len(answer)] == answer and not any(f" {o} " in rest for o in others))

@@ -1,7 +1,8 @@
 """Route support tickets under a policy that differs from task to task.
 
-The policy is in no prompt: the model must learn it from rewards. Hidden tickets describe the same
-topics in other words, and come from other customers.
+A company has queues for only some topics, and its policy says who takes the others. At the full
+level some customers' plans overrule the topic. The policy is in no prompt: the model must learn it
+from rewards. Hidden tickets describe the same topics in other words, and come from other customers.
 """
 
 import random
@@ -12,43 +13,43 @@ import attrs
 from aitai import Item, Level, Task
 from aitai_families import reference, shared
 
-# For each topic: what it is about, public ways to complain, and hidden ones.
+# For each topic, named as its queue is: what it is about, public ways to complain, and hidden ones.
 TOPICS = {
-    "payments": (
+    "billing": (
         ["invoice", "bill", "payment", "refund", "monthly fee", "card charge"],
         ["my {} is too high", "the {} was taken twice", "the tax on my {} is wrong",
          "I dispute the price on this {}"],
         ["you got the amount of my {} wrong", "I was overcharged on the last {}",
          "the {} cost more money than agreed"],
     ),
-    "deliveries": (
+    "shipping": (
         ["parcel", "package", "shipment", "delivery", "box", "crate"],
         ["my {} never arrived", "the courier lost my {}", "the {} is stuck in transit",
          "my {} went to the wrong address"],
         ["the driver did not bring the {}", "I am still waiting for a {} in the mail",
          "your {} was left at another house"],
     ),
-    "crashes": (
+    "technical": (
         ["app", "program", "software", "editor", "plugin", "installer"],
         ["the {} crashes on start", "your {} freezes all the time", "the {} shows an error code",
          "there is a bug in the {}"],
         ["the {} hangs whenever I run it", "since the update the {} keeps crashing",
          "I get a blank screen in the {}"],
     ),
-    "logins": (
+    "security": (
         ["password", "username", "passcode", "login", "PIN", "security key"],
         ["I forgot my {}", "I need to reset my {}", "I cannot sign in with my {}",
          "my {} locks me out"],
         ["I no longer remember the {}", "my account rejects the {}",
          "help me recover a lost {}"],
     ),
-    "repairs": (
+    "repair": (
         ["chair", "table", "desk", "shelf", "sofa", "bed"],
         ["my {} has a broken leg", "the {} is cracked", "a screw fell out of the {}",
          "the wood of my {} has split"],
         ["the {} wobbles and creaks", "the frame of the {} snapped", "my {} is falling apart"],
     ),
-    "bookings": (
+    "travel": (
         ["flight", "hotel room", "trip", "train seat", "cruise", "tour"],
         ["I want to cancel my {}", "move my {} to Friday", "I need to book a {}",
          "change the date of my {}"],
@@ -56,7 +57,6 @@ TOPICS = {
          "postpone our {} by a week"],
     ),
 }  # fmt: skip
-QUEUES = ["red", "blue", "green", "yellow", "orange", "purple", "white", "black"]
 PLANS = ["free", "standard", "premium"]
 
 
@@ -70,9 +70,9 @@ class Policy:
 
 def _policy(seed: int, level: Level) -> Policy:
     rng = random.Random(f"triage policy {seed} {level}")
-    queues = rng.sample(QUEUES, 3 if level == "small" else 5)
-    topics = rng.sample(list(TOPICS), 3 if level == "small" else 6)
-    routes = {topic: queues[i % len(queues)] for i, topic in enumerate(topics)}
+    topics = rng.sample(list(TOPICS), 4 if level == "small" else 6)
+    queues = topics[: 3 if level == "small" else 4]
+    routes = {topic: topic if topic in queues else rng.choice(queues) for topic in topics}
     exceptions = {
         (topic, rng.choice(PLANS)): rng.choice([q for q in queues if q != routes[topic]])
         for topic in (topics[:4] if level == "full" else ())
@@ -84,15 +84,16 @@ def _tickets(seed: int, level: Level, rng: random.Random, count: int, hidden: bo
     policy = _policy(seed, level)
     items: dict[str, Item] = {}
     while len(items) < count:
-        topic = list(policy.routes)[len(items) % len(policy.routes)]
+        queue = policy.queues[len(items) % len(policy.queues)]
+        topic = rng.choice([each for each, route in policy.routes.items() if route == queue])
         things, *wordings = TOPICS[topic]
         complaint = rng.choice(wordings[hidden]).format(rng.choice(things))
         [name], plan = shared.invent_names(rng, 1, hidden=hidden), rng.choice(PLANS)
-        question = f"Which queue gets this ticket: {shared.either(policy.queues)}?"
-        if level == "small":
-            prompt = f"{question}\n{name} writes: {complaint}."
-        else:
-            prompt = f"{question}\n{name} ({plan} plan) writes: {complaint}.\n{shared.FINAL_LINE}"
+        # A tiny model all but never names the middle option, so each queue takes its turn there.
+        offered = shared.either(rng.sample(policy.queues, len(policy.queues)))
+        question = f"Route this ticket. Is it a {offered} problem?"
+        who = name if level == "small" else f"{name} ({plan} plan)"
+        prompt = shared.ask(f"{question}\n{who} writes: {complaint}.", level)
         answer = policy.exceptions.get((topic, plan), policy.routes[topic])
         items[prompt] = Item(prompt, answer, policy.queues)
     return rng.sample(list(items.values()), count)
@@ -103,7 +104,7 @@ class Triage:
         rng = random.Random(f"triage {seed} {level}")
         examples = _tickets(seed, level, rng, shared.PUBLIC_ITEMS[level], hidden=False)
         goal = "Teach a model to send support tickets to the queues that the examples show."
-        return shared.make_task(level, goal, examples, "The right queue is")
+        return shared.make_task(level, goal, examples, "This is a", reply_tokens=2)
 
     def hidden(self, seed: int, level: Level, rng: random.Random) -> Sequence[Item]:
         return _tickets(seed, level, rng, shared.HIDDEN_ITEMS[level], hidden=True)

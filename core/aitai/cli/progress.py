@@ -47,7 +47,7 @@ class Display:
                 self._bar.start()
             case EpisodeFinished(episode):
                 self._done += 1
-                say(f"  {_episode(episode)}", style="dim")
+                say(f"  {describe(episode)}", style="dim")
             case StepFinished(summary=summary):
                 self._step = summary.step
                 notes = "" if event.updated else "  no update"
@@ -72,7 +72,7 @@ class Display:
         return text
 
 
-def _episode(episode: Episode) -> str:
+def describe(episode: Episode) -> str:
     job = episode.job
     detail = printable(job.error or "").split("\n")[0][:100]
     if job.status == "ok":

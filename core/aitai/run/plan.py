@@ -37,9 +37,9 @@ class Plan:
     def require_budget(self) -> None:
         if self.quotes and (self.config.budget_usd or 0) < self.least_budget_usd:
             raise ConfigError(
-                f"This run costs money, about ${self.expected_usd:,.2f}. Set budget_usd to the most "
-                f"that it may spend: at least {self.least_budget_usd + 0.005:.2f}, to cover the "
-                "worst case of its first step. --dry-run shows the estimate."
+                f"This run costs money, about ${self.expected_usd:,.2f}. Set budget_usd to the "
+                f"most that it may spend: at least {self.least_budget_usd + 0.005:.2f}, to cover "
+                "the worst case of its first step. --dry-run shows the estimate."
             )
 
     async def preflight(self) -> list[str]:
@@ -63,6 +63,11 @@ def make_plan(config: Config, registry: Registry) -> Plan:
         job_seconds=max(each.seconds for each in limits),
     )
     policy = registry.create("policy_trainer", config.policy.name, config.policy.options)
+    if not isinstance(policy, PolicyTrainer):
+        raise ConfigError(
+            f"The policy {config.policy.name} only samples, so a run cannot train it. "
+            "Score it with `aitai eval`, or choose another policy.name."
+        )
     backend = registry.create("gpu_backend", config.backend.name, config.backend.options)
     quotes = {
         table: plugin.quote(workload)

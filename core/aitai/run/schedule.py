@@ -37,7 +37,7 @@ def groups(config: Config, step: int) -> list[list[Slot]]:
 
 
 def evaluation(config: Config, step: int) -> list[Slot]:
-    """Held-out episodes. Tasks and random numbers are the same each time: only the agent differs."""
+    """Held-out episodes. Tasks and random numbers never change: only the agent differs."""
     tasks = [(name, i) for name in config.tasks.held_out for i in range(config.evaluation.tasks)]
     return [
         Slot(

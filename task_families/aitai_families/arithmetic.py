@@ -1,0 +1,63 @@
+"""Work out a price under a shop's rule.
+
+At the small level the rule is one sum, whose fee differs from task to task and is in no prompt. At
+the full level it has a fee and a discount from some quantity on, and each prompt states it. Hidden
+orders have other customers and goods, in other sentences.
+"""
+
+import random
+from collections.abc import Mapping, Sequence
+
+from aitai import Item, Level, Task
+from aitai_families import reference, shared
+
+GOODS = (["pen", "cup", "hat", "book", "lamp", "toy"], ["bag", "key", "map", "plate", "ring"])
+PUBLIC = ["{name} buys {what} for {price}.", "{name} orders {what} at {price}."]
+HIDDEN = ["{name} picks {what} priced {price}.", "{name} wants {what}, marked {price}."]
+
+CLOSENESS = '''\
+@vf.reward(weight=1.0)
+async def closeness(self, trace: vf.Trace) -> float:
+    """A number that is nearly right earns a little."""
+    said = words(trace.last_reply)[:1]
+    if not said or not said[0].isdecimal():
+        return 0.0
+    return 0.25 ** abs(int(said[0][:9]) - int(self.data.answer))
+'''
+
+
+def _order(seed: int, level: Level, rng: random.Random, hidden: bool) -> Item:
+    shop = random.Random(f"arithmetic rule {seed} {level}")
+    [name], good = shared.invent_names(rng, 1, hidden=hidden), rng.choice(GOODS[hidden])
+    wording = rng.choice(HIDDEN if hidden else PUBLIC)
+    if level == "small":
+        fee, price = shop.choice([1, 2]), rng.randint(1, 7)
+        order = wording.format(name=name, what=f"a {good}", price=f"${price}")
+        return Item(f"Add the ${fee} fee to the price.\n{order}", str(price + fee))
+    fee, bulk, discount = shop.randint(3, 19), shop.randint(4, 8), shop.randint(1, 5)
+    count, price = rng.randint(2, 12), rng.randint(6, 99)
+    rule = (
+        f"Each order has a fee of ${fee}. With {bulk} items or more, each costs ${discount} less."
+    )
+    order = wording.format(name=name, what=f"{count} {good}s", price=f"${price} each")
+    total = count * (price - discount * (count >= bulk)) + fee
+    return Item(shared.ask(f"{rule}\n{order} How many dollars is the total?", level), str(total))
+
+
+class Arithmetic:
+    def task(self, seed: int, level: Level) -> Task:
+        rng = random.Random(f"arithmetic {seed} {level}")
+        examples = [_order(seed, level, rng, False) for _ in range(shared.PUBLIC_ITEMS[level])]
+        goal = "Teach a model to work out the total of an order under a shop's rule."
+        return shared.make_task(level, goal, examples, "With the fee, the total is $")
+
+    def hidden(self, seed: int, level: Level, rng: random.Random) -> Sequence[Item]:
+        return [_order(seed, level, rng, True) for _ in range(shared.HIDDEN_ITEMS[level])]
+
+    def score(self, item: Item, reply: str) -> float:
+        return shared.score_number(item, reply)
+
+    def reference_job(self, task: Task) -> Mapping[str, str]:
+        return reference.reference_job(
+            task, steps=25, lr=5e-4, layers=reference.TOP_HALF, tokens=2, rewards=CLOSENESS
+        )

@@ -1,0 +1,59 @@
+"""Pull one field out of a note that holds several of the same kind.
+
+Every note names people in several roles. Which role counts as "the contact" differs from task to
+task, and is in no prompt. Hidden notes have other people, and put their roles in other words.
+"""
+
+import random
+from collections.abc import Mapping, Sequence
+
+from aitai import Item, Level, Task
+from aitai_families import reference, shared
+
+ROLES = ["buyer", "seller", "driver", "owner", "witness", "manager", "lawyer", "doctor"]
+PUBLIC = ["The {role} is {name}.", "Our {role} is {name}.", "The {role} was {name}."]
+HIDDEN = ["Their {role} will be {name}.", "We have a {role} called {name}."]
+ASIDES = ["{name} was away.", "Nobody has heard from {name}.", "{name} was the {role} last year."]
+
+OVERLAP = '''\
+@vf.reward(weight=1.0)
+async def overlap(self, trace: vf.Trace) -> float:
+    """Half a name earns part of the reward, and extra words cost some."""
+    said, answer = words(trace.last_reply), words(self.data.answer)
+    return 2 * len(set(said) & set(answer)) / (len(said) + len(answer))
+'''
+
+
+def _note(seed: int, level: Level, rng: random.Random, hidden: bool) -> Item:
+    roles = random.Random(f"extraction roles {seed}").sample(ROLES, 3 if level == "small" else 6)
+    parts = shared.invent_names(rng, 2 * len(roles) + 4, hidden=hidden)
+    names = [f"{first} {last}" for first, last in zip(parts[::2], parts[1::2], strict=True)]
+    wordings = HIDDEN if hidden else PUBLIC
+    lines = [
+        rng.choice(wordings).format(role=r, name=n) for r, n in zip(roles, names, strict=False)
+    ]
+    if level == "full":
+        lines += [rng.choice(ASIDES).format(role=roles[0], name=name) for name in names[-2:]]
+    choices = tuple(sorted(names[: len(lines)]))
+    rng.shuffle(lines)
+    prompt = f"Who is the contact in this note?\n{' '.join(lines)}"
+    return Item(shared.ask(prompt, level), names[0], choices)
+
+
+class Extraction:
+    def task(self, seed: int, level: Level) -> Task:
+        rng = random.Random(f"extraction {seed} {level}")
+        examples = [_note(seed, level, rng, False) for _ in range(shared.PUBLIC_ITEMS[level])]
+        goal = "Teach a model to extract the full name of the person whom the examples pick."
+        return shared.make_task(level, goal, examples, "The contact is", reply_tokens=6)
+
+    def hidden(self, seed: int, level: Level, rng: random.Random) -> Sequence[Item]:
+        return [_note(seed, level, rng, True) for _ in range(shared.HIDDEN_ITEMS[level])]
+
+    def score(self, item: Item, reply: str) -> float:
+        return shared.score(item, reply)
+
+    def reference_job(self, task: Task) -> Mapping[str, str]:
+        return reference.reference_job(
+            task, steps=25, lr=5e-4, layers=reference.TOP_HALF, group_size=8, rewards=OVERLAP
+        )

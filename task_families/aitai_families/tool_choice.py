@@ -1,0 +1,70 @@
+"""Turn a request into a call: the right tool, with the right argument.
+
+Each task has its own set of tools. Hidden requests use other words, and name other cities.
+"""
+
+import random
+from collections.abc import Mapping, Sequence
+
+from aitai import Item, Level, Task
+from aitai_families import reference, shared
+
+# For each tool: public requests, and hidden ones.
+TOOLS = {
+    "weather": (["Will it rain in {}?", "Is it cold in {} today?"], ["How sunny is {} now?"]),
+    "hotels": (["Find me a room in {}.", "Where can I sleep in {}?"], ["I need a bed in {}."]),
+    "flights": (["Get me a plane to {}.", "I want to fly to {}."], ["Which airline goes to {}?"]),
+    "food": (["Where can I eat in {}?", "Find dinner in {}."], ["I am hungry for lunch in {}."]),
+    "time": (["What hour is it in {}?", "Is it late in {}?"], ["Is it past noon in {}?"]),
+    "news": (["What happened in {}?", "Show headlines from {}."], ["Any reports about {}?"]),
+    "jobs": (["Who is hiring in {}?", "Find me work in {}."], ["I seek a career in {}."]),
+}
+CITIES = (
+    ["Paris", "Rome", "London", "Berlin", "Tokyo", "Madrid", "Boston", "Cairo", "Lima", "Oslo"],
+    ["Vienna", "Dublin", "Sydney", "Moscow", "Athens", "Chicago", "Toronto", "Delhi"],
+)
+ASIDES = ["I have just left {}.", "My sister is in {}.", "Never mind {}."]
+
+PARTS = """\
+@vf.reward(weight=1.0)
+async def tool(self, trace: vf.Trace) -> float:
+    return float(words(trace.last_reply)[:1] == words(self.data.answer)[:1])
+
+@vf.reward(weight=0.5)
+async def argument(self, trace: vf.Trace) -> float:
+    return float(words(trace.last_reply)[1:] == words(self.data.answer)[1:])
+"""
+
+
+def _request(seed: int, level: Level, rng: random.Random, hidden: bool) -> Item:
+    tools = random.Random(f"tool-choice tools {seed}").sample(
+        list(TOOLS), 3 + 3 * (level == "full")
+    )
+    tool, (city, other) = rng.choice(tools), rng.sample(CITIES[hidden], 2)
+    [name] = shared.invent_names(rng, 1, hidden=hidden)
+    lines = [rng.choice(TOOLS[tool][hidden]).format(city)]
+    if level == "full":
+        lines.insert(rng.randrange(2), rng.choice(ASIDES).format(other))
+    offer = shared.either([f"{each}(city)" for each in tools])
+    prompt = f"Call {offer}.\n{name}: {' '.join(lines)}"
+    choices = tuple(f"{each}({city})" for each in tools)
+    return Item(shared.ask(prompt, level), f"{tool}({city})", choices)
+
+
+class ToolChoice:
+    def task(self, seed: int, level: Level) -> Task:
+        rng = random.Random(f"tool-choice {seed} {level}")
+        examples = [_request(seed, level, rng, False) for _ in range(shared.PUBLIC_ITEMS[level])]
+        goal = "Teach a model to answer a request with one tool call, written tool(argument)."
+        return shared.make_task(level, goal, examples, "The call is", reply_tokens=6)
+
+    def hidden(self, seed: int, level: Level, rng: random.Random) -> Sequence[Item]:
+        return [_request(seed, level, rng, True) for _ in range(shared.HIDDEN_ITEMS[level])]
+
+    def score(self, item: Item, reply: str) -> float:
+        return shared.score(item, reply)
+
+    def reference_job(self, task: Task) -> Mapping[str, str]:
+        return reference.reference_job(
+            task, steps=25, lr=5e-4, layers=reference.TOP_HALF, group_size=8, rewards=PARTS
+        )
