@@ -5,15 +5,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import structlog
-
-from aitai import logs
 from aitai.blocking import block_on
 from aitai.errors import ConfigError
 from aitai.events import JobResult
-from aitai.registry import Kind, Registry, installed
 
 if TYPE_CHECKING:
+    from aitai.registry import Kind, Registry
     from aitai.run.status import RunStatus
 
 StrPath = str | os.PathLike[str]
@@ -64,14 +61,21 @@ def run_job(
     return block_on(trial.run(Path(job), Path(out)))
 
 
-def create_plugin(kind: Kind, name: str, /, **options: Any) -> Any:
+def create_plugin(kind: "Kind", name: str, /, **options: Any) -> Any:
     """An installed plugin's object, made as a config would make it: to test it, or to wrap it."""
+    from aitai.registry import installed
+
     if kind not in installed().entries:
         raise ConfigError(f"{kind!r} is not one of {', '.join(installed().entries)}.")
     return installed().create(kind, name, options)
 
 
-def _prepare(plugins: Iterable[object]) -> Registry:
+def _prepare(plugins: Iterable[object]) -> "Registry":
+    import structlog
+
+    from aitai import logs
+    from aitai.registry import Registry
+
     if not structlog.is_configured():
         logs.configure()
     registry = Registry()

@@ -1,4 +1,4 @@
-"""Runs a coroutine from ordinary code, whether or not an event loop is running, as in a notebook."""
+"""Runs a coroutine from ordinary code, even while an event loop is running, as in a notebook."""
 
 import asyncio
 import contextlib

@@ -1,0 +1,15 @@
+"""Any OpenAI-compatible chat server as the agent. It samples, and is never trained."""
+
+from aitai import Plugin, Policy, hookimpl
+from aitai_endpoint.options import Options
+
+
+def _policy(options: Options) -> Policy:
+    from aitai_endpoint.policy import Endpoint, PaidEndpoint
+
+    return PaidEndpoint(options) if any(options.prices()) else Endpoint(options)
+
+
+@hookimpl
+def aitai_policy_trainers() -> list[Plugin[Policy]]:
+    return [Plugin("endpoint", "A chat server, which only samples.", _policy, options=Options)]

@@ -9,11 +9,13 @@ import click
 
 from aitai import logs
 from aitai.cli.doctor import doctor, plugins
+from aitai.cli.eval import evaluate
 from aitai.cli.family import family
 from aitai.cli.job import job
 from aitai.cli.run import run
 from aitai.cli.sandbox import sandbox
 from aitai.cli.status import episodes, status
+from aitai.cli.train import train
 from aitai.errors import AitaiError, ConfigError
 from aitai.redact import redact
 from aitai.registry import installed
@@ -60,6 +62,8 @@ def main() -> None:
         run,
         status,
         episodes,
+        train,
+        evaluate,
         job,
         family,
         sandbox,

@@ -1,0 +1,185 @@
+"""`aitai train`."""
+
+import collections
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+import attrs
+import click
+
+from aitai.agent import find_agent
+from aitai.cli import shared
+from aitai.cli.shared import PATH, number, print_json, print_table, until_stopped
+from aitai.errors import ConfigError
+from aitai.logs import printable
+from aitai.registry import installed
+from aitai.run.start import new_folder
+from aitai.table.columns import Columns, fold
+from aitai.table.fit import Candidate, Fit, Result
+from aitai.table.read import Table, read_table
+from aitai.table.split import split
+from aitai.table.task import MODEL, TableFamily, default_steps
+from aitai.table.wording import choose_wording
+
+SHOWN_LABELS = 12
+KINDS = {
+    "labels": "The model learns a word of each label, and predict.py gives the label.",
+    "numbers": "The model learns a number for each label, and predict.py gives the label.",
+    "text": "Targets rarely repeat, so they count as free text, to be written exactly.",
+}
+
+
+@click.command()
+@click.argument("data", type=PATH)
+@click.option("--input", "source", required=True, metavar="COL", help="The column of texts.")
+@click.option("--target", required=True, metavar="COL", help="The column to predict.")
+@click.option("--out", type=PATH, metavar="DIR", help="For the model.  [default: runs/tables/TIME]")
+@click.option("--model", metavar="NAME", help=f"The model to train.  [default: {MODEL}]")
+@click.option("--agent", metavar="AGENT", help="A run, checkpoint, adapter or chat server's URL.")
+@click.option("--jobs", type=click.IntRange(0), default=2, help="The agent's tries.  [default: 2]")
+@click.option("--steps", type=click.IntRange(1), help="The most in a job.  [default: by the data]")
+@click.option(
+    "--cut",
+    type=click.IntRange(1, 20_000),
+    default=500,
+    help="The characters kept of each input.  [default: 500]",
+)
+@click.option("--encoding", metavar="NAME", help="Of a text file.  [default: detected]")
+@click.option("--sheet", metavar="NAME", help="Of a workbook.  [default: the one with the columns]")
+@click.option("--config", type=PATH, help="A run config, for its policy, backend and sandbox.")
+@shared.set_option
+@click.option("--dry-run", is_flag=True, help="Show how the table was read, and train nothing.")
+@shared.json_option
+def train(
+    data: Path,
+    source: str,
+    target: str,
+    out: Path | None,
+    model: str | None,
+    agent: str | None,
+    jobs: int,
+    steps: int | None,
+    cut: int,
+    encoding: str | None,
+    sheet: str | None,
+    config: Path | None,
+    settings: tuple[str, ...],
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Train a small model on a table: CSV, TSV, JSON, JSON Lines or xlsx."""
+    found = find_agent(agent, config, settings, installed(), ("policy", "episode"))
+    model = model or (found.config.tasks.models or [MODEL])[0]
+    model = str(Path(model).resolve()) if Path(model).is_dir() else model
+    tasks = attrs.evolve(found.config.tasks, models=(model,))
+    found = attrs.evolve(found, config=attrs.evolve(found.config, tasks=tasks))
+
+    table = read_table(data, Columns(source, target), encoding=encoding, sheet=sheet)
+    parts, wording = split(table.rows, cut, found.config.seed), choose_wording(table)
+    family = TableFamily(parts, wording, model, steps or default_steps(parts, wording))
+    for line in _describe(table, family):
+        click.echo(printable(line), err=as_json or not dry_run)
+    fit = Fit(family, found, installed(), jobs)
+    facts = {
+        "rows": len(table.rows),
+        "labels": table.labels,
+        "skipped": table.skipped,
+        "duplicates": parts.duplicates,
+        "split": {name: len(getattr(parts, name)) for name in ("train", "validation", "hidden")},
+        "steps": family.steps,
+        "expected_usd": fit.session.expected_usd,
+    }
+    if dry_run:
+        try:
+            parts.require_enough()
+        except ConfigError as error:
+            click.echo(f"warning: {error}", err=True)
+        if as_json:
+            print_json(facts)
+        else:
+            click.echo(fit.session.cost)
+        return
+    click.echo(f"Trying the built-in job, and {jobs} by the agent. This takes minutes.", err=True)
+    result = until_stopped(fit.run(out or new_folder(Path("runs/tables")), _progress))
+    if as_json:
+        print_json(facts | attrs.asdict(result))
+    else:
+        _show(result)
+    click.echo(_verdict(result), err=as_json)
+
+
+def _describe(table: Table, family: TableFamily) -> Iterator[str]:
+    parts, counts = family.split, collections.Counter(row.target for row in table.rows)
+    shown = [f"{label[:40]!r} ({n:,})" for label, n in counts.most_common(SHOWN_LABELS)]
+    more = ", ..." if len(counts) > SHOWN_LABELS else ""
+    yield f"{len(table.rows):,} rows, {len(counts):,} targets: {', '.join(shown)}{more}"
+    if table.skipped:
+        reasons = ", ".join(f"{n:,} {reason}" for reason, n in table.skipped.items())
+        yield f"Skipped {sum(table.skipped.values()):,} rows: {reasons}."
+    if parts.duplicates:
+        clash = f" {parts.conflicts:,} inputs had several targets, and keep the most common."
+        yield f"Dropped {parts.duplicates:,} repeats of an input.{clash * bool(parts.conflicts)}"
+    if parts.cut:
+        yield f"Cut {parts.cut:,} inputs to {parts.characters:,} characters. --cut keeps more."
+    spellings: dict[str, str] = {}
+    for label in family.wording.answers:
+        if (other := spellings.setdefault(fold(label), label)) != label:
+            yield f"warning: {other!r} and {label!r} count as two labels. Is one a slip?"
+    used = len(family.public())
+    rest = f" of {len(parts.train):,} (--steps uses more)" if used < len(parts.train) else ""
+    yield (
+        f"{used:,}{rest} rows to train on for up to {family.steps} steps, "
+        f"{len(parts.validation):,} to pick a job, {len(parts.hidden):,} hidden."
+    )
+    yield KINDS[family.wording.kind]
+
+
+def _progress(candidate: Candidate) -> None:
+    detail = (candidate.error or "").split("\n")[0][:160]
+    if candidate.validation is not None:
+        detail = f"{candidate.validation:.3f} on validation, after {candidate.seconds:.0f} s"
+    click.echo(printable(f"  {candidate.name:<9} {candidate.status}  {detail}"), err=True)
+
+
+def _show(result: Result) -> None:
+    print_table(
+        ["job", "status", "validation", ""],
+        (
+            [
+                each.name,
+                each.status,
+                number(each.validation),
+                "chosen" * (each.name == result.chosen),
+            ]
+            for each in result.candidates
+        ),
+    )
+    click.echo()
+    print_table(
+        [f"on {result.after.n} hidden rows", "accuracy (95% interval)"],
+        [
+            ("most common target", f"{result.most_common:.3f}"),
+            ("before", f"{result.before:.3f}"),
+            ("after", f"{result.after:.3f}"),
+            ("gain", f"{result.gain:+.3f}"),
+        ],
+    )
+    spent = f"${result.spent_usd:,.2f} spent. " if result.spent_usd else ""
+    click.echo(
+        f"\n{spent}The adapter, its job and the scores are in {result.snippet.parent}. Use it:\n"
+        f'  python {shlex.quote(str(result.snippet))} "some text"\n'
+    )
+
+
+def _verdict(result: Result) -> str:
+    rivals = {
+        "the base model": result.beats_base,
+        "the most common target": result.beats_most_common,
+    }
+    if unbeaten := [name for name, beaten in rivals.items() if not beaten]:
+        return (
+            f"The chosen model does not clearly beat {' or '.join(unbeaten)}. "
+            "More rows, more --steps or a larger --model may help."
+        )
+    return "The chosen model clearly beats the base model and the most common target."

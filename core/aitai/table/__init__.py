@@ -1,0 +1,1 @@
+"""A model for the user's own table: what `aitai train` does."""

@@ -1,0 +1,59 @@
+"""Finds the two wanted columns among a table's headers."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+import attrs
+
+from aitai.errors import ConfigError, suggest
+
+TITLE_ROWS = 50
+"""How far down a header may stand."""
+
+Record = tuple[str, str]
+"""The input and the target of one row, as they stand in the file."""
+
+
+def fold(text: str) -> str:
+    """One spelling for texts that differ only in case or spacing."""
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+
+
+@attrs.frozen
+class Columns:
+    input: str
+    target: str
+
+    def find(self, header: Sequence[str]) -> tuple[int, int] | None:
+        first, second = _place(self.input, header), _place(self.target, header)
+        if first is None or second is None:
+            return None
+        if first == second:
+            raise ConfigError("--input and --target name the same column. Give two columns.")
+        return first, second
+
+    def missing(self, rows: Iterable[Sequence[str]]) -> ConfigError:
+        """The error for a table in which none of these rows is the header."""
+        wanted = {fold(self.input): self.input, fold(self.target): self.target}
+        named = ([cell.strip()[:40] for cell in row if cell.strip()] for row in rows)
+        header = max(
+            named,
+            key=lambda row: (len(wanted.keys() & set(map(fold, row))), len(row) > 1),
+            default=[],
+        )
+        if not header:
+            return ConfigError("The table is empty. It needs a header, and rows below it.")
+        absent = next((v for k, v in wanted.items() if k not in map(fold, header)), self.target)
+        return ConfigError(
+            f"There is no column {absent!r}. {suggest(absent, header[:30])} "
+            f"A header must name both columns, within the first {TITLE_ROWS} rows."
+        )
+
+
+def _place(name: str, header: Sequence[str]) -> int | None:
+    exact = [i for i, cell in enumerate(header) if cell == name]
+    found = exact or [i for i, cell in enumerate(header) if fold(cell) == fold(name)]
+    if len(found) > 1:
+        places = " and ".join(str(i + 1) for i in found[:2])
+        raise ConfigError(f"Columns {places} are both named {name!r}. Rename one of them.")
+    return found[0] if found else None

@@ -1,0 +1,77 @@
+"""Splits a table into training, validation and hidden rows."""
+
+import collections
+import random
+from collections.abc import Sequence
+
+import attrs
+
+from aitai.errors import ConfigError
+from aitai.table.columns import fold
+from aitai.table.read import Row
+
+FEWEST_ROWS = 10
+MOST_VALIDATION, MOST_HIDDEN = 200, 500
+
+
+@attrs.frozen(kw_only=True)
+class Split:
+    train: tuple[Row, ...]
+    validation: tuple[Row, ...]
+    hidden: tuple[Row, ...]
+    duplicates: int
+    """Rows that were dropped because another has the same input."""
+    conflicts: int
+    """Inputs whose copies have different targets. The most common one is kept."""
+    characters: int
+    cut: int
+    """Rows whose input was longer than `characters`."""
+
+    def require_enough(self) -> None:
+        rows = [*self.train, *self.validation, *self.hidden]
+        if len(rows) < FEWEST_ROWS:
+            raise ConfigError(
+                f"The table has {len(rows)} different inputs, and training needs at least "
+                f"{FEWEST_ROWS}. A few hundred give far better results."
+            )
+        if len({row.target for row in rows}) == 1:
+            raise ConfigError("Every row has the same target, so there is nothing to learn.")
+
+
+def split(rows: Sequence[Row], characters: int, seed: int) -> Split:
+    """Inputs are cut first, so that none that the model would see as equal straddle the split."""
+    copies = collections.defaultdict(list)
+    for row in rows:
+        short = Row(row.input[:characters].rstrip(), row.target)
+        copies[fold(short.input)].append(short)
+    by_target = collections.defaultdict(list)
+    conflicts = 0
+    # Sorted, so that the order of the file's rows changes nothing.
+    for _, same in sorted(copies.items()):
+        if len(same) > 1:
+            votes = collections.Counter(row.target for row in same)
+            conflicts += len(votes) > 1
+            same.sort(key=lambda row: (-votes[row.target], row.target, row.input))
+        by_target[same[0].target].append(same[0])
+
+    # Each target's rows are spread evenly along one line, so any stretch of it has the table's
+    # own mix. Training takes the start, where each target has its first row.
+    rng, line = random.Random(seed), []
+    for same in by_target.values():
+        rng.shuffle(same)
+        offset = rng.random()
+        line += [(i and (i + offset) / len(same), rng.random(), r) for i, r in enumerate(same)]
+    ordered = [row for *_, row in sorted(line, key=lambda each: each[:2])]
+    hidden = min(len(ordered) // 5, MOST_HIDDEN)
+    first_held = len(ordered) - hidden - min(len(ordered) * 3 // 20, MOST_VALIDATION)
+    held = ordered[first_held:]
+    rng.shuffle(held)
+    return Split(
+        train=tuple(rng.sample(ordered[:first_held], first_held)),
+        validation=tuple(held[hidden:]),
+        hidden=tuple(held[:hidden]),
+        duplicates=len(rows) - len(ordered),
+        conflicts=conflicts,
+        characters=characters,
+        cut=sum(len(row.input) > characters for row in rows),
+    )

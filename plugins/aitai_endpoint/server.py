@@ -1,0 +1,119 @@
+"""HTTP to the chat server: pacing, retries, and errors sorted by whose fault they are."""
+
+import asyncio
+import contextlib
+import email.utils
+import json
+import os
+import re
+import time
+from typing import Any
+
+import httpx
+import structlog
+import tenacity
+
+from aitai import ConfigError, InfraError
+from aitai_endpoint.options import Options
+
+log = structlog.get_logger()
+
+ATTEMPTS = 5
+FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 1.0, 120.0
+
+
+class Busy(InfraError):
+    """A passing fault, for which nothing is billed."""
+
+
+class Refused(ConfigError):
+    """The server will never take this request."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Server:
+    def __init__(self, options: Options) -> None:
+        self._options, self._key = options, os.environ.get(options.key_env, "").strip()
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise ConfigError(f"{options.key_env} holds characters that no key has. Set it again.")
+        self._url = options.url.rstrip("/").removesuffix("/chat/completions")
+        self._client = httpx.AsyncClient(
+            headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
+            timeout=httpx.Timeout(options.timeout_seconds, connect=20),
+            # A proxy for the internet cannot reach this machine's own servers.
+            trust_env=not options.is_nearby,
+        )
+        self._slots = asyncio.Semaphore(options.concurrency)
+        self._not_before = 0.0
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+    async def ask(self, path: str, body: Any = None, attempts: int = ATTEMPTS) -> Any:
+        """GET, or with a body POST, and give the JSON that comes back."""
+
+        def announce(state: tenacity.RetryCallState) -> None:
+            log.warning("retrying", error=str(state.outcome and state.outcome.exception()))
+
+        async with self._slots:
+            return await tenacity.AsyncRetrying(
+                retry=tenacity.retry_if_exception_type(Busy),
+                stop=tenacity.stop_after_attempt(attempts),
+                wait=tenacity.wait_random_exponential(FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS),
+                before_sleep=announce,
+                reraise=True,
+            )(self._send, f"{self._url}/{path}", body)
+
+    async def _send(self, url: str, body: Any) -> Any:
+        while (wait := self._not_before - time.monotonic()) > 0:
+            await asyncio.sleep(wait)
+        if rate := self._options.requests_per_minute:
+            self._pause(60 / rate)
+        try:
+            response = await self._client.request(
+                "POST" if body else "GET",
+                url,
+                content=body and json.dumps(body),
+                headers={"Content-Type": "application/json"},
+            )
+        except httpx.ReadTimeout:
+            raise InfraError(f"{url} gave no answer. Raise policy.timeout_seconds.") from None
+        except httpx.RequestError as error:
+            raise Busy(f"Cannot reach {url}: {error!r}. Check policy.url.") from None
+        if not response.is_success:
+            raise self._fault(response)
+        try:
+            return response.json()
+        except ValueError:
+            raise InfraError(f"{url} did not answer in JSON. Check policy.url.") from None
+
+    def _pause(self, seconds: float) -> None:
+        """Holds back every request, since a server's limit is on all of them."""
+        self._not_before = max(self._not_before, time.monotonic() + seconds)
+
+    def _fault(self, response: httpx.Response) -> Exception:
+        status = response.status_code
+        text = response.text.replace(self._key, "<key>") if self._key else response.text
+        said = f"{response.url} answered {status}: {' '.join(text.split())[:400]}"
+        if status in (401, 403):
+            return Refused(f"{said} Put a valid key in {self._options.key_env}.", status)
+        if status == 402 or "insufficient_quota" in text:
+            return Refused(f"{said} Add credit to the account.", 402)
+        if status in (408, 409, 429) or status >= 500:
+            self._pause(min(_retry_after(response), LONGEST_WAIT_SECONDS))
+            return Busy(said)
+        fix = "Check policy.url and policy.model, and that the server allows tool calls."
+        return Refused(f"{said} {fix}", status)
+
+
+def _retry_after(response: httpx.Response) -> float:
+    """The header is a number of seconds, or a date."""
+    text = response.headers.get("Retry-After", "")
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
+        return float(text)
+    with contextlib.suppress(ValueError):
+        return email.utils.parsedate_to_datetime(text).timestamp() - time.time()
+    return 0.0
