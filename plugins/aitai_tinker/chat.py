@@ -1,0 +1,137 @@
+"""Messages to tokens and back, through one of the cookbook's renderers."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tinker_cookbook import model_info, renderers, tokenizer_utils
+
+from aitai import AitaiError, ConfigError, Message, Tool, ToolCall, Turn, TurnRequest
+from aitai_tinker.options import Options
+
+_PARAMETER = re.compile(r"<parameter=([^>\n]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
+
+
+class Chat:
+    def __init__(self, options: Options) -> None:
+        """Blocks while the tokenizer downloads."""
+        try:
+            name = options.renderer or model_info.get_recommended_renderer_name(options.model)
+        except (KeyError, ValueError):
+            raise ConfigError(
+                f"The cookbook does not know {options.model}. Check policy.model, or name a "
+                "renderer for it in policy.renderer."
+            ) from None
+        try:
+            self._tokenizer = tokenizer_utils.get_tokenizer(options.model)
+        except (OSError, ValueError) as error:
+            raise AitaiError(
+                f"The tokenizer of {options.model} did not load from Hugging Face. Check "
+                f"policy.model and the network. {str(error)[:300]}"
+            ) from error
+        try:
+            self._renderer = renderers.get_renderer(name, self._tokenizer)
+            self._renderer.create_conversation_prefix_with_tools([], "")
+            self.stop = self._renderer.get_stop_sequences()
+        except (ValueError, NotImplementedError, AssertionError) as error:
+            raise ConfigError(
+                f"policy.renderer must name a renderer that fits {options.model} and can call "
+                f"tools, and {name} does not. {error}"
+            ) from error
+
+    def prompt(self, request: TurnRequest) -> tuple[int, ...]:
+        specs = [
+            renderers.ToolSpec(name=t.name, description=t.description, parameters={**t.parameters})
+            for t in request.tools
+        ]
+        system = "\n\n".join(each.content for each in request.messages if each.role == "system")
+        chat = self._renderer.create_conversation_prefix_with_tools(specs, system)
+        turns, unanswered = iter(request.earlier), []
+        for message in request.messages:
+            if message.role == "assistant":
+                chat.append(self._remembered(next(turns).tokens, request.tools))
+                unanswered = list(message.tool_calls)
+            elif message.role == "tool":
+                call = unanswered.pop(0)
+                chat.append(renderers.Message(role="tool", content=message.content))
+                chat[-1].update({"name": call.name or "unknown", "tool_call_id": call.id})
+            elif message.role == "user":
+                chat.append(renderers.Message(role="user", content=message.content))
+        rendered = tuple(self._renderer.build_generation_prompt(chat).to_ints())
+        return self._extending(request.earlier[-1], rendered) if request.earlier else rendered
+
+    def _extending(self, last: Turn, rendered: tuple[int, ...]) -> tuple[int, ...]:
+        """Keep the sampled tokens where the template only re-split them or tidied white space.
+
+        The turns then share one datum and Tinker's prompt cache, and are paid for once.
+        """
+        so_far = last.prompt_tokens + last.tokens
+        ends = [place + 1 for place, token in enumerate(rendered) if token == so_far[-1]]
+        for end in ends[so_far.count(so_far[-1]) - 1 :][:1]:
+            old, new = ("".join(self._text(each).split()) for each in (so_far, rendered[:end]))
+            if old == new:
+                return so_far + rendered[end:]
+        return rendered
+
+    def message(self, tokens: Sequence[int], tools: Sequence[Tool]) -> Message:
+        """Never fails: a call that cannot be read is kept with no name."""
+        parsed = self._parse(tokens, tools)
+        calls = [
+            ToolCall(each.function.name, each.function.arguments, each.id or "")
+            for each in parsed.get("tool_calls", [])
+        ]
+        calls += [ToolCall("", each.raw_text) for each in parsed.get("unparsed_tool_calls", [])]
+        text = renderers.format_content_as_string(parsed["content"], "")
+        return Message("assistant", text.strip(), tuple(calls))
+
+    def _remembered(self, tokens: Sequence[int], tools: Sequence[Tool]) -> renderers.Message:
+        """A renderer leaves out a malformed call, which the agent must see to mend it."""
+        parsed = self._parse(tokens, tools)
+        parts = list(renderers.base.ensure_list(parsed["content"]))
+        for call in parsed.get("unparsed_tool_calls", []):
+            if call.raw_text not in renderers.get_text_content(parsed):
+                parts.append(renderers.TextPart(type="text", text=call.raw_text))
+                parsed = parsed | {"content": parts}
+        return parsed
+
+    def _parse(self, tokens: Sequence[int], tools: Sequence[Tool]) -> renderers.Message:
+        text = self._text(tokens)
+        try:
+            parsed, _ = self._renderer.parse_response(list(tokens))
+            written = _PARAMETER.findall(text.rpartition("</think>")[2])
+            for call in parsed.get("tool_calls", []) if written else []:
+                arguments = json.loads(call.function.arguments)
+                arguments.update(_as_written(call.function.name, arguments, written, tools))
+                call.function.arguments = json.dumps(arguments)
+        except (ValueError, RecursionError) as error:
+            unparsed = renderers.UnparsedToolCall(raw_text=text, error=str(error))
+            return renderers.Message(role="assistant", content="", unparsed_tool_calls=[unparsed])
+        return parsed
+
+    def _text(self, tokens: Sequence[int]) -> str:
+        return str(self._tokenizer.decode(list(tokens)))
+
+
+def _as_written(
+    name: str, arguments: dict[str, Any], written: list[tuple[str, str]], tools: Sequence[Tool]
+) -> Iterator[tuple[str, str]]:
+    """The arguments that are text, taken out of `written` just as the agent wrote them.
+
+    For calls in XML, the cookbook strips each value and reads it as JSON if it can. An edit of
+    `1e-4` would arrive as the number 0.0001, and one of indented code without its indent.
+    """
+    schema = {tool.name: tool.parameters["properties"] for tool in tools}.get(name, {})
+    for key, value in list(arguments.items()):
+        match = next((w for w in written if w[0] == key and _read(w[1].strip()) == value), None)
+        if match:
+            written.remove(match)
+            if schema.get(key, {}).get("type") == "string":
+                yield match
+
+
+def _read(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text

@@ -1,0 +1,38 @@
+"""A checkpoint folder holds only the address of the weights, which stay on Tinker."""
+
+import json
+import re
+from pathlib import Path
+
+from aitai import ConfigError
+
+FILE = "tinker.json"
+_STATE = re.compile(r"tinker://[^/\s]+/weights/[^/\s]+")
+
+
+def write(folder: Path, model: str, state: str) -> None:
+    (folder / FILE).write_text(json.dumps({"model": model, "state": state}, indent=2) + "\n")
+
+
+def read(folder: Path) -> str:
+    try:
+        state: str = json.loads((folder / FILE).read_bytes())["state"]
+        if not _STATE.fullmatch(state):
+            raise ValueError(state)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise ConfigError(
+            f"{folder} is not a checkpoint of the tinker trainer, such as RUN/checkpoints/0010: "
+            f"its {FILE} is missing or damaged."
+        ) from error
+    return state
+
+
+def locate(start_from: str) -> str:
+    if not start_from.startswith("tinker:"):
+        return read(Path(start_from).expanduser())
+    if not _STATE.fullmatch(start_from):
+        raise ConfigError(
+            f"policy.start_from must look like tinker://RUN/weights/NAME, not {start_from}. "
+            "Weights that were saved for sampling cannot be trained."
+        )
+    return start_from

@@ -1,0 +1,415 @@
+"""The `tinker` trainer, through the unmodified SDK and cookbook."""
+
+import asyncio
+import contextlib
+import json
+import subprocess
+import sys
+import threading
+from collections import Counter
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import attrs
+import peft
+import pytest
+import torch
+import transformers
+from tinker_cookbook.utils import cost_estimation
+
+import aitai_tinker
+from aitai import (
+    AitaiError,
+    ConfigError,
+    Context,
+    InfraError,
+    Message,
+    Paid,
+    Trajectory,
+    TurnRequest,
+    Workload,
+    advantages,
+)
+from aitai.episode.tools import TOOLS, parse_arguments
+from aitai.registry import installed
+from aitai.retry import retrying
+from aitai_tinker import money, service
+from aitai_tinker.options import MODEL, Options
+from tinkering.agent import PRICES, table, thought, xml
+from tinkering.server import Refusal
+
+pytestmark = pytest.mark.anyio
+
+WORKLOAD = Workload(
+    level="full",
+    models=("m",),
+    steps=1,
+    episodes=10,
+    in_flight=2,
+    max_turns=3,
+    max_tokens=500,
+    job_seconds=1,
+)
+
+
+class Ledger(list):
+    def charge(self, item, quantity, usd, episode=None):
+        self.append((item, quantity, usd, episode))
+
+
+def create(tinker, **options):
+    return installed().create("policy_trainer", "tinker", table(tinker, **options))
+
+
+@contextlib.asynccontextmanager
+async def opened(tinker, ledger=None, **options):
+    policy = create(tinker, **{"lr": 0.01, **options})
+    ledger = Ledger() if ledger is None else ledger
+    try:
+        await policy.open(
+            Context(run="run1", folder=None, seed=2**40, models=(), sandbox=None, ledger=ledger)
+        )
+        yield policy
+    finally:
+        await policy.close()
+
+
+def request(seed=0, max_tokens=4, **more):
+    fields = {"messages": (Message("user", "Go."),), "tools": (), "earlier": ()} | more
+    return TurnRequest(episode="e1", task=None, max_tokens=max_tokens, seed=2**50 + seed, **fields)
+
+
+async def converse(tinker, policy, replies):
+    """The agent says each of `replies` in turn, and each of its calls is answered."""
+    messages, turns = [Message("system", "Be good."), Message("user", "Write a job.")], []
+    tinker.author = lambda prompt, seed: replies[len(turns)]
+    for _ in replies:
+        more = {"messages": (*messages,), "tools": (*TOOLS.values(),), "earlier": (*turns,)}
+        turns.append(turn := await policy.sample(request(max_tokens=9000, **more)))
+        messages += [turn.message, *(Message("tool", "Done.") for _ in turn.message.tool_calls)]
+    return turns
+
+
+async def batch(policy):
+    turns = [await policy.sample(request(seed)) for seed in range(2)]
+    return [Trajectory("e1", (turn,), sign) for turn, sign in zip(turns, (1, -1), strict=True)]
+
+
+async def save(tinker, policy, folder):
+    folder.mkdir()
+    await policy.save(folder)
+    return tinker.saved[json.loads((folder / "tinker.json").read_text())["state"]]
+
+
+async def test_a_rewarded_behaviour_becomes_more_likely(tinker):
+    """The reward is for the token that the untrained model likes second best."""
+    async with opened(tinker, lr=0.003) as policy:
+        prompt = (await policy.sample(request())).prompt_tokens
+        [lora] = tinker.models.values()
+        before = lora.forward(prompt).logits[0, -1].softmax(-1)
+        wanted = int(before.argsort()[-2])
+        for step in range(5):
+            asked = [request(100 * step + n, max_tokens=1) for n in range(16)]
+            turns = await asyncio.gather(*map(policy.sample, asked))
+            scores = advantages([float(turn.tokens == (wanted,)) for turn in turns])
+            update = await policy.update([*map(Trajectory, "e" * 16, zip(turns), scores)])
+            assert (update.tokens, update.applied) == (16, True)
+            assert update.importance_ratio == pytest.approx(1, abs=1e-4) and update.drift < 1e-4
+    after = lora.forward(prompt).logits[0, -1].softmax(-1)
+    assert before[wanted] < 1 / 3 and after[wanted] > 2 / 3
+
+
+async def test_stale_episodes_have_ratios_away_from_one(tinker):
+    async with opened(tinker) as policy:
+        stale = await batch(policy)
+        assert (await policy.update(stale)).drift < 1e-4
+        assert (await policy.update(stale)).drift > 0.01
+
+
+@pytest.mark.parametrize(("renderer", "rows"), [("qwen3_5", 3), ("qwen3_5_preserve_thinking", 1)])
+async def test_the_very_tokens_sampled_are_trained_and_charged(tinker, renderer, rows):
+    tokenizer, ledger = tinker.base.tokenizer, Ledger()
+    # No tokenizer would split this so, and the template would tidy its white space.
+    odd = [token for letter in "import json" for token in tokenizer.encode(letter)]
+    odd += tokenizer.encode(thought(xml("write_file", path="a", content="b\n"), thinking="  "))
+    replies = [odd, thought(xml("list_files"), xml("read_file", path="a")), thought(xml("submit"))]
+    async with opened(tinker, ledger, renderer=renderer) as policy:
+        turns = await converse(tinker, policy, replies)
+        update = await policy.update([Trajectory("e1", tuple(turns), 0.5)])
+
+    sampled = [token for turn in turns for token in turn.tokens]
+    [sent] = tinker.batches
+    assert (len(sent), [token for row in sent for token in row]) == (rows, sampled)
+    assert sampled[: len(odd)] == odd and update.tokens == len(sampled) and update.drift < 1e-4
+    last = tokenizer.decode(turns[-1].prompt_tokens)
+    assert ("import json" in last) == (rows == 1)
+    assert all(text in last for text in ("Be good.", '"edit_file"', "<function=list_files>"))
+    assert last.count("<tool_response>\nDone.\n</tool_response>") == 3
+    charged = Counter()
+    for item, tokens, usd, episode in ledger:
+        charged[kind := item.removesuffix("_tokens")] += tokens
+        assert (usd, episode) == (pytest.approx(tokens * PRICES[kind] / 1e6), "e1")
+    assert charged == tinker.tokens and (charged["cached_prefill"] > 0) == (rows == 1)
+
+
+async def test_text_arguments_arrive_as_the_agent_wrote_them(tinker):
+    calls = [
+        ("edit_file", {"path": "job.toml", "old": "1e-4", "new": "0.0001"}),
+        ("edit_file", {"path": "a.py", "old": '"quoted"', "new": "    indented\n"}),
+        ("write_file", {"path": "null", "content": '{"a":  "é"}\n'}),
+        ("write_file", {"path": "empty", "content": ""}),
+        ("read_file", {"path": "20", "offset": 20}),
+    ]
+    async with opened(tinker) as policy:
+        reply = thought(*(xml(name, **arguments) for name, arguments in calls))
+        [turn] = await converse(tinker, policy, [reply])
+    assert [(call.name, parse_arguments(call)) for call in turn.message.tool_calls] == calls
+    assert turn.message.content == "<think>Let me see.</think>"
+
+
+async def test_calls_in_json_are_read_too(tinker):
+    reply = '<tool_call>\n{"name": "read_file", "arguments": {"path": "a"}}\n</tool_call>'
+    async with opened(tinker, renderer="qwen3_instruct") as policy:
+        turns = await converse(tinker, policy, [reply, reply])
+        await policy.update([Trajectory("e1", tuple(turns), 1.0)])
+    assert parse_arguments(turns[1].message.tool_calls[0]) == {"path": "a"}
+    assert len(tinker.batches[0]) == 1
+
+
+async def test_a_malformed_call_is_kept_for_the_agent_to_see(tinker):
+    bad = ["<tool_call>\n<function=submit>oops</tool_call>", "<tool_call>never closed"]
+    bad.append(xml("read_file", path="[" * 1100))
+    async with opened(tinker) as policy:
+        *turns, last = await converse(tinker, policy, [*map(thought, bad), "Fine."])
+    assert [[call.name for call in turn.message.tool_calls] for turn in turns] == [[""]] * 3
+    assert [tinker.base.tokenizer.decode(last.prompt_tokens).count(e) for e in bad] == [1] * 3
+
+
+async def test_a_reply_is_cut_to_the_context_and_a_full_one_costs_nothing(tinker):
+    async with opened(tinker, context_tokens=60) as policy:
+        turn = await policy.sample(request(max_tokens=1000))
+        assert len(turn.prompt_tokens + turn.tokens) == 60
+        full = await policy.sample(request(messages=(Message("user", "Go. " * 60),)))
+    assert (full.tokens, tinker.tokens["sample"]) == ((), len(turn.tokens))
+
+
+async def test_a_resume_has_the_optimizer_and_a_start_from_only_the_weights(tinker, tmp_path):
+    async with opened(tinker) as policy:
+        await policy.update(await batch(policy))
+        first = await save(tinker, policy, tmp_path / "1")
+        await policy.update(second := await batch(policy))
+        straight = await save(tinker, policy, tmp_path / "2")
+    assert (first.ttl, straight.ttl) == (90 * 86400, None)
+
+    async with opened(tinker) as policy:
+        await policy.load(tmp_path / "1")
+        assert first.ttl is None
+        assert await batch(policy) == second
+        await policy.update(second)
+        resumed = await save(tinker, policy, tmp_path / "resumed")
+    assert resumed.lora.steps == 2 and torch.equal(resumed.lora.flat(), straight.lora.flat())
+
+    async with opened(tinker, start_from=str(tmp_path / "2")) as policy:
+        assert await policy.preflight(WORKLOAD) == []
+        started = await save(tinker, policy, tmp_path / "started")
+        await policy.update(await batch(policy))
+        await save(tinker, policy, tmp_path / "next")
+    assert started.lora.steps == 0 and torch.equal(started.lora.flat(), straight.lora.flat())
+    assert (straight.ttl, len(tinker.models), tinker.open_sessions) == (None, 3, set())
+
+
+async def test_a_gradient_that_is_not_finite_leaves_no_trace(tinker, tmp_path):
+    async with opened(tinker) as policy:
+        await save(tinker, policy, tmp_path / "0")
+        good = await batch(policy)
+        turn = attrs.evolve(good[0].turns[0], logprobs=(-1e4,) * 4)
+        assert not (await policy.update([Trajectory("e1", (turn,), 1.0)])).applied
+        assert (await policy.update(good)).drift < 1e-4
+        saved = await save(tinker, policy, tmp_path / "1")
+    assert saved.lora.steps == 1 and saved.lora.flat().isfinite().all()
+
+
+async def test_spent_sampler_weights_expire_and_lost_ones_are_saved_again(tinker, monkeypatch):
+    monkeypatch.setattr("aitai.retry.FIRST_WAIT_SECONDS", 0)
+    async with opened(tinker) as policy:
+        await policy.update(await batch(policy))
+        before = await policy.sample(request())
+        (_, spent), (path, newest) = tinker.kept("sampler_weights").items()
+        assert (spent.ttl, newest.ttl) == (3600, 86400)
+        del tinker.saved[path]
+        again = [retrying(lambda: policy.sample(request())) for _ in range(4)]
+        assert await asyncio.gather(*again) == [before] * 4
+    assert [each.ttl for each in tinker.kept("sampler_weights").values()] == [3600, 3600]
+
+
+async def test_passing_faults_change_nothing(tinker, tmp_path):
+    def lose_the_answer():
+        raise Refusal(502, "after the step was taken")
+
+    async def step(name):
+        async with opened(tinker) as policy:
+            await policy.update(await batch(policy))
+            return (await save(tinker, policy, tmp_path / name)).lora.flat()
+
+    calm = await step("calm")
+    tinker.config = {}
+    tinker.faults["asample"] += [429, 402, 503]
+    tinker.faults["retrieve_future"] += [408, 500]
+    tinker.faults["forward_backward"] += [500, 429]
+    tinker.faults["optim_step"] += [lose_the_answer]
+    assert torch.equal(await step("stormy"), calm)
+    assert not any(tinker.faults.values())
+
+
+async def test_lasting_faults_say_what_to_do(tinker, monkeypatch, tmp_path):
+    async with opened(tinker) as policy:
+        good = await batch(policy)
+        tinker.faults["asample"] += ["failed", 401, 402, 402]
+        with pytest.raises(InfraError):
+            await policy.sample(request())
+        for advice in ("TINKER_API_KEY", "Add credit"):
+            with pytest.raises(AitaiError, match=advice) as caught:
+                await policy.sample(request())
+            assert not isinstance(caught.value, InfraError)
+        tinker.faults["forward_backward"] += ["failed"]
+        with pytest.raises(InfraError, match=r"could not update.*worker was lost"):
+            await policy.update(good)
+        await save(tinker, policy, tmp_path / "0")
+        tinker.saved.clear()
+        with pytest.raises(AitaiError, match=r"could not load tinker://.*expired"):
+            await policy.load(tmp_path / "0")
+        monkeypatch.setattr(service, "PATIENCE_SECONDS", 0.1)
+        tinker.faults["load_weights"] += [503] * 100
+        with pytest.raises(InfraError, match=r"within 0\.1 s"):
+            await policy.load(tmp_path / "0")
+
+
+@pytest.mark.parametrize("key", ["", "sk-another-service", "tml-wrong"])
+async def test_a_bad_key_is_found_before_the_run(tinker, monkeypatch, key):
+    monkeypatch.setenv("TINKER_API_KEY", key)
+    [problem] = await create(tinker).preflight(WORKLOAD)
+    assert "TINKER_API_KEY" in problem
+
+
+async def test_preflight_names_each_problem_and_starts_nothing(tinker, tmp_path):
+    async with opened(tinker, rank=2) as policy:
+        await save(tinker, policy, tmp_path / "0")
+    for options, message in [
+        ({"model": "Qwen/Nothing"}, f"nearest for policy.model: {tinker.base.name}"),
+        ({"context_tokens": 40000}, "at most 32768"),
+        ({"renderer": "qwen35"}, "policy.renderer"),
+        ({"renderer": "role_colon"}, "can call tools"),
+        ({"start_from": str(tmp_path / "0")}, "at rank 2"),
+        ({"start_from": str(tmp_path)}, "not a checkpoint"),
+        ({"start_from": "tinker://a/weights/b"}, "may have expired"),
+        ({"start_from": "tinker://a/sampler_weights/b"}, "cannot be trained"),
+    ]:
+        [problem] = await create(tinker, **options).preflight(WORKLOAD)
+        assert message in problem
+    assert await create(tinker).preflight(WORKLOAD) == []
+    assert (len(tinker.models), tinker.open_sessions) == (1, set())
+
+
+async def test_the_quote_needs_no_key_and_bounds_the_dearest_episode(tinker, monkeypatch):
+    ledger = Ledger()
+    async with opened(tinker, ledger, context_tokens=1800) as policy:
+        turns = await converse(tinker, policy, [thought(xml("list_files"))] * WORKLOAD.max_turns)
+        await policy.update([Trajectory("e1", tuple(turns), 1.0)])
+    monkeypatch.delenv("TINKER_API_KEY")
+    assert isinstance(policy, Paid)
+    bound = create(tinker, context_tokens=1800).quote(WORKLOAD).episode_usd
+    assert bound / 2 < sum(usd for _, _, usd, _ in ledger) < bound
+    with pytest.raises(ConfigError, match=r"prices of Qwen/Qwen3-8B.*\[policy.prices\]"):
+        installed().create("policy_trainer", "tinker", {"model": "Qwen/Qwen3-8B"})
+
+
+@contextlib.contextmanager
+def files(contents):
+    """A web server that gives each file by the last part of its address, in ranges if asked."""
+
+    class Files(BaseHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+        def do_HEAD(self):
+            content = contents.get(name := self.path.rpartition("/")[2], b"")
+            if span := self.headers["Range"]:
+                first, last = map(int, span.removeprefix("bytes=").split("-"))
+                content = content[first : last + 1]
+            self.send_response(200 if name in contents else 404)
+            self.send_header("X-Repo-Commit", "0" * 40)
+            self.send_header("ETag", '"1"')
+            self.send_header("Content-Length", str(len(content)))
+            if name not in contents:
+                self.send_header("X-Error-Code", "EntryNotFound")
+            self.end_headers()
+            return content
+
+        def do_GET(self):
+            content = self.do_HEAD()
+            sent.append(len(content))
+            self.wfile.write(content)
+
+    sent = []
+    with HTTPServer(("127.0.0.1", 0), Files) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", sent
+        server.shutdown()
+
+
+def test_a_published_price_above_the_configured_one_is_charged(monkeypatch):
+    entry = {
+        "tinker_id": MODEL,
+        "prefill": "$0.01",
+        "cached_prefill": 0,
+        "sample": "$9",
+        "train": 0,
+    }
+    monkeypatch.delenv("TINKER_BASE_URL", raising=False)
+    with files({"models.json": json.dumps([entry]).encode()}) as (url, _):
+        monkeypatch.setattr(cost_estimation, "PRICING_URL", f"{url}/models.json")
+        prices = money.current_prices(Options())
+    assert (prices.prefill, prices.sample) == (0.45, 9)
+
+
+async def test_an_export_is_the_trained_agent_and_spares_the_base_models_download(
+    tinker, tmp_path, monkeypatch
+):
+    async with opened(tinker) as policy:
+        await policy.update(await batch(policy))
+        trained = await save(tinker, policy, tmp_path / "1")
+    base = {path.name: path.read_bytes() for path in Path(tinker.base.name).iterdir()}
+    (out := tmp_path / "out").mkdir()
+    with files(base) as (url, sent):
+        monkeypatch.setenv("HF_ENDPOINT", url)
+        await create(tinker, model="tests/tiny").export(tmp_path / "1", out)
+
+    assert max(sent) < len(base["model.safetensors"]) and not tinker.kept("external_weights")
+    assert peft.PeftConfig.from_pretrained(out).base_model_name_or_path == "tests/tiny"
+    model = transformers.AutoModelForCausalLM.from_pretrained(tinker.base.name)
+    tokens = torch.tensor([[5, 6, 7]])
+    untrained, wanted = model(tokens).logits, trained.lora.forward([5, 6, 7]).logits
+    assert torch.allclose(
+        peft.PeftModel.from_pretrained(model, out)(tokens).logits, wanted, atol=1e-4
+    )
+    assert not torch.allclose(untrained, wanted, atol=1e-2)
+
+    tinker.saved.clear()
+    with pytest.raises(AitaiError, match=r"could not export.*expired"):
+        await create(tinker).export(tmp_path / "1", tmp_path / "never")
+    assert not (tmp_path / "never").exists()
+
+
+def test_a_missing_extra_gives_the_install_command(monkeypatch):
+    monkeypatch.setattr(aitai_tinker, "find_spec", lambda name: None)
+    with pytest.raises(ConfigError, match=r'pip install "\.\[tinker\]"'):
+        installed().create("policy_trainer", "tinker", {})
+
+
+def test_listing_the_plugins_loads_no_sdk():
+    script = (
+        "import sys; from aitai.cli.doctor import plugins; plugins([], standalone_mode=False)\n"
+        "assert not {'tinker', 'tinker_cookbook', 'torch', 'runpod'} & set(sys.modules)"
+    )
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 0 and "tinker" in result.stdout, result.stderr
