@@ -1,0 +1,136 @@
+"""The contract of a GPU backend."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+
+import attrs
+import safetensors
+import tomli_w
+
+from aitai.backend import Backend, GenerateRequest, Job, TrainRequest
+from aitai.blocking import block_on
+from aitai.errors import AitaiError, JobError
+from aitai.job.adapter import CONFIG, WEIGHTS, check_adapter
+from aitai.job.files import encoded
+from aitai.job.spec import read_spec
+from aitai.testing.stage import PROMPTS, SECONDS, require, small_task, staged
+
+STEPS = 2
+TASKSET = """\
+import time, zlib
+import verifiers.v1 as vf
+
+__all__ = ["Prompts"]
+
+class Reply(vf.Task[vf.TaskData]):
+    @vf.reward
+    async def varied(self, trace):
+        {fault}
+        return 2 + zlib.crc32(trace.last_reply.encode()) / 2**32
+
+class Prompts(vf.Taskset[Reply, vf.TasksetConfig]):
+    def load(self):
+        rows = [vf.TaskData(idx=i, prompt=text) for i, text in enumerate({prompts!r})]
+        return [Reply(row, self.config.task) for row in rows]
+"""
+
+
+def check_gpu_backend(create: Callable[[], Backend], *, model: str) -> None:
+    """Trains three tiny jobs on `model`, which can be tiny too: random weights will do."""
+    block_on(_check(create, model))
+
+
+async def _check(create: Callable[[], Backend], model: str) -> None:
+    async with staged(create, model) as (backend, context):
+
+        async def answer(adapter: Path | None) -> Sequence[str]:
+            request = GenerateRequest(
+                episode="0001-00-00",
+                model=model,
+                adapter=adapter,
+                prompts=PROMPTS,
+                lead_in="It is",
+                max_tokens=4,
+            )
+            replies = list(await backend.generate(request))
+            require(
+                len(replies) == len(PROMPTS) and all(isinstance(each, str) for each in replies),
+                f"generate must give one text for each prompt, not {replies}.",
+            )
+            return replies
+
+        folder, base = context.folder.parent, await answer(None)
+        crashing = _request(model, folder, 1, "1 / 0")
+        await _fails(backend.train(crashing), JobError, "A reward that raises")
+        slow = attrs.evolve(_request(model, folder, 2, "time.sleep(20)"), seconds=2)
+        await _fails(backend.train(slow), JobError, "A job that passes its time limit")
+
+        adapter = await _train(backend, _request(model, folder, 0))
+        once, twice, again = await asyncio.gather(answer(adapter), answer(adapter), answer(None))
+        require(once == twice, "generate must be greedy, but it gave two different results.")
+        require(again == base, "Training and adapters must leave the base model as it was.")
+
+        # Of the same length, so the file stays well formed and only its keys fit nothing.
+        (misfit := folder / "misfit").mkdir()
+        (misfit / CONFIG).write_bytes((adapter / CONFIG).read_bytes())
+        weights = (adapter / WEIGHTS).read_bytes()
+        (misfit / WEIGHTS).write_bytes(weights.replace(b".lora_", b".lost_"))
+        await _fails(answer(misfit), AitaiError, "An adapter whose keys do not fit")
+
+
+def _request(model: str, folder: Path, number: int, fault: str = "pass") -> TrainRequest:
+    sampling = {"max_completion_tokens": 4}
+    table = {
+        "max_steps": STEPS,
+        "seq_len": 256,
+        "model": {"name": model},
+        "trainer": {"optim": {"lr": 0.01}, "model": {"lora": {"rank": 8, "alpha": 24}}},
+        "orchestrator": {"batch_size": 12, "group_size": 4, "train": {"sampling": sampling}},
+    }
+    taskset = TASKSET.format(fault=fault, prompts=PROMPTS)
+    files = encoded({"job.toml": tomli_w.dumps(table), "taskset.py": taskset})
+    spec = read_spec(files["job.toml"], small_task(model).limits)
+    assert not isinstance(spec, list), spec
+    (adapter := folder / f"adapter-{number}").mkdir()
+    return TrainRequest(
+        episode=f"0001-00-{number:02}",
+        job=Job(files, spec),
+        lead_in="It is",
+        seconds=SECONDS,
+        seed=0,
+        adapter=adapter,
+    )
+
+
+async def _train(backend: Backend, request: TrainRequest) -> Path:
+    trained = await backend.train(request)
+    try:
+        check_adapter(request.adapter, request.job.spec)
+    except AitaiError as error:
+        raise AssertionError(str(error)) from error
+    require(
+        len(trained.rewards) == STEPS and all(2 <= each <= 3 for each in trained.rewards),
+        f"`rewards` must be the mean of the job's own reward at each step, not {trained.rewards}.",
+    )
+    require(
+        all(any(prompt in each for each in trained.prompts) for prompt in PROMPTS),
+        "`prompts` must hold the text of every prompt that was trained on.",
+    )
+    require(0 < trained.seconds <= SECONDS, f"`seconds` cannot be {trained.seconds}.")
+    tensors = safetensors.deserialize((request.adapter / WEIGHTS).read_bytes())
+    require(
+        any(any(tensor["data"]) for name, tensor in tensors if ".lora_B." in name),
+        "Every lora_B is still zero, so training changed nothing.",
+    )
+    return request.adapter
+
+
+async def _fails(work: Awaitable[object], kind: type[AitaiError], case: str) -> None:
+    try:
+        await work
+    except kind:
+        return
+    except Exception as error:
+        raise AssertionError(f"{case} must raise {kind.__name__}, not {error!r}.") from error
+    raise AssertionError(f"{case} must raise {kind.__name__}.")
