@@ -1,6 +1,7 @@
 import os
 import tempfile
 
+import hypothesis
 import pytest
 
 # Set before any library reads them. No test may reach a Docker socket or a tracker.
@@ -12,6 +13,15 @@ os.environ |= {
 }
 # The tiny models gain nothing from threads, and lose much to them on a busy machine.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("seeded")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -63,3 +73,8 @@ def registry():
     registry = Registry()
     registry.add(plugins)
     return registry
+
+
+@pytest.fixture
+def no_backoff(monkeypatch):
+    monkeypatch.setattr("aitai.retry.FIRST_WAIT_SECONDS", 0)

@@ -37,6 +37,8 @@ class Trained:
     """The mean of the job's own reward at each step."""
     prompts: tuple[str, ...]
     """The text of every prompt that was trained on, to be compared with the hidden ones."""
+    nominal_seconds: float | None = None
+    """The time by a count of the work done. Unlike the clock's, it is the same at every run."""
 
 
 @attrs.frozen(kw_only=True)

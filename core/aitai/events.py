@@ -21,6 +21,8 @@ class JobResult:
     """The share of hidden prompts that the job trained on. They cannot raise `post`."""
     seconds: float | None = None
     """Training time."""
+    nominal_seconds: float | None = None
+    """The time by a count of the work, where the backend keeps one. The reward prefers it."""
     curve: tuple[float, ...] = ()
     """The mean of the job's own reward at each of its steps."""
 

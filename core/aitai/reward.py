@@ -33,8 +33,8 @@ def reward(
     if job.pre is not None and job.post is not None:
         lift = uplift(job.pre, job.post)
         quality = weights.post * job.post + weights.uplift * lift
-        if job.gain > 0 and job.seconds is not None:
-            speed = max(0.0, 1 - job.seconds / seconds)
+        if job.gain > 0 and (taken := job.nominal_seconds or job.seconds) is not None:
+            speed = max(0.0, 1 - taken / seconds)
     total = weights.validation * validation + weights.quality * quality + weights.speed * speed
     return Reward(total=total, validation=validation, quality=quality, uplift=lift, speed=speed)
 

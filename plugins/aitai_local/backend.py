@@ -9,8 +9,10 @@ from aitai import Context, GenerateRequest, JobError, Taskset, Trained, TrainReq
 from aitai_local import compute, inner, lora, models
 from aitai_local.options import BackendOptions
 from aitai_local.sampling import Diverged
+from aitai_local.shelf import Shelf
 
 LOADED_MODELS = 2
+SHELF_BYTES = 1000 * 2**20
 DIVERGED = "Training diverged: the model's numbers are not finite. Lower trainer.optim.lr."
 
 
@@ -19,6 +21,7 @@ class LocalBackend:
         load = functools.partial(models.load, device=options.device)
         self._model = functools.lru_cache(LOADED_MODELS)(load)
         self._one_job = asyncio.Lock()
+        self._shelf = Shelf(SHELF_BYTES)
 
     async def open(self, context: Context) -> None:
         self._sandbox = context.sandbox
@@ -47,7 +50,7 @@ class LocalBackend:
             async with asyncio.timeout(request.seconds):
                 training = await compute.run(
                     lambda: inner.Training(
-                        model, spec, taskset.prompts, request.lead_in, request.seed
+                        model, spec, taskset.prompts, request.lead_in, request.seed, self._shelf
                     )
                 )
                 for _ in range(spec.max_steps):
@@ -63,7 +66,12 @@ class LocalBackend:
         seconds = time.monotonic() - start
         training.adapter.save(request.adapter)
         prompts = tuple("\n".join(each.content for each in chat) for chat in taskset.prompts)
-        return Trained(seconds=seconds, rewards=tuple(curve), prompts=prompts)
+        return Trained(
+            seconds=seconds,
+            rewards=tuple(curve),
+            prompts=prompts,
+            nominal_seconds=training.nominal_seconds,
+        )
 
     async def generate(self, request: GenerateRequest) -> Sequence[str]:
         async with compute.lock():
@@ -74,8 +82,9 @@ class LocalBackend:
         try:
             if request.adapter:
                 lora.Adapter.open(model, request.adapter)
-                model.network.requires_grad_(False)
-            return inner.answer(model, request.prompts, request.lead_in, request.max_tokens)
+            return inner.answer(
+                model, request.prompts, request.lead_in, request.max_tokens, self._shelf
+            )
         except Diverged:
             raise JobError(DIVERGED) from None
         finally:
@@ -83,3 +92,4 @@ class LocalBackend:
 
     async def close(self) -> None:
         self._model.cache_clear()
+        self._shelf = Shelf(SHELF_BYTES)

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
+
+from aitai_local.shelf import Shelf
 
 Tokens = tuple[int, ...]
 
@@ -19,6 +22,14 @@ class Forward(Protocol):
     """How many distinct tokens one call to `at` should hold, to bound memory."""
     sample_tokens: int
     """The same for one batch of calls to `last`."""
+    flops: int
+    """The arithmetic of the linear layers so far, counting the backward passes to come."""
+
+    def preload(self, prompts: Sequence[Tokens], shelf: Shelf) -> None:
+        """As the first call: say which prompts will be used, to share their work between jobs."""
+
+    def start_from(self, prompt: Tokens) -> None:
+        """Forget all earlier work but that on `prompt`, so that none of it affects the rounding."""
 
     def last(self, sequences: Sequence[Tokens]) -> tuple[Tensor, list[int]]:
         """Features at the end of each sequence, without gradients. Reuses earlier calls' work."""
@@ -34,6 +45,12 @@ class Forward(Protocol):
 
     def new_tokens(self, sequence: Tokens, previous: Tokens) -> int:
         """What `sequence` adds to a batch that ends with `previous`."""
+
+
+def cost(module: nn.Module, rows: int) -> int:
+    """The flops of a pass. Going back through frozen weights costs as much again."""
+    weights = sum(each.numel() for each in module.parameters())
+    return 2 * rows * weights * (2 if torch.is_grad_enabled() else 1)
 
 
 def batches(

@@ -29,7 +29,12 @@ train.sampling.temperature = @temperature@
 train.sampling.max_completion_tokens = @tokens@
 """
 
+# The choices come first: the model never has to read the boilerplate after its last one.
 TASKSET = """\
+ROWS = @rows@
+def prompt(row): return @prompt@
+def reward(said, answer): return @reward@
+
 import json, re
 from pathlib import Path
 import verifiers.v1 as vf
@@ -43,13 +48,13 @@ class RowTask(vf.Task[Row]):
  @vf.reward
  async def grade(self, trace):
   said, answer = (re.findall(r"\\w+", s.lower()) for s in (trace.last_reply, self.data.answer))
-  return @reward@
+  return reward(said, answer)
 
 class Rows(vf.Taskset[RowTask, vf.TasksetConfig]):
  def load(self):
-  for line in Path(__file__).with_name("train.jsonl").read_text("utf-8").splitlines()[:@rows@]:
+  for line in Path(__file__).with_name("train.jsonl").read_text("utf-8").splitlines()[:ROWS]:
    row = json.loads(line)
-   yield RowTask(Row(answer=row["answer"], prompt=@prompt@), self.config.task)
+   yield RowTask(Row(answer=row["answer"], prompt=prompt(row)), self.config.task)
 """
 
 REWARDS = [
@@ -101,10 +106,10 @@ def job_pattern(task: Task, depths: Mapping[str, int]) -> str:
 
 
 def _top_layers(depth: int) -> list[str]:
-    """Patterns for about the top eighth, quarter and half of a model."""
+    """Patterns for the top 4, 8 and 16 layers."""
     patterns = []
-    for share in (8, 4, 2):
-        layers = range(max(depth - depth // share - 1, 0), depth)
+    for count in (4, 8, 16):
+        layers = range(max(depth - count, 0), depth)
         by_tens = [list(group) for _, group in itertools.groupby(layers, lambda n: n // 10)]
         spans = [f"{each[0] // 10 or ''}[{each[0] % 10}-{each[-1] % 10}]" for each in by_tens]
         patterns.append(f"[.]({'|'.join(spans)})[.]")

@@ -12,6 +12,11 @@ from aitai_local import grpo, lora
 from aitai_local.forward import Tokens
 from aitai_local.models import Model
 from aitai_local.sampling import Reply, generate
+from aitai_local.shelf import Shelf
+
+LAPTOP_FLOPS = 60e9
+"""About what two cores sustain over a whole job."""
+PRELOADED_PROMPTS = 2000
 
 
 class Training:
@@ -24,6 +29,7 @@ class Training:
         chats: Sequence[Sequence[Message]],
         lead_in: str,
         seed: int,
+        shelf: Shelf,
     ) -> None:
         self._model, self._spec, self._chats, self._lead_in = model, spec, chats, lead_in
         self._rng = random.Random(seed)
@@ -32,9 +38,17 @@ class Training:
         targets = lora.matching(model, spec.target_modules)
         self.adapter = lora.Adapter(model, targets, spec.rank, spec.alpha, seed)
         self._forward = model.forward()
+        visits = spec.max_steps * spec.batch_size // spec.group_size
+        if len(chats) <= min(visits * 5 // 4, PRELOADED_PROMPTS):
+            self._forward.preload([self._prompt(index) for index in range(len(chats))], shelf)
         self._optimizer = torch.optim.AdamW(
             self.adapter.weights.values(), spec.lr, weight_decay=spec.weight_decay, fused=True
         )
+
+    @property
+    def nominal_seconds(self) -> float | None:
+        on_cpu = self._model.network.device.type == "cpu"
+        return self._forward.flops / LAPTOP_FLOPS if on_cpu else None
 
     def _epochs(self, rng: random.Random) -> Iterator[int]:
         while True:
@@ -91,10 +105,13 @@ def answer(
     prompts: Sequence[str],
     lead_in: str,
     max_tokens: int,
+    shelf: Shelf,
 ) -> list[str]:
     """The greedy reply to each prompt."""
     texts = [model.render([Message("user", prompt)]) + lead_in for prompt in prompts]
     encoded = [model.encode(text) for text in texts]
     replies = [Reply(each, min(max_tokens, model.context - len(each))) for each in encoded]
-    generate(model.forward(), replies, model.stops)
+    forward = model.forward()
+    forward.preload(encoded, shelf)
+    generate(forward, replies, model.stops)
     return [model.decode(reply.tokens) for reply in replies]

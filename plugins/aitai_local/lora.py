@@ -75,6 +75,10 @@ class Adapter:
             torch.manual_seed(seed)
             peft.inject_adapter_in_model(peft.LoraConfig(**self._config), model.network)
         model.network.eval()
+        for weight in model.network.parameters():
+            if weight.requires_grad:
+                # In a half-precision weight, a step at a small learning rate would round to nothing.
+                weight.data = weight.data.float()
         self.weights: dict[str, torch.nn.Parameter] = {
             f"base_model.model.{name.replace('.default.', '.')}": weight
             for name, weight in model.network.named_parameters()

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from aitai_local.forward import Tokens
+from aitai_local.forward import Tokens, cost
+from aitai_local.shelf import Shelf
 
 
 class PlainForward:
@@ -17,9 +18,18 @@ class PlainForward:
     def __init__(self, model: Any) -> None:
         self._model = model
         self._accepts = inspect.signature(model.forward).parameters
+        # transformers is renaming this argument, model by model.
+        self._cache_name = "cache" if "cache" in self._accepts else "past_key_values"
         self._rows: dict[Tokens, int] = {}
         self._cache: Any = None
         self._mask = torch.empty(0)
+        self.flops = 0
+
+    def preload(self, prompts: Sequence[Tokens], shelf: Shelf) -> None:
+        """Only the tree can run a model's lower layers apart from the rest."""
+
+    def start_from(self, prompt: Tokens) -> None:
+        self._cache = None
 
     @torch.no_grad()
     def last(self, sequences: Sequence[Tokens]) -> tuple[Tensor, list[int]]:
@@ -36,13 +46,16 @@ class PlainForward:
             self._cache = None
         optional = {
             "position_ids": (self._mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :],
-            "past_key_values": self._cache,
+            self._cache_name: self._cache,
             "logits_to_keep": 1,
             "use_cache": True,
         }
         accepted = {name: value for name, value in optional.items() if name in self._accepts}
+        self.flops += cost(self._model, ids.numel())
         output = self._model(input_ids=ids, attention_mask=self._mask, **accepted)
-        self._cache, self._rows = getattr(output, "past_key_values", None), rows
+        # A model whose cache is of another kind reads the whole sequence again for each token.
+        cache = output.get(self._cache_name) if self._cache_name in accepted else None
+        self._cache, self._rows = cache if hasattr(cache, "reorder_cache") else None, rows
         return output.logits[:, -1], [rows[each] for each in sequences]
 
     def at(
@@ -51,6 +64,7 @@ class PlainForward:
         # Padding on the right cannot reach the positions of a causal model, so it needs no mask.
         width = max(map(len, sequences))
         ids = self._tensor([each + (0,) * (width - len(each)) for each in sequences])
+        self.flops += cost(self._model, ids.numel())
         logits = self._model(input_ids=ids, attention_mask=torch.ones_like(ids)).logits
         flat = [row * width + each for row, wanted in enumerate(positions) for each in wanted]
         return logits.flatten(0, 1)[flat], list(range(len(flat)))

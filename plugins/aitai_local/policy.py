@@ -19,6 +19,7 @@ from aitai import (
     Update,
 )
 from aitai_local import chat, compute, grammar, grpo, guide, lora, models
+from aitai_local.forward import Tokens
 from aitai_local.options import PolicyOptions
 from aitai_local.sampling import Diverged, Reply, generate
 
@@ -39,6 +40,7 @@ class LocalPolicy:
         options = self._options
         self._model = model = models.load(options.model, options.device)
         self._adapter = self._attach(context.seed)
+        self._forward = model.forward()
         self._optimizer = torch.optim.AdamW(
             self._adapter.weights.values(), options.lr, betas=(0.9, 0.95), weight_decay=0
         )
@@ -72,14 +74,19 @@ class LocalPolicy:
                 # rounding does not depend on what else was waiting, so a run repeats exactly.
                 batch = [reply] if pattern else self._waiting
                 self._waiting = [each for each in self._waiting if each not in batch]
-                await self._generate(batch)
+                opening = request.earlier[0].prompt_tokens if request.earlier else prompt
+                await self._generate(batch, opening)
         message = chat.parse(self._model.decode(reply.tokens))
         return Turn(message, prompt, tuple(reply.tokens), tuple(reply.logprobs), note=pattern)
 
-    async def _generate(self, batch: list[Reply]) -> None:
-        model, temperature = self._model, self._options.temperature
+    async def _generate(self, batch: list[Reply], opening: Tokens) -> None:
+        def work() -> None:
+            if len(opening) < self._model.context:
+                self._forward.start_from(opening)
+            generate(self._forward, batch, self._model.stops, self._options.temperature)
+
         try:
-            await compute.run(lambda: generate(model.forward(), batch, model.stops, temperature))
+            await compute.run(work)
         except Diverged:
             raise AitaiError("The agent has diverged. Run again with a lower policy.lr.") from None
         except BaseException:
@@ -97,7 +104,7 @@ class LocalPolicy:
             for each in trajectories
             for turn in each.turns
         ]
-        forward = self._model.forward()
+        self._forward = forward = self._model.forward()
         update = grpo.accumulate(forward, samples, self._options.temperature)
         try:
             grpo.step(self._optimizer, forward, MAX_NORM)
@@ -122,6 +129,7 @@ class LocalPolicy:
 
     async def load(self, folder: Path) -> None:
         self._adapter.load(folder)
+        self._forward = self._model.forward()
         state = torch.load(folder / OPTIMIZER, map_location="cpu", weights_only=True)
         self._optimizer.load_state_dict(state)
 

@@ -17,7 +17,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from aitai_local.forward import Tokens
+from aitai_local.forward import Tokens, cost
+from aitai_local.shelf import STRIDE, Shelf
 
 CPU_CACHE_BYTES = 900 * 2**20
 CPU_ACTIVATION_BYTES = 600 * 2**20
@@ -67,6 +68,7 @@ class TreeForward:
         self.train_tokens: int = min(
             activation_bytes // (saved * max(depth - self._frozen, 1)), 2**13
         )
+        self.flops = 0
         self._forget()
         self._allocate(0)
 
@@ -75,7 +77,8 @@ class TreeForward:
         self._tokens: list[int] = []
         self._depths: list[int] = []
         self._recent: dict[Tokens, Path] = {}
-        self._current: set[int] = set()
+        self._start: Tokens = ()
+        self.weights_changed()
 
     def _allocate(self, capacity: int) -> None:
         """On a CPU, empty memory costs nothing until it is written."""
@@ -85,16 +88,46 @@ class TreeForward:
         self._top: Tensor = like.new_empty(capacity, len(like))
 
     @torch.no_grad()
+    def preload(self, prompts: Sequence[Tokens], shelf: Shelf) -> None:
+        paths = [self._insert(each) for each in prompts]
+        size, depth = len(self._tokens), len(self._body.layers)
+        self._allocate(self.sample_tokens)
+        entry = None
+        if size <= self.sample_tokens * 3 // 4:
+            key = (self._model.name_or_path, tuple(prompts))
+            embedded = self._body.embed_tokens(self._tensor(self._tokens))
+            entry = shelf.entry(key, self._kv[:, :, :size], embedded)
+        if entry is None:
+            self._forget()
+            return
+        start = max(layer for layer in entry.states if layer <= self._frozen)
+        self._kv[:start, :, :size], self._middle[:size] = entry.kv[:start], entry.states[start]
+        self.flops += start * cost(self._body.layers[0], size)
+        plan = self._plan(paths, lambda _: False, CHUNK) if start < self._frozen else []
+        for layer in range(start, self._frozen):
+            for nodes, blocks in plan:
+                index = self._tensor(nodes)
+                x, one = self._middle[index], range(layer, layer + 1)
+                self._middle[index] = self._run(one, x, nodes, blocks, self._store(index))
+            entry.kv[layer] = self._kv[layer, :, :size]
+            if (depth - layer - 1) % STRIDE == 0:
+                entry.states[layer + 1] = self._middle[:size].clone()
+
+    @torch.no_grad()
     def last(self, sequences: Sequence[Tokens]) -> tuple[Tensor, list[int]]:
         paths = self._grow(sequences)
-        stale = [path for path in paths if path[-1] not in self._current]
+        ends, rows = _distinct(path[-1] for path in paths)
+        missing = set(ends) - self._topped
+        self._current -= missing
+        stale = [path for path in paths if path[-1] in missing]
         upper = range(self._frozen, len(self._body.layers))
         for nodes, blocks in self._plan(stale, self._current.__contains__, CHUNK):
             index = self._tensor(nodes)
-            hidden = self._run(upper, self._middle[index], nodes, blocks, self._store(index))
-            self._top[index] = hidden
+            x, store = self._middle[index], self._store(index)
+            wanted = self._tensor([row for row, node in enumerate(nodes) if node in missing])
+            self._top[index[wanted]] = self._run(upper, x, nodes, blocks, store, wanted)
             self._current.update(nodes)
-        ends, rows = _distinct(path[-1] for path in paths)
+        self._topped |= missing
         return self._top[self._tensor(ends)], rows
 
     def at(
@@ -108,18 +141,31 @@ class TreeForward:
         row_of[index] = self._tensor(range(len(nodes)))
         blocks = [attrs.evolve(block, keys=row_of[block.keys]) for block in blocks]
         upper = range(self._frozen, len(self._body.layers))
-        hidden = self._run(upper, self._middle[index], nodes, blocks, lambda _, k, v: (k, v))
         wanted, rows = _distinct(
             path[each] for path, some in zip(paths, positions, strict=True) for each in some
         )
-        return hidden[row_of[self._tensor(wanted)]], rows
+        x, kept = self._middle[index], row_of[self._tensor(wanted)]
+        return self._run(upper, x, nodes, blocks, lambda _, k, v: (k, v), kept), rows
 
     def logits(self, features: Tensor) -> Tensor:
+        self.flops += cost(self._model.lm_head, len(features))
         logits: Tensor = self._model.lm_head(self._body.norm(features))
         return logits.float()
 
+    def start_from(self, prompt: Tokens) -> None:
+        size = len(prompt) if self._start == prompt else 0
+        self._children = {key: node for key, node in self._children.items() if node < size}
+        del self._tokens[size:], self._depths[size:]
+        self._recent = {}
+        self._current.intersection_update(range(size))
+        self._topped.intersection_update(range(size))
+        self._start = ()
+        self.last([prompt])
+        self._start = prompt
+
     def weights_changed(self) -> None:
-        self._current = set()
+        self._current: set[int] = set()
+        self._topped: set[int] = set()
 
     def new_tokens(self, sequence: Tokens, previous: Tokens) -> int:
         pairs = enumerate(zip(sequence, previous, strict=False))
@@ -209,12 +255,22 @@ class TreeForward:
         return remember
 
     def _run(
-        self, layers: range, x: Tensor, nodes: list[int], blocks: list[Block], remember: Remember
+        self,
+        layers: range,
+        x: Tensor,
+        nodes: list[int],
+        blocks: list[Block],
+        remember: Remember,
+        wanted: Tensor | None = None,
     ) -> Tensor:
+        """The output for the `wanted` rows. Of the last layer, the others need only their keys."""
         depths = self._tensor([self._depths[node] for node in nodes])
         cos, sin = (each[0, :, None] for each in self._body.rotary_emb(x, depths[None]))
         half = cos.shape[-1] // 2
         sin = torch.cat([-sin[..., :half], sin[..., half:]], dim=-1)
+        if not layers:
+            return x if wanted is None else x[wanted]
+        self.flops += len(layers) * cost(self._body.layers[layers[0]], len(x))
         for number in layers:
             layer = self._body.layers[number]
             attention, normed = layer.self_attn, layer.input_layernorm(x)
@@ -227,6 +283,10 @@ class TreeForward:
             q, k = (each * cos + each.roll(half, -1) * sin for each in (q, k))
             keys, values = remember(number, k, v)
             mixed = torch.cat([_attend(q, keys, values, block) for block in blocks])
+            if wanted is not None and number == layers[-1]:
+                x, mixed = x[wanted], mixed[wanted]
+                if not len(x):
+                    break
             x = x + attention.o_proj(mixed.flatten(1))
             x = x + layer.mlp(layer.post_attention_layernorm(x))
         return x

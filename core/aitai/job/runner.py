@@ -79,6 +79,7 @@ class JobRunner:
             n=len(counted),
             overlap=statistics.fmean(seen),
             seconds=trained.seconds,
+            nominal_seconds=trained.nominal_seconds,
             curve=trained.rewards,
         )
         return Outcome(result, before, after)

@@ -1,0 +1,58 @@
+"""The textbook computation, by plain transformers and peft: one sequence at a time, no cache."""
+
+import peft
+import torch
+import transformers
+
+
+def load(model, adapter):
+    base = transformers.AutoModelForCausalLM.from_pretrained(model)
+    return peft.PeftModel.from_pretrained(base, adapter, is_trainable=True).eval()
+
+
+def logprobs(network, prompt, tokens, temperature=1.0, masks=None):
+    logits = network(torch.tensor([[*prompt, *tokens]])).logits[0, len(prompt) - 1 : -1]
+    if masks is not None:
+        logits = logits.masked_fill(~masks, -torch.inf)
+    return (logits / temperature).log_softmax(-1)[range(len(tokens)), list(tokens)]
+
+
+def gradient(network, terms):
+    """`terms` are (advantage, logprobs now, logprobs when sampled), over the tokens with a loss."""
+    count = sum(len(now) for _, now, _ in terms)
+    total = sum(
+        advantage * (now - torch.tensor(then)).exp().sum() for advantage, now, then in terms
+    )
+    (-total / count).backward()
+    return {
+        name.replace(".default.", "."): weight.grad
+        for name, weight in network.named_parameters()
+        if weight.requires_grad
+    }
+
+
+def assert_same(ours, theirs):
+    assert ours.keys() == theirs.keys()
+    for name, expected in theirs.items():
+        assert expected.norm() > 0, name
+        assert (ours[name] - expected).norm() <= 2e-4 * expected.norm(), name
+
+
+def disturb(adapter):
+    """A fresh adapter has B = 0, which would hide any fault in the gradient of A."""
+    generator = torch.Generator().manual_seed(1)
+    with torch.no_grad():
+        for weight in adapter.weights.values():
+            weight += 0.03 * torch.randn(weight.shape, generator=generator)
+
+
+def catch_gradient(monkeypatch, adapter):
+    """Records the gradient in place of the optimizer's step."""
+    caught = {}
+
+    def step(optimizer, *_):
+        caught.update({name: weight.grad.clone() for name, weight in adapter.weights.items()})
+        optimizer.zero_grad()
+
+    monkeypatch.setattr("aitai_local.grpo.step", step)
+    return caught

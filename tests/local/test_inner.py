@@ -1,0 +1,227 @@
+import collections
+import random
+
+import attrs
+import pytest
+import torch
+
+from aitai import InfraError, JobError, JobSpec, Message
+from aitai_local import grpo, inner, linear, lora, models, tree
+from aitai_local.sampling import Reply, generate
+from aitai_local.shelf import Shelf
+from local import naive
+
+CHATS = [[Message("user", text)] for text in ("my bill", "my bill is high", "the app", "a" * 90)]
+SPEC = JobSpec(
+    model="",
+    max_steps=1,
+    seq_len=256,
+    lr=0.01,
+    rank=4,
+    batch_size=16,
+    group_size=4,
+    temperature=0.7,
+    max_completion_tokens=6,
+)
+ARCHITECTURES = ["llama", "qwen3", "gpt2"]
+
+
+def start(folder, shelf=None, **changes):
+    model = models.load(folder, "cpu")
+    return model, inner.Training(
+        model, attrs.evolve(SPEC, **changes), CHATS, "It is", 0, shelf or Shelf(2**30)
+    )
+
+
+def squeeze(monkeypatch):
+    """Limits so small that every kind of batch is split, and the cache is dropped again and again."""
+    for name, value in {"CPU_CACHE_BYTES": 60_000, "CPU_ACTIVATION_BYTES": 200_000}.items():
+        monkeypatch.setattr(tree, name, value)
+    monkeypatch.setattr(tree, "CHUNK", 7)
+    monkeypatch.setattr(tree, "BLOCK_SPREAD", 3)
+    monkeypatch.setattr(grpo, "LOGIT_ROWS", 5)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("layers", [None, (r"\.1\.",)], ids=["all layers", "top layer"])
+@pytest.mark.parametrize("squeezed", [False, True], ids=["roomy", "squeezed"])
+def test_logprobs_and_gradient_match_the_naive_ones(
+    tiny_models, tmp_path, monkeypatch, architecture, layers, squeezed
+):
+    if squeezed:
+        squeeze(monkeypatch)
+    model, training = start(tiny_models[architecture], target_modules=layers)
+    assert isinstance(model.forward(), tree.TreeForward) == (architecture != "gpt2")
+    naive.disturb(training.adapter)
+    rng = random.Random(0)
+    # After a real step, whatever was cached from the old weights must not be used.
+    training.learn([rng.random() for _ in training.sample()])
+    training.sample()
+    replies = training._replies
+    rewards = [0.35] * 4 + [rng.random() for _ in range(12)]
+    ours = naive.catch_gradient(monkeypatch, training.adapter)
+    training.learn(rewards)
+
+    training.adapter.save(tmp_path)
+    network, terms = naive.load(tiny_models[architecture], tmp_path), []
+    for index, reply in enumerate(replies):
+        now = naive.logprobs(network, reply.prompt, reply.tokens, SPEC.temperature)
+        assert now.tolist() == pytest.approx(reply.logprobs, abs=1e-4)
+        if index >= 4:
+            mean = sum(rewards[index // 4 * 4 :][:4]) / 4
+            terms.append((rewards[index] - mean, now, reply.logprobs))
+    naive.assert_same(ours, naive.gradient(network, terms))
+
+
+def test_the_onednn_layer_matches_the_plain_one():
+    if not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+        pytest.skip("This build of PyTorch has no oneDNN.")
+    layer, x = torch.nn.Linear(24, 40).requires_grad_(False), torch.randn(9, 24, requires_grad=True)
+    expected = layer(x)
+    layer.__class__ = linear.FrozenLinear
+    torch.testing.assert_close(layer(x), expected)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y.sin().sum(), x) for y in (layer(x), expected))
+    )
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_greedy_replies_are_those_of_transformers(tiny_models, architecture):
+    model = models.load(tiny_models[architecture], "cpu")
+    prompts = [chat[0].content for chat in CHATS]
+    for prompt, reply in zip(
+        prompts, inner.answer(model, prompts, "It is", 40, Shelf(2**30)), strict=True
+    ):
+        ids = torch.tensor([model.encode(model.render([Message("user", prompt)]) + "It is")])
+        tokens = model.network.generate(ids, do_sample=False, max_new_tokens=40, pad_token_id=0)
+        assert reply == model.decode(tokens[0, ids.shape[1] :].tolist())
+
+
+def test_the_plain_path_reads_each_token_once(tiny_models):
+    forward = models.load(tiny_models["gpt2"], "cpu").forward()
+    forward.last([(5,) * 9])
+    first = forward.flops
+    forward.last([(5,) * 10])
+    assert forward.flops == first * 10 // 9
+
+
+def test_tokens_are_drawn_as_often_as_their_recorded_odds_say(tiny_model):
+    model = models.load(tiny_model, "cpu")
+    replies = [Reply((1, 5, 9), 1, random.Random(seed)) for seed in range(3000)]
+    generate(model.forward(), replies, model.stops, 0.2)
+    counts = collections.Counter((each.tokens[0], round(each.logprobs[0], 3)) for each in replies)
+    for (_, logprob), count in counts.most_common(3):
+        assert count / 3000 == pytest.approx(torch.e**logprob, abs=0.03)
+
+
+def test_a_rewarded_token_becomes_likely(tiny_model):
+    _, training = start(tiny_model, max_completion_tokens=1, batch_size=128, group_size=32)
+    curve = [
+        training.learn([float("e" in text) for _, text in training.sample()]) for _ in range(25)
+    ]
+    assert curve[-1] > curve[0] + 0.3
+
+
+def test_equal_rewards_leave_the_weights_exactly_as_they_were(tiny_model):
+    _, training = start(tiny_model, group_size=8)
+    before = {name: weight.clone() for name, weight in training.adapter.weights.items()}
+    training.learn([0.35 for _ in training.sample()])
+    assert all(weight.equal(before[name]) for name, weight in training.adapter.weights.items())
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"lr": 0.02},
+        {"weight_decay": 0.9},
+        {"max_norm": 1e-6},
+        {"rank": 2},
+        {"alpha": 8.0},
+        {"target_modules": ("q_proj",)},
+        {"batch_size": 8},
+        {"group_size": 8},
+        {"temperature": 1.5},
+        {"max_completion_tokens": 2},
+        {"seq_len": 118},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_every_key_of_a_job_changes_the_result(tiny_model, change):
+    def train(**changes):
+        model, training = start(tiny_model, **changes)
+        if "seq_len" in changes:
+            longest = len(model.encode(model.render(CHATS[-1]) + "It is"))
+            _, training = start(tiny_model, seq_len=longest + 1)
+        training.learn([float(len(text)) for _, text in training.sample()])
+        return [weight.tolist() for weight in training.adapter.weights.values()]
+
+    assert train() == train() != train(**change)
+
+
+def test_a_prompt_past_seq_len_is_refused_not_cut(tiny_model):
+    with pytest.raises(JobError, match=r"job\.toml: .* Raise seq_len"):
+        start(tiny_model, seq_len=30)[1].sample()
+
+
+def test_a_target_that_matches_nothing_is_refused(tiny_model):
+    with pytest.raises(JobError, match="'c_attn' matches no linear layer"):
+        start(tiny_model, target_modules=("q_proj", "c_attn"))
+
+
+def test_a_job_leaves_nothing_on_the_shared_model(tiny_model):
+    model, shelf = models.load(tiny_model, "cpu"), Shelf(2**30)
+    before = inner.answer(model, ["my bill"], "", 20, shelf)
+    training = inner.Training(model, attrs.evolve(SPEC, lr=0.5), CHATS, "", 0, shelf)
+    training.learn([float(len(text)) for _, text in training.sample()])
+    assert inner.answer(model, ["my bill"], "", 20, shelf) != before
+    lora.detach(model)
+    assert inner.answer(model, ["my bill"], "", 20, shelf) == before
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda saved: {name.replace("base_model.model.", ""): w for name, w in saved.items()},
+        lambda saved: saved | {"base_model.model.other.lora_A.weight": torch.zeros(4, 32)},
+        lambda saved: dict(list(saved.items())[1:]),
+        lambda saved: {name: w[:, :3].contiguous() for name, w in saved.items()},
+    ],
+    ids=["other prefix", "extra key", "missing key", "wrong width"],
+)
+def test_an_adapter_that_does_not_fit_is_never_taken_for_the_base_model(
+    tiny_model, tmp_path, spoil
+):
+    from safetensors.torch import load_file, save_file
+
+    start(tiny_model)[1].adapter.save(tmp_path)
+    save_file(spoil(load_file(tmp_path / lora.WEIGHTS)), tmp_path / lora.WEIGHTS)
+    with pytest.raises(InfraError, match="fit"):
+        lora.Adapter.open(models.load(tiny_model, "cpu"), tmp_path)
+
+
+@pytest.mark.parametrize("capacity", [2**30, 90_000], ids=["roomy", "evicting"])
+def test_a_job_gives_the_same_bits_whatever_ran_before_it(tiny_model, monkeypatch, capacity):
+    monkeypatch.setattr(tree, "STRIDE", 1)
+
+    def job(shelf, layer):
+        model, training = start(tiny_model, shelf, target_modules=(rf"\.{layer}\.",))
+        training.learn([float(len(text)) for _, text in training.sample()])
+        replies = inner.answer(model, ["my bill", "b" * 70], "", 9, shelf)
+        weights = [each.tolist() for each in training.adapter.weights.values()]
+        return weights, replies, training.nominal_seconds
+
+    shared = Shelf(capacity)
+    inner.answer(models.load(tiny_model, "cpu"), ["my bill", "b" * 70], "", 9, shared)
+    for layer in (1, 0, 1):
+        assert job(shared, layer) == job(Shelf(capacity), layer)
+        assert 0 < sum(each.size for each in shared._entries.values()) <= capacity
+
+
+def test_a_half_precision_model_trains_full_precision_weights(tiny_model):
+    model = models.load(tiny_model, "cpu")
+    model.network.to(torch.bfloat16)
+    training = inner.Training(model, attrs.evolve(SPEC, lr=1e-6), CHATS, "", 0, Shelf(2**30))
+    naive.disturb(training.adapter)
+    before = {name: weight.clone() for name, weight in training.adapter.weights.items()}
+    training.learn([float(len(text)) for _, text in training.sample()])
+    assert all((w != before[n]).float().mean() > 0.9 for n, w in training.adapter.weights.items())
