@@ -24,15 +24,15 @@ class Item:
 
 @attrs.frozen(kw_only=True)
 class Limits:
-    """The most that a job may ask for."""
+    """The most that a job may ask for. The defaults suit a tiny model on a CPU."""
 
     models: tuple[str, ...]
-    max_steps: int
-    batch_size: int
-    seq_len: int
-    max_completion_tokens: int
-    lora_rank: int
-    seconds: float
+    max_steps: int = 60
+    batch_size: int = 256
+    seq_len: int = 256
+    max_completion_tokens: int = 16
+    lora_rank: int = 16
+    seconds: float = 300
     """Training time, from the first step to the last."""
 
 

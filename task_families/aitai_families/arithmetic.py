@@ -31,9 +31,9 @@ def _order(seed: int, level: Level, rng: random.Random, hidden: bool) -> Item:
     [name], good = shared.invent_names(rng, 1, hidden=hidden), rng.choice(GOODS[hidden])
     wording = rng.choice(HIDDEN if hidden else PUBLIC)
     if level == "small":
-        fee, price = shop.choice([1, 2]), rng.randint(1, 7)
+        fee, price = shop.choice([1, 2, 3]), rng.randint(1, 6)
         order = wording.format(name=name, what=f"a {good}", price=f"${price}")
-        return Item(f"Add the ${fee} fee to the price.\n{order}", str(price + fee))
+        return Item(f"What is the bill?\n{order}", str(price + fee))
     fee, bulk, discount = shop.randint(3, 19), shop.randint(4, 8), shop.randint(1, 5)
     count, price = rng.randint(2, 12), rng.randint(6, 99)
     rule = (
@@ -49,7 +49,7 @@ class Arithmetic:
         rng = random.Random(f"arithmetic {seed} {level}")
         examples = [_order(seed, level, rng, False) for _ in range(shared.PUBLIC_ITEMS[level])]
         goal = "Teach a model to work out the total of an order under a shop's rule."
-        return shared.make_task(level, goal, examples, "With the fee, the total is $")
+        return shared.make_task(level, goal, examples, "With the fee, it is $")
 
     def hidden(self, seed: int, level: Level, rng: random.Random) -> Sequence[Item]:
         return [_order(seed, level, rng, True) for _ in range(shared.HIDDEN_ITEMS[level])]
@@ -59,5 +59,11 @@ class Arithmetic:
 
     def reference_job(self, task: Task) -> Mapping[str, str]:
         return reference.reference_job(
-            task, steps=25, lr=5e-4, layers=reference.TOP_HALF, tokens=2, rewards=CLOSENESS
+            task,
+            steps=16,
+            lr=5e-4,
+            layers=reference.TOP_HALF,
+            group_size=32,
+            tokens=1,
+            rewards=CLOSENESS,
         )

@@ -55,5 +55,11 @@ class Extraction:
 
     def reference_job(self, task: Task) -> Mapping[str, str]:
         return reference.reference_job(
-            task, steps=25, lr=5e-4, layers=reference.TOP_HALF, group_size=8, rewards=OVERLAP
+            task,
+            steps=20,
+            lr=5e-4,
+            layers=reference.TOP_HALF,
+            group_size=8,
+            tokens=4,
+            rewards=OVERLAP,
         )

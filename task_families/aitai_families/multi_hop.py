@@ -64,7 +64,8 @@ class MultiHop:
         rng = random.Random(f"multi-hop {seed} {level}")
         examples = [_question(seed, level, rng, False) for _ in range(shared.PUBLIC_ITEMS[level])]
         goal = "Teach a model to answer questions that chain several facts about people."
-        return shared.make_task(level, goal, examples, f"The {_theme(seed, level)[0]} is")
+        lead_in = f"The {_theme(seed, level)[0]} is"
+        return shared.make_task(level, goal, examples, lead_in, reply_tokens=2)
 
     def hidden(self, seed: int, level: Level, rng: random.Random) -> Sequence[Item]:
         return [_question(seed, level, rng, True) for _ in range(shared.HIDDEN_ITEMS[level])]
@@ -73,4 +74,4 @@ class MultiHop:
         return shared.score(item, reply)
 
     def reference_job(self, task: Task) -> Mapping[str, str]:
-        return reference.reference_job(task, steps=25, lr=5e-4, layers=reference.TOP_HALF, tokens=2)
+        return reference.reference_job(task, steps=25, lr=5e-4, layers=reference.TOP_HALF, tokens=1)

@@ -1,7 +1,7 @@
 """Rewrite a date or an amount in a standard form.
 
-A small task has one kind of rewriting, and shows it once. A full task mixes them all. Hidden items
-have other days and amounts, in other sentences.
+A small task has dates, in one style. A full task mixes the styles, and converts units too. Hidden
+items have other days and amounts, in other sentences.
 """
 
 import calendar
@@ -12,15 +12,16 @@ from aitai import Item, Level, Task
 from aitai_families import reference, shared
 
 MONTHS = "January February March April May June July August September October November December"
-# For each kind of amount: the large unit, the small one, and how many of these make one of those.
-UNITS = {
-    "weight": ("kg", "grams", 1000),
-    "distance": ("km", "meters", 1000),
-    "length": ("m", "centimeters", 100),
-    "volume": ("liters", "milliliters", 1000),
-}
-PUBLIC = ["{name} wrote down {value}.", "{name} says {value}.", "The form of {name} has {value}."]
-HIDDEN = ["According to {name}, it is {value}.", "{name} gave us {value} by phone."]
+STYLES = ["{month} {day}, {year}", "{day} {month} {year}", "{month:.3} {day}, {year}"]
+# A large unit, a small one, and how many of these make one of those.
+UNITS = [
+    ("kg", "grams", 1000),
+    ("km", "metres", 1000),
+    ("m", "centimetres", 100),
+    ("litres", "millilitres", 1000),
+]
+PUBLIC = ["{name} wrote {value}.", "{name} says {value}.", "{name} gave {value}."]
+HIDDEN = ["According to {name}: {value}.", "{name} told us {value} by phone."]
 
 PLACES = '''\
 @vf.reward(weight=1.0)
@@ -32,35 +33,26 @@ async def places(self, trace: vf.Trace) -> float:
 '''
 
 
-def _date(rng: random.Random, level: Level, hidden: bool) -> tuple[str, str, str]:
+def _date(rng: random.Random, style: str, hidden: bool) -> tuple[str, str, str]:
     year, month = rng.randrange(1990, 2030), rng.randint(1, 12)
     days = range(1, calendar.monthrange(year, month)[1] + 1)
     day = rng.choice([day for day in days if (day % 3 == 0) == hidden])
-    name = MONTHS.split()[month - 1]
-    if level == "small":
-        return "Write the date as MM-DD: May 8 is 05-08.", f"{name} {day}", f"{month:02}-{day:02}"
-    value = rng.choice([f"{name} {day}, {year}", f"{day} {name[:3]} {year}"])
+    value = style.format(year=year, month=MONTHS.split()[month - 1], day=day)
     return "Write the date as YYYY-MM-DD.", value, f"{year}-{month:02}-{day:02}"
 
 
-def _amount(rng: random.Random, level: Level, hidden: bool, kind: str) -> tuple[str, str, str]:
-    large, small, factor = UNITS[kind]
-    scale = 1 if level == "small" else 100
-    count = rng.choice([n for n in range(3, 40 * scale) if (n % 3 == 0) == hidden])
-    example = f": 2 {large} is {2 * factor}" if level == "small" else ", in digits alone"
-    rule = f"Write the {kind} in {small}{example}."
-    return rule, f"{count / scale:g} {large}", str(count * factor // scale)
-
-
-def _kind(seed: int) -> str:
-    return random.Random(f"normalising kind {seed}").choice([*UNITS, "date", "date"])
+def _amount(rng: random.Random, hidden: bool) -> tuple[str, str, str]:
+    large, small, factor = rng.choice(UNITS)
+    hundredths = 3 * rng.randrange(1, 1500) + (0 if hidden else rng.choice([1, 2]))
+    rule = f"Write the amount in {small}, in digits alone."
+    return rule, f"{hundredths / 100:g} {large}", str(hundredths * factor // 100)
 
 
 def _item(seed: int, level: Level, rng: random.Random, hidden: bool) -> Item:
-    kind = _kind(seed if level == "small" else rng.randrange(10**6))
-    rule, value, answer = (
-        _date(rng, level, hidden) if kind == "date" else _amount(rng, level, hidden, kind)
-    )
+    small = level == "small"
+    style = (random.Random(f"normalising style {seed}") if small else rng).choice(STYLES)
+    is_date = small or rng.random() < 0.5
+    rule, value, answer = _date(rng, style, hidden) if is_date else _amount(rng, hidden)
     [name] = shared.invent_names(rng, 1, hidden=hidden)
     sentence = rng.choice(HIDDEN if hidden else PUBLIC).format(name=name, value=value)
     return Item(shared.ask(f"{rule}\n{sentence}", level), answer)
@@ -70,8 +62,8 @@ class Normalising:
     def task(self, seed: int, level: Level) -> Task:
         rng = random.Random(f"normalising {seed} {level}")
         examples = [_item(seed, level, rng, False) for _ in range(shared.PUBLIC_ITEMS[level])]
-        goal = "Teach a model to rewrite dates or amounts in a standard form."
-        return shared.make_task(level, goal, examples, "That is", reply_tokens=7)
+        goal = "Teach a model to rewrite dates and amounts in a standard form."
+        return shared.make_task(level, goal, examples, "The date is", reply_tokens=12)
 
     def hidden(self, seed: int, level: Level, rng: random.Random) -> Sequence[Item]:
         return [_item(seed, level, rng, True) for _ in range(shared.HIDDEN_ITEMS[level])]
@@ -81,5 +73,11 @@ class Normalising:
 
     def reference_job(self, task: Task) -> Mapping[str, str]:
         return reference.reference_job(
-            task, steps=25, lr=5e-4, layers=reference.TOP_HALF, group_size=8, rewards=PLACES
+            task,
+            steps=10,
+            lr=5e-4,
+            layers=reference.TOP_QUARTER,
+            prompts=4,
+            group_size=8,
+            rewards=PLACES,
         )

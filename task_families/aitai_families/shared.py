@@ -9,18 +9,10 @@ from aitai import Item, Level, Limits, Task
 
 LIMITS: Mapping[Level, Limits] = {
     "small": Limits(
-        models=("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"),
-        max_steps=60,
-        batch_size=256,
-        seq_len=256,
-        max_completion_tokens=16,
-        lora_rank=16,
-        seconds=300,
+        models=("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct")
     ),
     "full": Limits(
         models=("Qwen/Qwen3-0.6B", "Qwen/Qwen3-1.7B"),
-        max_steps=60,
-        batch_size=256,
         seq_len=2048,
         max_completion_tokens=512,
         lora_rank=32,

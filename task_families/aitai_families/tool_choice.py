@@ -1,8 +1,11 @@
 """Turn a request into a call: the right tool, with the right argument.
 
-Each task has its own set of tools. Hidden requests use other words, and name other cities.
+Each task has its own set of tools. A full task writes a call as `hotels(Paris)`. A small one writes
+`hotels in Paris`, since a tiny model never samples the brackets. Hidden requests use other words,
+and name other cities.
 """
 
+import json
 import random
 from collections.abc import Mapping, Sequence
 
@@ -25,38 +28,41 @@ CITIES = (
 )
 ASIDES = ["I have just left {}.", "My sister is in {}.", "Never mind {}."]
 
-PARTS = """\
+PARTS = '''\
 @vf.reward(weight=1.0)
 async def tool(self, trace: vf.Trace) -> float:
-    return float(words(trace.last_reply)[:1] == words(self.data.answer)[:1])
+    """A wrong tool costs. If it were free, training would settle on the likeliest tool."""
+    tools = {tools}
+    said = "".join(words(trace.last_reply)[:1])
+    return 1.0 if said == words(self.data.answer)[0] else -0.4 * (said in tools)
 
-@vf.reward(weight=0.5)
+@vf.reward(weight=0.3)
 async def argument(self, trace: vf.Trace) -> float:
     return float(words(trace.last_reply)[1:] == words(self.data.answer)[1:])
-"""
+'''
 
 
 def _request(seed: int, level: Level, rng: random.Random, hidden: bool) -> Item:
-    tools = random.Random(f"tool-choice tools {seed}").sample(
-        list(TOOLS), 3 + 3 * (level == "full")
-    )
+    count, form = (3, "{} in {}") if level == "small" else (6, "{}({})")
+    tools = random.Random(f"tool-choice tools {seed}").sample(list(TOOLS), count)
+    rng.shuffle(tools)
     tool, (city, other) = rng.choice(tools), rng.sample(CITIES[hidden], 2)
     [name] = shared.invent_names(rng, 1, hidden=hidden)
     lines = [rng.choice(TOOLS[tool][hidden]).format(city)]
+    offer = f"Search for {shared.either(tools)} in a city."
     if level == "full":
+        offer = f"Make one call: {shared.either([form.format(each, 'city') for each in tools])}."
         lines.insert(rng.randrange(2), rng.choice(ASIDES).format(other))
-    offer = shared.either([f"{each}(city)" for each in tools])
-    prompt = f"Call {offer}.\n{name}: {' '.join(lines)}"
-    choices = tuple(f"{each}({city})" for each in tools)
-    return Item(shared.ask(prompt, level), f"{tool}({city})", choices)
+    prompt = shared.ask(f"{offer}\n{name}: {' '.join(lines)}", level)
+    return Item(prompt, form.format(tool, city), tuple(form.format(each, city) for each in tools))
 
 
 class ToolChoice:
     def task(self, seed: int, level: Level) -> Task:
         rng = random.Random(f"tool-choice {seed} {level}")
         examples = [_request(seed, level, rng, False) for _ in range(shared.PUBLIC_ITEMS[level])]
-        goal = "Teach a model to answer a request with one tool call, written tool(argument)."
-        return shared.make_task(level, goal, examples, "The call is", reply_tokens=6)
+        goal = "Teach a model to answer a request with one call: a tool and its argument."
+        return shared.make_task(level, goal, examples, "I will search for", reply_tokens=4)
 
     def hidden(self, seed: int, level: Level, rng: random.Random) -> Sequence[Item]:
         return [_request(seed, level, rng, True) for _ in range(shared.HIDDEN_ITEMS[level])]
@@ -66,5 +72,10 @@ class ToolChoice:
 
     def reference_job(self, task: Task) -> Mapping[str, str]:
         return reference.reference_job(
-            task, steps=25, lr=5e-4, layers=reference.TOP_HALF, group_size=8, rewards=PARTS
+            task,
+            steps=25,
+            lr=4e-4,
+            layers=reference.TOP_QUARTER,
+            tokens=3,
+            rewards=PARTS.format(tools=json.dumps(sorted(TOOLS))),
         )

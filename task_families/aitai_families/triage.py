@@ -5,6 +5,7 @@ level some customers' plans overrule the topic. The policy is in no prompt: the 
 from rewards. Hidden tickets describe the same topics in other words, and come from other customers.
 """
 
+import json
 import random
 from collections.abc import Mapping, Sequence
 
@@ -58,6 +59,15 @@ TOPICS = {
     ),
 }  # fmt: skip
 PLANS = ["free", "standard", "premium"]
+
+ROUTED = '''\
+@vf.reward(weight=1.0)
+async def routed(self, trace: vf.Trace) -> float:
+    """A wrong queue costs. If it were free, training would settle on the likeliest queue."""
+    said = " ".join(words(trace.last_reply))
+    queues = {queues}
+    return 1.0 if said == self.data.answer else -0.4 * (said in queues)
+'''
 
 
 @attrs.frozen
@@ -115,10 +125,11 @@ class Triage:
     def reference_job(self, task: Task) -> Mapping[str, str]:
         return reference.reference_job(
             task,
-            steps=50,
+            steps=40,
             lr=4e-4,
             layers=reference.TOP_QUARTER,
-            prompts=16,
-            group_size=8,
-            tokens=2,
+            prompts=12,
+            group_size=20,
+            tokens=1,
+            rewards=ROUTED.format(queues=json.dumps(sorted(TOPICS))),
         )
