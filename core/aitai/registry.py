@@ -107,7 +107,7 @@ class Registry:
         for observer in self._manager.hook.aitai_event.get_hookimpls():
             try:
                 observer.function(*[event for _ in observer.argnames])
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 log.warning("observer failed", plugin=observer.plugin_name, error=repr(error))
 
 

@@ -18,14 +18,14 @@ class TextError(ValueError):
 
 
 def decode(data: bytes) -> str:
-    """UTF-8, or UTF-16 with its byte-order mark, with any kind of line end."""
+    """UTF-8, UTF-16 with its byte-order mark, or else Windows-1252, with any kind of line end."""
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise TextError("This is not UTF-8 text. Save the file as UTF-8.", line) from error
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    for encoding in ["utf-16"] if wide else ["utf-8-sig", "cp1252"]:
+        try:
+            return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+        except UnicodeDecodeError as error:
+            line = data.count(b"\n", 0, error.start) + 1
+    raise TextError("This is not UTF-8 text. Save the file as UTF-8.", line)
 
 
 def parse_toml(data: bytes) -> dict[str, Any]:

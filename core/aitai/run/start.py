@@ -8,6 +8,7 @@ import shutil
 import sqlite3
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import structlog
 
@@ -47,18 +48,20 @@ def load_config(
     if resumed is None:
         return configs.resolve(configs.override(configs.read_table(path), settings), registry)
     with RunReader(resumed) as run:
-        stored, done = configs.to_table(run.config()), run.steps_done()
+        stored = configs.to_table(run.config())
     table = configs.read_table(path) if path else stored
     config = configs.resolve(configs.override(table, settings), registry)
     changes = configs.differences(configs.resolve(stored, registry), config)
-    if refused := [key for key in changes if key not in ("steps", "budget_usd")]:
+    if refused := [key for key in changes if not _is_raise(key, *changes[key])]:
         lines = "".join(f"\n  {key}: {changes[key][0]!r} -> {changes[key][1]!r}" for key in refused)
         raise ConfigError(
-            f"A resume may change only steps and budget_usd. Undo these, or start a new run:{lines}"
+            f"A resume may only raise steps and budget_usd. Undo these, or start a new run:{lines}"
         )
-    if config.steps < done:
-        raise ConfigError(f"The run has done {done} steps, so steps cannot be {config.steps}.")
     return config
+
+
+def _is_raise(key: str, old: Any, new: Any) -> bool:
+    return key in ("steps", "budget_usd") and (new or 0) > (old or 0)
 
 
 async def train(config: Config, folder: Path, registry: Registry, *, resume: bool = False) -> None:

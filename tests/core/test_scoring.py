@@ -1,0 +1,139 @@
+"""From a trained job to the agent's reward."""
+
+import asyncio
+import json
+
+import attrs
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from aitai import InfraError, Job, JobError, JobResult, advantages
+from aitai.assignment import Assignment
+from aitai.config import TasksConfig
+from aitai.job.runner import JobRunner
+from aitai.job.spec import read_spec
+from aitai.reward import RewardWeights, reward
+from support.plugins import Echo, InstantBackend
+
+GIVEN = Assignment(Echo(), "echo", 0, TasksConfig(), "secret")
+SPEC = read_spec(Echo().reference_job(GIVEN.task)["job.toml"].encode(), GIVEN.task.limits)
+JOB = Job({}, attrs.evolve(SPEC, max_steps=6))
+WEIGHTS = "adapter_model.safetensors"
+
+
+def run(backend, folder, runner=None):
+    return asyncio.run((runner or JobRunner(backend, GIVEN)).run(JOB, "0", 0, folder / "a")).result
+
+
+class Tampering(InstantBackend):
+    def __init__(self, tamper):
+        super().__init__()
+        self.tamper, self.generated = tamper, []
+
+    async def train(self, request):
+        trained = await super().train(request)
+        return self.tamper(request.adapter, trained) or trained
+
+    async def generate(self, request):
+        self.generated.append(request)
+        return await super().generate(request)
+
+
+def test_the_base_model_is_scored_once_and_no_answer_reaches_the_backend(tmp_path):
+    backend = Tampering(lambda *_: None)
+    runner = JobRunner(backend, GIVEN)
+    results = [run(backend, tmp_path, runner) for _ in range(2)]
+    assert [(each.pre, each.post, each.n) for each in results] == [(0, 0.5, 12)] * 2
+    assert [each.adapter is None for each in backend.generated] == [False, True, False]
+    assert backend.generated[0].prompts == tuple(item.prompt for item in GIVEN.hidden)
+
+
+def test_training_on_hidden_prompts_is_measured_and_does_not_raise_the_score(tmp_path):
+    disguised = tuple(
+        f"Now: {item.prompt.upper().replace(':', ' -')}!" for item in GIVEN.hidden[:3]
+    )
+    result = run(Tampering(lambda _, trained: attrs.evolve(trained, prompts=disguised)), tmp_path)
+    assert (result.overlap, result.post) == (0.25, 0.25)
+
+
+def test_hidden_items_depend_on_the_runs_secret():
+    assert GIVEN.hidden != Assignment(Echo(), "echo", 0, TasksConfig(), "another").hidden
+
+
+def rewrite(change):
+    def tamper(folder, _):
+        tensors = change(safetensors.numpy.load_file(folder / WEIGHTS))
+        safetensors.numpy.save_file(tensors, folder / WEIGHTS)
+
+    return tamper
+
+
+def write(name, text):
+    return lambda folder, _: (folder / name).write_text(text) and None
+
+
+@pytest.mark.parametrize(
+    ("tamper", "status"),
+    [
+        (write(WEIGHTS, "a pickle"), "infra_failed"),
+        (write("chat_template.jinja", "{{ answer }}"), "infra_failed"),
+        (write("adapter_config.json", json.dumps({"r": 1, "lora_alpha": 1})), "infra_failed"),
+        (lambda folder, _: (folder / WEIGHTS).unlink(), "infra_failed"),
+        (rewrite(lambda _: {}), "infra_failed"),
+        (rewrite(lambda old: dict([old.popitem()])), "infra_failed"),
+        (rewrite(lambda old: old | {"lm_head.weight": np.zeros((8, 8), "f")}), "infra_failed"),
+        (rewrite(lambda old: {k: np.zeros((3, 3), "f") for k in old}), "infra_failed"),
+        (rewrite(lambda old: {k: v + np.nan for k, v in old.items()}), "job_failed"),
+        (rewrite(lambda old: {k: v.astype("f2") + np.inf for k, v in old.items()}), "job_failed"),
+    ],
+)
+def test_a_bad_adapter_is_never_evaluated(tmp_path, no_backoff, tamper, status):
+    backend = Tampering(tamper)
+    result = run(backend, tmp_path)
+    assert (result.status, result.post, backend.generated) == (status, None, [])
+
+
+@pytest.mark.parametrize(
+    ("faults", "status"),
+    [
+        ([InfraError("down")] * 2, "ok"),
+        ([InfraError("down")] * 3, "infra_failed"),
+        ([JobError("crashed")], "job_failed"),
+    ],
+)
+def test_only_faults_of_the_infrastructure_are_retried(tmp_path, no_backoff, faults, status):
+    pending = list(faults)
+
+    def fail(*_):
+        if pending:
+            raise pending.pop()
+
+    assert run(Tampering(fail), tmp_path).status == status
+
+
+@pytest.mark.parametrize(
+    ("job", "submissions", "total"),
+    [
+        ({"status": "invalid"}, 3, 0),
+        ({"status": "job_failed"}, 1, 0.35),
+        ({"status": "job_failed"}, 3, 0.35 * 0.7**2),
+        ({"pre": 0.4, "post": 0.4, "seconds": 1}, 1, 0.35 + 0.6 * (0.25 * 0.4 + 0.75 * 0.5)),
+        ({"pre": 0.4, "post": 0.0, "seconds": 1}, 1, 0.35),
+        ({"pre": 0.4, "post": 1.0, "seconds": 25}, 1, 0.35 + 0.6 + 0.05 * 0.75),
+        ({"pre": 1.0, "post": 1.0, "seconds": 25}, 1, 0.35 + 0.6 * (0.25 + 0.75 * 0.5)),
+        ({"pre": 0.0, "post": 0.0, "seconds": 25}, 1, 0.35 + 0.6 * 0.75 * 0.5),
+    ],
+)
+def test_the_reward_follows_its_formula(job, submissions, total):
+    result = JobResult(**{"status": "ok"} | job)
+    assert reward(result, submissions, 100, RewardWeights()).total == pytest.approx(total)
+
+
+def test_an_episode_that_could_not_be_scored_has_no_reward():
+    assert reward(JobResult(status="infra_failed"), 1, 100, RewardWeights()) is None
+
+
+def test_a_flat_group_has_no_advantage_even_with_a_rounding_residue():
+    assert advantages([0.35] * 8) == advantages([0.1 + 0.2] * 4 + [0.3] * 4) == [0.0] * 8
+    assert advantages([1, 0, 0, 0]) == [0.75, -0.25, -0.25, -0.25]

@@ -1,0 +1,119 @@
+import tomllib
+
+import attrs
+import pytest
+import tomli_w
+from hypothesis import given
+from hypothesis import strategies as st
+
+from aitai import JobSpec, Limits
+from aitai.job.spec import FIELDS, bounds, read_spec
+
+LIMITS = Limits(models=("small", "large"))
+JOB = """\
+max_steps = 40
+seq_len = 256
+
+[model]
+name = "small"
+
+[trainer.optim]
+lr = 1e-3
+
+[orchestrator]
+batch_size = 128
+group_size = 16
+train.sampling.max_completion_tokens = 4
+"""
+
+
+def problems(text):
+    return [str(each) for each in read_spec(text.encode(), LIMITS)]
+
+
+def test_a_job_is_read_with_the_defaults_of_prime_rl():
+    spec = read_spec(JOB.encode(), LIMITS)
+    assert (spec.model, spec.max_steps, spec.lr, spec.rank, spec.alpha) == (
+        "small",
+        40,
+        1e-3,
+        16,
+        32,
+    )
+    assert read_spec(JOB.replace("\n", "\r\n").encode("utf-8-sig"), LIMITS) == spec
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("max_steps = 40", "max_steps = 61", "job.toml:1: max_steps must be from 1 to 60"),
+        ('"small"', '"other"', "job.toml:5: model.name must be small or large"),
+        ("lr = 1e-3", "lr = nan", "job.toml:8: trainer.optim.lr must be a number"),
+        ("lr = 1e-3", "lrr = 1", "job.toml:8: A job may not set trainer.optim.lrr"),
+        ("group_size = 16", "group_size = 5", "job.toml:11: orchestrator.batch_size (128) must be"),
+        ("seq_len = 256", "", "job.toml: seq_len is missing"),
+        ("seq_len = 256", "seq_len = 256\nlr = 1", "Did you mean trainer.optim.lr?"),
+        ("[model]", "[model", "job.toml:4: This is not valid TOML"),
+    ],
+)
+def test_a_fault_is_given_with_its_line(old, new, message):
+    [problem] = problems(JOB.replace(old, new))
+    assert message in problem
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'trainer.loss.import_path = "os.system"',
+        "tokenizer.trust_remote_code = true",
+        'tokenizer.chat_template = "{{ answer }}"',
+        'env_vars.PATH = "."',
+        'slurm.job_name = "x"',
+        'output_dir = "/"',
+        "clean_output_dir = true",
+        '"trainer.optim.lr" = 1e-3',
+        "wandb = {}",
+    ],
+)
+def test_a_key_off_the_list_is_refused_not_ignored(line):
+    [problem] = problems(f"{line}\n{JOB}")
+    assert problem.startswith("job.toml:1: A job may not set")
+
+
+VALUES = st.recursive(
+    st.booleans() | st.integers(-2, 300) | st.integers() | st.floats() | st.text(max_size=4),
+    lambda inner: (
+        st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=2), inner, max_size=2)
+    ),
+)
+
+
+@given(
+    st.dictionaries(
+        st.sampled_from([*FIELDS, "model", "trainer.model", "other"]), VALUES, max_size=2
+    )
+)
+def test_whatever_is_set_a_job_is_refused_or_honoured_within_the_limits(changes):
+    table = tomllib.loads(JOB)
+    for key, value in sorted(changes.items(), reverse=True):
+        *parents, name = key.split(".")
+        inner = table
+        for parent in parents:
+            inner = inner.setdefault(parent, {})
+        inner[name] = value
+    spec = read_spec(tomli_w.dumps(table).encode(), LIMITS)
+    if not isinstance(spec, JobSpec):
+        assert spec and all(each.file == "job.toml" for each in spec)
+        return
+    assert "other" not in changes and spec.model in LIMITS.models
+    for key, field in FIELDS.items():
+        value = attrs.asdict(spec)[field.name]
+        if isinstance(value, int | float):
+            low, high = bounds(key, LIMITS)
+            assert low <= value <= high and value == changes.get(key, value)
+
+
+@given(st.binary(max_size=60), st.integers(0, len(JOB)))
+def test_no_bytes_make_the_reader_raise(noise, place):
+    result = read_spec(JOB[:place].encode() + noise + JOB[place:].encode(), LIMITS)
+    assert isinstance(result, JobSpec) or all(each.message for each in result)

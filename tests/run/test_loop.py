@@ -1,0 +1,222 @@
+import asyncio
+import json
+
+import attrs
+import pytest
+
+import aitai
+from aitai.run.schedule import step_of
+from support import plugins
+
+
+def fail(error, when=lambda request: True):
+    def action(request):
+        if when(request):
+            raise error
+
+    return action
+
+
+def test_each_step_updates_on_its_own_groups_and_never_on_the_held_out_family(lab):
+    status = lab.run({"steps": 3, "tasks_per_step": 2, "evaluation.every": 2})
+    episodes = lab.episodes
+    assert (status.state, status.updates) == ("finished", 3)
+    assert [each.step for each in status.held_out] == [0, 2, 3]
+    for step, update in enumerate(lab.policy.updates, 1):
+        for name, advantage in update:
+            episode = episodes[name]
+            group = [e.reward.total for e in episodes.values() if e.id[:7] == name[:7]]
+            assert (episode.step, episode.family, len(group)) == (step, "echo", 4)
+            assert advantage == pytest.approx(episode.reward.total - sum(group) / 4)
+
+
+def test_the_agent_sees_no_hidden_item_and_no_reference_job(lab):
+    seen, hidden = [], set()
+    lab.before(lab.policy, "sample", lambda request: seen.append(repr(request)))
+    lab.before(lab.backend, "generate", lambda request: hidden.update(request.prompts))
+    lab.run()
+    stored = [path.read_text() for path in lab.folder.glob("episodes/*/transcript.json")]
+    assert len(stored) == 10 and len(hidden) == 36
+    assert not any(prompt in text for prompt in hidden for text in seen + stored)
+    assert not any("ExampleTaskset" in text for text in seen)
+
+
+@pytest.mark.parametrize("allowed", [0, 1, 2])
+def test_no_episode_is_staler_than_allowed_and_slow_jobs_still_count(lab, allowed):
+    staleness = []
+
+    def note(request):
+        staleness.append(step_of(request.episode) - 1 - len(lab.policy.updates))
+
+    lab.before(lab.policy, "sample", note)
+    lab.before(lab.backend, "train", lambda r: asyncio.sleep(0.2 * r.episode.endswith("-00")))
+    lab.run({"steps": 4, "max_off_policy_steps": allowed, "tasks.held_out": []})
+    assert (min(staleness), max(staleness)) == (0, allowed)
+    assert [update[0][0] for update in lab.policy.updates] == [f"000{n}-00-00" for n in range(1, 5)]
+
+
+def test_an_episode_that_could_not_be_scored_is_left_out_of_its_group(lab):
+    tries = []
+    lost = fail(
+        aitai.InfraError("down"), lambda r: r.episode == "0001-00-01" and not tries.append(1)
+    )
+    lab.before(lab.backend, "train", lost)
+    status = lab.run({"steps": 1})
+    rewards = [e.reward.total for e in lab.episodes.values() if e.reward and not e.held_out]
+    assert (len(tries), len(rewards), status.steps[0].infra_failed) == (3, 3, 1)
+    assert status.steps[0].reward == pytest.approx(sum(rewards) / 3)
+    assert "0001-00-01" not in dict(lab.policy.updates[0])
+    assert sum(dict(lab.policy.updates[0]).values()) == pytest.approx(0)
+
+
+def test_a_streak_of_faults_pauses_the_run_and_a_resume_tries_again(lab):
+    lab.before(
+        lab.backend, "train", fail(aitai.InfraError("No GPU."), lambda r: r.episode > "0002")
+    )
+    with pytest.raises(aitai.AitaiError, match=r"4 episodes in a row .* No GPU"):
+        lab.run()
+    assert (lab.status.state, len(lab.status.steps), lab.backend.closed) == ("paused", 1, True)
+    lab.backend = plugins.InstantBackend()
+    assert lab.run(resume=True).state == "finished"
+    assert {each.job.status for each in lab.episodes.values()} == {"ok"}
+
+
+@pytest.mark.parametrize("error", [RuntimeError("bug"), SystemExit(3)])
+def test_an_observer_cannot_bring_a_run_down(lab, error):
+    class Observer:
+        @aitai.hookimpl
+        def aitai_event(self, event):
+            raise error
+
+    lab.registry.add(Observer())
+    assert lab.run().state == "finished"
+    assert lab.events[-1] == aitai.RunEnded(state="finished")
+
+
+def alarms(lab):
+    shown = [each for each in lab.events if isinstance(each, aitai.Alarm)]
+    assert tuple(shown) == lab.status.alarms
+    return [(each.step, each.kind) for each in shown]
+
+
+def test_a_healthy_run_raises_no_alarm(lab):
+    lab.run({"steps": 3})
+    assert alarms(lab) == []
+
+
+def test_identical_jobs_and_flat_groups_raise_alarms_and_no_update(lab):
+    sample = lab.policy.sample
+    lab.policy.sample = lambda request: sample(attrs.evolve(request, seed=0))
+    assert lab.run({"steps": 1}).updates == 0
+    assert (alarms(lab), lab.policy.updates) == ([(1, "flat"), (1, "identical")], [])
+
+
+def test_a_collapse_of_the_valid_rate_raises_an_alarm(lab):
+    sample = lab.policy.sample
+
+    async def worsening(request):
+        broken = request.episode > "0005-00-00"
+        return plugins.turn(plugins.call("submit")) if broken else await sample(request)
+
+    lab.policy.sample = worsening
+    lab.run({"steps": 5})
+    assert alarms(lab) == [(5, "valid_rate")]
+
+
+@pytest.mark.parametrize(
+    ("result", "kind", "checkpoint"),
+    [
+        ({"drift": 0.5}, "drift", "0001"),
+        ({"drift": float("nan"), "applied": False}, "not_finite", "0000"),
+    ],
+)
+def test_a_bad_update_raises_an_alarm(lab, result, kind, checkpoint):
+    async def update(trajectories):
+        return aitai.Update(tokens=1, importance_ratio=1.0, **result)
+
+    lab.policy.update = update
+    assert lab.run({"steps": 1}).checkpoint.name == checkpoint
+    assert alarms(lab) == [(1, kind)]
+
+
+def test_a_half_written_checkpoint_leaves_the_last_good_one(lab, tmp_path):
+    def half(folder):
+        if len(lab.policy.updates) == 2:
+            (folder / "updates.json").write_text("[[")
+            raise OSError(28, "No space left on device")
+
+    lab.before(lab.policy, "save", half)
+    with pytest.raises(OSError, match="No space"):
+        lab.run()
+    assert (lab.status.state, lab.status.checkpoint.name) == ("failed", "0001")
+    expected, lab.policy, lab.backend = (
+        lab.policy.updates,
+        plugins.ScriptedPolicy(),
+        plugins.InstantBackend(),
+    )
+    lab.before(
+        lab.backend, "train", fail(AssertionError("paid twice"), lambda r: "held" not in r.episode)
+    )
+    checkpoint = lab.run(resume=True).checkpoint
+    assert json.loads((checkpoint / "updates.json").read_text()) == expected
+
+
+class Charging(plugins.InstantBackend):
+    def quote(self, workload):
+        return aitai.Quote(expected_usd=workload.episodes * 0.5, episode_usd=1.0)
+
+    async def preflight(self, workload):
+        return []
+
+    async def train(self, request):
+        await asyncio.sleep(0.01)
+        self.context.ledger.charge("gpu_seconds", 60, 0.75, request.episode)
+        return await super().train(request)
+
+
+def test_a_paid_run_needs_a_budget_before_anything_starts(lab):
+    lab.backend = Charging()
+    with pytest.raises(aitai.ConfigError, match=r"budget_usd .* at least 5\.0"):
+        lab.run()
+    assert not hasattr(lab.backend, "context") and not lab.folder.exists()
+
+
+@pytest.mark.parametrize("stale", [0, 2])
+def test_a_run_stops_within_its_budget_and_goes_on_with_more(lab, stale):
+    lab.backend = Charging()
+    with pytest.raises(aitai.AitaiError, match="raise budget_usd"):
+        lab.run({"steps": 6, "budget_usd": 13, "max_off_policy_steps": stale})
+    assert lab.status.state == "out_of_budget" and 9 < lab.status.spent_usd <= 13
+    status = lab.run({"budget_usd": 30}, resume=True)
+    assert (status.updates, status.spent_on) == (6, {"gpu_seconds": 0.75 * 26})
+
+
+def test_old_checkpoints_and_adapters_go_but_the_best_and_the_latest_stay(lab):
+    status = lab.run({"steps": 8, "keep.checkpoints": 1, "keep.adapters": 2, "tasks.held_out": []})
+    best = max(status.steps[1:], key=lambda each: each.reward).step - 1
+    assert {int(each.name) for each in lab.folder.glob("checkpoints/*")} == {0, best, 8}
+    top = sorted(lab.episodes.values(), key=lambda each: -each.job.gain)[:2]
+    kept = {each.parent.name for each in lab.folder.glob("episodes/*/adapter")}
+    assert kept == {each.id for each in top} | {"0008-00-02", "0008-00-03"}
+
+
+def test_a_resume_may_only_raise_the_steps_or_the_budget(lab):
+    lab.run()
+    with pytest.raises(aitai.ConfigError, match="steps: 2 -> 1\n  group_size: 4 -> 8"):
+        lab.run({"group_size": 8, "steps": 1}, resume=True)
+    assert lab.run({"steps": 3}, resume=True).updates == 3
+
+
+def test_keys_reach_no_file_of_the_run(lab, monkeypatch):
+    monkeypatch.setenv("TINKER_API_KEY", key := "tml-0123456789")
+    lab.before(
+        lab.backend,
+        "train",
+        fail(aitai.InfraError(f"401 for {key}"), lambda r: r.episode[-1] == "1"),
+    )
+    lab.before(lab.policy, "update", fail(aitai.AitaiError(f"403 for {key}")))
+    aitai.logs.configure()
+    with pytest.raises(aitai.AitaiError):
+        lab.run()
+    everything = b"".join(each.read_bytes() for each in lab.folder.rglob("*") if each.is_file())
+    assert b"401 for <TINKER_API_KEY>" in everything and key.encode() not in everything
