@@ -11,7 +11,7 @@ For the reference job of every family at both levels, or for each JOB folder giv
    engine, which must be sent the tokens that evaluation would send, and comes back with its reward.
 
 PYTHON is prime-rl's own (by default CHECKOUT/.venv/bin/python), or any Python 3.12 that has the
-verifiers, renderers and transformers which the checkout pins, with prime-pydantic-config and tomli-w.
+verifiers, renderers and transformers which the checkout pins. docs/gpus.md shows how to make one.
 """
 
 import argparse

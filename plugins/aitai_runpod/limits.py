@@ -12,4 +12,4 @@ SELF_TEST_SECONDS = 600
 """For each base model."""
 
 MAX_FAILED_BOOTS = 5
-"""After this many in a row, no more machines are tried."""
+"""After this many in a row, one more machine is tried for each poolful of jobs trained."""

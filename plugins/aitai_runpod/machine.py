@@ -128,8 +128,9 @@ class SshMachine:
         except TimeoutError:
             raise InfraError(f"{self.name} took over {within:g} s to {call}.") from None
         except (OSError, EOFError, asyncssh.Error) as error:
-            cause = self._errors.decode(errors="replace").strip() or repr(error)
-            raise InfraError(f"{self.name} stopped answering: {cause}") from error
+            output = self._errors.decode(errors="replace").strip()
+            last = f" Its last output: {output}" if output else ""
+            raise InfraError(f"{self.name} stopped answering ({error}).{last}") from error
         self.lost = False
         match answer.get("fault"):
             case {"blame": "job", "message": message, "file": file, "line": line}:

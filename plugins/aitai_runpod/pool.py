@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import functools
 import math
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol, TypeVar
@@ -71,6 +70,7 @@ class Pool:
         self._queue: list[_Call] = []
         self._seats: dict[_Seat, asyncio.Task[None]] = {}
         self._failed_boots, self._boot_error = 0, ""
+        self._trained_since_failure = 0
         self._opened = asyncio.Event()
         self._stopped: Exception | None = None
 
@@ -82,7 +82,13 @@ class Pool:
             raise self._stopped
 
     async def train(self, request: TrainRequest) -> Trained:
-        return await self._submit(request, request.job.spec.model, lambda m: m.train(request))
+        trained = await self._submit(request, request.job.spec.model, lambda m: m.train(request))
+        # A bad spell must not keep the pool small for good: each round of jobs earns another try.
+        self._trained_since_failure += 1
+        if self._failed_boots and self._trained_since_failure >= self._size:
+            self._failed_boots = min(self._failed_boots, MAX_FAILED_BOOTS - 1)
+            self._arrange()
+        return trained
 
     async def generate(self, request: GenerateRequest) -> Sequence[str]:
         if not request.prompts:
@@ -169,6 +175,8 @@ class Pool:
         self._arrange()
 
     async def _keep(self, seat: _Seat) -> None:
+        # A machine does not belong to the episode that happened to call for it.
+        structlog.contextvars.unbind_contextvars("step", "episode")
         try:
             async with self._rent(
                 lambda: bool(self._queue) or not self._opened.is_set()
@@ -185,16 +193,17 @@ class Pool:
         except InfraError as error:
             seat.leaving = True
             self._failed_boots += 1
-            self._boot_error = str(error)
+            self._boot_error, self._trained_since_failure = str(error), 0
             log.warning("machine did not start", error=str(error))
         except Exception as error:
             seat.leaving = True
             self.stop(error)
 
     async def _serve(self, seat: _Seat, machine: Machine) -> None:
-        failures, hold, free_since = 0, 0.0, time.monotonic()
+        now = asyncio.get_running_loop().time
+        failures, hold, free_since = 0, 0.0, now()
         while not machine.lost and failures < MAX_FAILED_CALLS:
-            waited = time.monotonic() - free_since
+            waited = now() - free_since
             if waited >= hold and not seat.call:
                 seat.held_for = None
                 machine.bill(None)
@@ -206,7 +215,7 @@ class Pool:
                 failures = failures + 1 if isinstance(error, InfraError) else 0
                 hold = 0 if error else _hold_after(call.request)
                 seat.call, seat.held_for = None, call.request.episode
-                free_since = time.monotonic()
+                free_since = now()
             elif waited >= self._idle_seconds:
                 log.info("machine idle", machine=machine.name)
                 return

@@ -51,8 +51,8 @@ def _account(account: Account, options: RunpodOptions) -> Iterator[str]:
             reasons.append(f"{gpu} is out of stock")
     if len(reasons) == len(options.gpus):
         yield (
-            f"No pod can be rented now: {'; '.join(reasons)}. Add to backend.gpus, raise "
-            "backend.max_usd_per_hour, or try later."
+            f"No pod can be rented now: {'; '.join(reasons)}. Try later. A new run may also "
+            "add to backend.gpus, or raise backend.max_usd_per_hour."
         )
 
 

@@ -4,7 +4,8 @@ from aitai import Quote, Workload
 from aitai_runpod import limits
 from aitai_runpod.options import RunpodOptions
 
-# Guesses, for the estimate alone. The bounds use the ceiling and the deadlines.
+# Guesses, for the estimate alone. The bounds use the ceiling and the deadlines. At the full level
+# they give $0.15 a job, where ai-trains-ai reported $0.13 to $0.30.
 TYPICAL_USD_PER_GPU_HOUR = 0.45
 TYPICAL_SHARE_OF_LIMIT = 0.7
 TYPICAL_OVERHEAD_SECONDS = 180
@@ -19,6 +20,8 @@ def quote(options: RunpodOptions, workload: Workload) -> Quote:
     # An episode trains once, and evaluates the base model and the adapter.
     episode = workload.job_seconds + limits.TRAIN_OVERHEAD_SECONDS
     episode += 2 * (limits.GENERATE_SECONDS + limits.HOLD_SECONDS)
+    # Its share of the next try at a boot, once too many have failed.
+    episode += (boot + ENDING_SECONDS) / options.max_pods
     standing = (pods + limits.MAX_FAILED_BOOTS - 1) * (boot + ENDING_SECONDS) + pods * idle
     standing += len(workload.models) * limits.SELF_TEST_SECONDS
     price = min(options.max_usd_per_hour, TYPICAL_USD_PER_GPU_HOUR * options.gpu_count)

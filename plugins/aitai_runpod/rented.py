@@ -134,8 +134,9 @@ class RunpodBackend:
                     waited := time.monotonic() - began
                 ) > SUPPLY_WAIT_IN_BOOTS * self._boot_seconds:
                     raise AitaiError(
-                        f"Runpod had no pod to rent for {waited / 60:.0f} minutes ({error}). Add "
-                        "to backend.gpus, raise backend.max_usd_per_hour, or use --resume later."
+                        f"Runpod had no pod to rent for {waited / 60:.0f} minutes ({error}). Use "
+                        "--resume later. Or start a new run from this one's latest checkpoint, "
+                        "with more backend.gpus or a higher backend.max_usd_per_hour."
                     ) from error
                 if not warned:
                     log.warning("waiting for a GPU", reason=str(error))

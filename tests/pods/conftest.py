@@ -2,6 +2,7 @@ import pytest
 
 from pods.cloud import Cloud
 from pods.container import Image, make_model
+from tinkering.fixtures import agent_model, tinker  # noqa: F401
 
 
 @pytest.fixture(scope="session")

@@ -1,18 +1,31 @@
 """GPU machines for tests: a real sshd in process and mount namespaces of its own."""
 
 import json
+import os
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
+import sysconfig
+import venv
 from pathlib import Path
 
 import huggingface_hub.constants
 import numpy as np
+import pytest
 import tokenizers
 from safetensors.numpy import save_file
 
+from aitai.job import worker
+
 STANDIN = Path(__file__).with_name("standin")
+# Three quarters of these tests' time would go on the service clients that verifiers imports for
+# each job. The machines' Python skips them, as the orchestrator's sandbox does.
+START_UP = (
+    f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})\n"
+    "import sys; 'onboard.guest' in sys.orig_argv and __import__('quick').import_verifiers()\n"
+)
 TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n"
@@ -50,6 +63,8 @@ class Image:
     """What prime-rl's image offers a pod, with the GPU programs stood in for."""
 
     def __init__(self, folder):
+        if os.getuid() or not (Path("/usr/sbin/sshd").exists() and shutil.which("unshare")):
+            pytest.skip("The machines of these tests need root, sshd and unshare.")
         self.folder, self.control = folder, folder / "control"
         self.bin, record = folder / "bin", folder / "site" / "prime_rl.dist-info"
         for each in (self.control, self.bin, record):
@@ -57,11 +72,15 @@ class Image:
         self.metadata = record / "METADATA"
         self.metadata.write_text("Name: prime-rl\nVersion: 0.8.0\n")
         self._cache = Path(huggingface_hub.constants.HF_HUB_CACHE)
+        venv.create(folder / "venv", symlinks=True)
+        [packages] = folder.glob("venv/lib/python*/site-packages")
+        (packages / "start.pth").write_text(START_UP)
+        shutil.copy(worker.__file__, packages / "quick.py")
         self.script(
             "python",
             f"export STANDIN={self.control} PYTHONPATH={folder}/site:{STANDIN}\n"
             f"export HF_HUB_CACHE={self._cache} HF_HUB_OFFLINE=1\n"
-            f'exec {sys.executable} "$@"',
+            'exec /run/venv/bin/python "$@"',
         )
         self.script("sshd", 'exec /usr/sbin/sshd -o ListenAddress=127.0.0.1 -p "$SSH_PORT" "$@"')
         self.gpus(46068)
@@ -81,6 +100,7 @@ class Image:
     def start(self, command, env, port):
         """Killing the process that this returns ends everything in the container."""
         steps = ["mount -t tmpfs -o mode=755 run /run", "mkdir -m 1777 /run/tmp"]
+        steps += [f"cp -r {self.folder}/venv /run/venv"]
         steps += [*self._open_private_folders(), f"exec {command}"]
         namespaces = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
         own = {"PATH": f"{self.bin}:/usr/sbin:/usr/bin:/sbin:/bin", "TMPDIR": "/run/tmp"}

@@ -131,6 +131,22 @@ async def test_failed_boots_are_limited_and_stop_the_run_only_when_no_machine_is
     assert farm.boots <= 2 + MAX_FAILED_BOOTS
 
 
+async def test_the_pool_grows_again_after_a_spell_of_failed_boots(start, tmp_path):
+    farm, pool = await start(2)
+    farm.boot_fails = True
+    calls = jobs(pool, tmp_path, *"abcd")
+    await until(lambda: farm.boots == 1 + MAX_FAILED_BOOTS)
+    farm.boot_fails = False
+    farm.finish("trained", "before")
+    await calls[0]
+    await pool.generate(asking("m", episode="a"))
+    assert len(farm.machines) == 1
+    farm.finish("trained")
+    await until(lambda: len(farm.machines) == 2, seconds=20)
+    for call in calls:
+        call.cancel()
+
+
 async def test_cancelling_a_running_call_ends_its_machine(start, tmp_path):
     farm, pool = await start(1)
     running, waiting, last = jobs(pool, tmp_path, *"abc")

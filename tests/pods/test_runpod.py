@@ -12,6 +12,7 @@ from click.testing import CliRunner
 
 from aitai import AitaiError, ConfigError, Paid, Workload
 from aitai.registry import installed
+from aitai.testing import check_gpu_backend
 from aitai_runpod.commands import pods
 from pods.cloud import A40, KEY, RTX
 from pods.work import context, opened, until
@@ -35,6 +36,11 @@ async def refused(chosen, run, message):
             pass
     assert type(caught.value) in (AitaiError, ConfigError)
     assert KEY not in str(caught.value)
+
+
+def test_the_backend_keeps_the_contract(cloud, model):
+    check_gpu_backend(lambda: backend(cloud, max_pods=1), model=model)
+    assert cloud.pods and not cloud.alive
 
 
 async def test_pods_that_never_become_ready_are_ended_and_paid_for(cloud, model, tmp_path):

@@ -33,6 +33,7 @@ from aitai import (
 from aitai.episode.tools import TOOLS, parse_arguments
 from aitai.registry import installed
 from aitai.retry import retrying
+from aitai.testing import check_policy_trainer
 from aitai_tinker import money, service
 from aitai_tinker.options import MODEL, Options
 from tinkering.agent import PRICES, table, thought, xml
@@ -117,6 +118,11 @@ async def test_a_rewarded_behaviour_becomes_more_likely(tinker):
             assert update.importance_ratio == pytest.approx(1, abs=1e-4) and update.drift < 1e-4
     after = lora.forward(prompt).logits[0, -1].softmax(-1)
     assert before[wanted] < 1 / 3 and after[wanted] > 2 / 3
+
+
+def test_the_trainer_keeps_the_contract(tinker):
+    tinker.author = lambda prompt, seed: thought(xml("read_file", path=seed))
+    check_policy_trainer(lambda: create(tinker, lr=0.01), model="tests/base", max_drift=1e-4)
 
 
 async def test_stale_episodes_have_ratios_away_from_one(tinker):

@@ -26,6 +26,7 @@ from .protocol import Fault, Spec
 from .sampler import Sampler
 
 START_SECONDS = 300
+POLL_SECONDS = 0.1
 MAX_FAILED_ROLLOUTS = 64
 REWARD = "train/agg/all/agent/reward/mean"
 DIVERGED = "Training diverged: the model's outputs are not finite. Lower trainer.optim.lr."
@@ -172,7 +173,8 @@ class Training:
             self._read_rewards()
             trained = (self.adapter / "STABLE").exists()
             if trained and len(self.rewards) == self._spec.max_steps:
-                return now - (started or now)
+                # It may have begun and ended since the last look.
+                return now - started if started else POLL_SECONDS
             for program in (*servers, trainer, orchestrator):
                 program.check()
             if not (trainer_running or trained):
@@ -192,7 +194,7 @@ class Training:
                     f"{self._spec.max_steps} steps. Lower max_steps or the batch size.",
                     "job.toml",
                 )
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(POLL_SECONDS)
 
     def _read_rewards(self) -> None:
         path = self._output / "run_default" / "metrics.jsonl"

@@ -1,0 +1,51 @@
+"""The example configs of the paid stacks."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from aitai.cli.run import run
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.mark.parametrize(
+    ("name", "paid"),
+    [
+        ("reproduce", {"policy", "backend"}),
+        ("pilot", {"policy", "backend"}),
+        ("tinker-local", {"policy"}),
+        ("local-runpod", {"backend"}),
+    ],
+)
+def test_a_dry_run_needs_no_key_and_the_budget_covers_the_estimate(name, paid):
+    result = CliRunner().invoke(
+        run,
+        [str(EXAMPLES / f"{name}.toml"), "--dry-run", "--json"],
+        env={"TINKER_API_KEY": None, "RUNPOD_API_KEY": None},
+        catch_exceptions=False,
+    )
+    plan = json.loads(result.stdout)
+    assert set(plan["quotes"]) == paid
+    assert plan["config"]["budget_usd"] >= max(plan["expected_usd"], plan["least_budget_usd"]) > 0
+
+
+@pytest.mark.live
+@pytest.mark.skipif(os.environ.get("AITAI_LIVE") != "1", reason="Set AITAI_LIVE=1 to spend money.")
+def test_the_pilot_runs_on_the_live_services(aitai):
+    """Needs both keys, and spends up to $5."""
+    pilot = EXAMPLES / "pilot.toml"
+    aitai("doctor", pilot)
+    before = aitai.json("pods", "list")
+    with aitai.start("run", pilot, "--out", "run") as process:
+        errors = process.communicate()[1]
+    assert process.returncode == 0, errors
+    assert {pod["id"] for pod in aitai.json("pods", "list")} <= {pod["id"] for pod in before}
+    status = aitai.json("status", "run")
+    assert status["state"] == "finished" and 0 < status["spent_usd"] <= 5
+    # The first pod's self-test has trained a job, even if the untrained agent wrote no valid one.
+    statuses = [episode["status"] for episode in aitai.episodes("run")]
+    assert len(statuses) == 4 and "infra_failed" not in statuses

@@ -1,0 +1,37 @@
+"""`aitai run` with the agent on Tinker."""
+
+import asyncio
+import signal
+
+import pytest
+import torch
+
+from aitai.run.start import load_config, train
+from support.cli import sets
+from tinkering.agent import bill, newest, settings
+
+
+def test_a_kill_after_the_optimizer_step_neither_doubles_nor_skips_it(
+    aitai, tinker, registry, tmp_path
+):
+    flags = sets(settings(tinker, "tests/base") | {"budget_usd": 5})
+    run = tmp_path / "run"
+    tinker.faults["optim_step"] += [None, lambda: process.kill()]
+    with aitai.start("run", "--out", run, *flags) as process:
+        errors = process.communicate()[1]
+    assert process.returncode == -signal.SIGKILL, errors
+    [uninterrupted] = tinker.models.values()
+    assert (uninterrupted.steps, newest(tinker, run).lora.steps) == (2, 1)
+    sampled = tinker.tokens["sample"]
+
+    asyncio.run(train(load_config(None, [], registry, run), run, registry, resume=True))
+
+    final = newest(tinker, run)
+    assert final.lora.steps == 2 and torch.equal(final.lora.flat(), uninterrupted.flat())
+    assert (tinker.tokens["sample"], final.ttl) == (sampled, None)
+    status = aitai.json("status", run)
+    assert (status["state"], status["spent_usd"]) == ("finished", pytest.approx(bill(tinker)))
+    episodes = aitai.episodes(run)
+    assert sorted((each["status"], each["turns"]) for each in episodes) == [
+        ("ok", turns) for turns in (1, 1, 2, 2)
+    ]
