@@ -1,7 +1,7 @@
 """Finds the installed plugins, and creates them by name."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, Literal
@@ -56,18 +56,26 @@ class Registry:
         for point, dist in sorted(found, key=lambda each: (each[1].name != "aitai", each[0].value)):
             try:
                 self.add(point.load(), dist.name, dist.version)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 self.faults.append(
                     f"The plugin {point.value} of {dist.name} failed to load "
                     f"({type(error).__name__}: {error}). Upgrade or uninstall {dist.name}."
                 )
 
     def add(self, module: object, package: str = "", version: str = "") -> None:
-        """Register an object that implements hooks."""
-        self._manager.register(module)
-        self.commands.extend(self._offers(module, "aitai_commands"))
-        for kind, hook in HOOKS.items():
-            for plugin in self._offers(module, hook):
+        """Register an object that implements hooks: all of them, or on a fault none."""
+        try:
+            self._manager.register(module)
+            self._manager.check_pending()
+            commands = self._offers(module, "aitai_commands", click.Command)
+            offers = {kind: self._offers(module, hook, Plugin) for kind, hook in HOOKS.items()}
+        except BaseException:
+            if self._manager.is_registered(module):
+                self._manager.unregister(module)
+            raise
+        self.commands += commands
+        for kind, plugins in offers.items():
+            for plugin in plugins:
                 entry = Entry(plugin, package, version)
                 first = self.entries[kind].setdefault(plugin.name, entry)
                 if first is not entry:
@@ -76,10 +84,12 @@ class Registry:
                         f"{first.package} is used. Rename or uninstall one of them."
                     )
 
-    def _offers(self, module: object, hook: str) -> Iterator[Any]:
-        for implementation in getattr(self._manager.hook, hook).get_hookimpls():
-            if implementation.plugin is module:
-                yield from implementation.function() or ()
+    def _offers(self, module: object, hook: str, wanted: type) -> list[Any]:
+        found = getattr(self._manager.hook, hook).get_hookimpls()
+        offers = [offer for i in found if i.plugin is module for offer in i.function() or ()]
+        if not all(isinstance(each, wanted) for each in offers):
+            raise TypeError(f"{hook} must return a list of {wanted.__name__} objects")
+        return offers
 
     def get(self, kind: Kind, name: str) -> Plugin[Any]:
         if kind == "task_family" and name.endswith(".py"):
