@@ -106,33 +106,40 @@ def train(
         print_json(facts | attrs.asdict(result))
     else:
         _show(result)
-    click.echo(_verdict(result), err=as_json)
+    click.echo(result.verdict, err=as_json)
 
 
 def _describe(table: Table, family: TableFamily) -> Iterator[str]:
     parts, counts = family.split, collections.Counter(row.target for row in table.rows)
     shown = [f"{label[:40]!r} ({n:,})" for label, n in counts.most_common(SHOWN_LABELS)]
     more = ", ..." if len(counts) > SHOWN_LABELS else ""
-    yield f"{len(table.rows):,} rows, {len(counts):,} targets: {', '.join(shown)}{more}"
+    size = f"{_count(len(table.rows), 'row')}, {_count(len(counts), 'target')}"
+    yield f"{size}: {', '.join(shown)}{more}"
     if table.skipped:
         reasons = ", ".join(f"{n:,} {reason}" for reason, n in table.skipped.items())
-        yield f"Skipped {sum(table.skipped.values()):,} rows: {reasons}."
+        yield f"Skipped {_count(sum(table.skipped.values()), 'row')}: {reasons}."
     if parts.duplicates:
-        clash = f" {parts.conflicts:,} inputs had several targets, and keep the most common."
-        yield f"Dropped {parts.duplicates:,} repeats of an input.{clash * bool(parts.conflicts)}"
+        yield f"Dropped {_count(parts.duplicates, 'repeated input')}."
+    if parts.conflicts:
+        yield f"Kept the most common target of {_count(parts.conflicts, 'input')} with several."
     if parts.cut:
-        yield f"Cut {parts.cut:,} inputs to {parts.characters:,} characters. --cut keeps more."
+        yield f"Cut {_count(parts.cut, 'input')} to {parts.characters} characters. See --cut."
     spellings: dict[str, str] = {}
     for label in family.wording.answers:
         if (other := spellings.setdefault(fold(label), label)) != label:
             yield f"warning: {other!r} and {label!r} count as two labels. Is one a slip?"
     used = len(family.public())
-    rest = f" of {len(parts.train):,} (--steps uses more)" if used < len(parts.train) else ""
     yield (
-        f"{used:,}{rest} rows to train on for up to {family.steps} steps, "
-        f"{len(parts.validation):,} to pick a job, {len(parts.hidden):,} hidden."
+        f"{len(parts.train):,} rows are for training, "
+        f"{len(parts.validation):,} pick the job, and {len(parts.hidden):,} stay hidden."
     )
+    if used < len(parts.train):
+        yield f"{family.steps} steps have time for {used:,} training rows. More --steps use more."
     yield KINDS[family.wording.kind]
+
+
+def _count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _progress(candidate: Candidate) -> None:
@@ -170,16 +177,3 @@ def _show(result: Result) -> None:
         f"\n{spent}The adapter, its job and the scores are in {result.snippet.parent}. Use it:\n"
         f'  python {shlex.quote(str(result.snippet))} "some text"\n'
     )
-
-
-def _verdict(result: Result) -> str:
-    rivals = {
-        "the base model": result.beats_base,
-        "the most common target": result.beats_most_common,
-    }
-    if unbeaten := [name for name, beaten in rivals.items() if not beaten]:
-        return (
-            f"The chosen model does not clearly beat {' or '.join(unbeaten)}. "
-            "More rows, more --steps or a larger --model may help."
-        )
-    return "The chosen model clearly beats the base model and the most common target."

@@ -17,7 +17,7 @@ from aitai.table.wording import Wording
 from aitai.tasks import Limits
 
 TOP_LAYERS = 8
-LR = 5e-4
+LR = 7e-4
 
 TASKSET = """\
 import collections
@@ -77,7 +77,7 @@ class Batch:
 
 def batch(wording: Wording) -> Batch:
     """Replies of one token share nearly all their work, so many of them cost little."""
-    return Batch(8, 8) if wording.kind == "text" else Batch(16, 32)
+    return Batch(8, 8) if wording.kind == "text" else Batch(12, 64)
 
 
 def baseline_job(wording: Wording, limits: Limits) -> Mapping[str, str]:

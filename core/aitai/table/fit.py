@@ -58,6 +58,16 @@ class Result:
     job: Path
     snippet: Path
 
+    @property
+    def verdict(self) -> str:
+        wins = {"the base model": self.beats_base, "the most common target": self.beats_most_common}
+        if unbeaten := [name for name, won in wins.items() if not won]:
+            return (
+                f"The chosen model does not clearly beat {' or '.join(unbeaten)}. "
+                "More rows, more --steps or a larger --model may help."
+            )
+        return f"The chosen model clearly beats {' and '.join(wins)}."
+
 
 class Fit:
     def __init__(self, family: TableFamily, agent: Agent, registry: Registry, jobs: int) -> None:

@@ -30,7 +30,7 @@ model = PeftModel.from_pretrained(model, Path(__file__).with_name("adapter")).ev
 
 def predict(text):
     """The target for `text`, or None if the model's reply gives none."""
-    chat = [{{"role": "user", "content": QUESTION + "\\n\\n" + text.strip()[:{characters}].rstrip()}}]
+    chat = [{{"role": "user", "content": QUESTION + text.strip()[:{characters}].rstrip()}}]
     prompt = tokenizer.apply_chat_template(
         chat, add_generation_prompt=True, enable_thinking=False, tokenize=False
     )

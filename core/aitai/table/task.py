@@ -15,9 +15,9 @@ from aitai.tasks import Item, Level, Limits, Task
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SECONDS = 900
-TRAINING_TOKENS = 80_000
+TRAINING_TOKENS = 36_000
 """What the default job reads in all: a few minutes' work for the default model on two cores."""
-FEWEST_STEPS, MOST_EPOCHS = 40, 12
+FEWEST_STEPS, MOST_EPOCHS = 50, 12
 PUBLIC_BYTES = 12 * 2**20
 """Under the channel's limit on a job's prompts."""
 PUBLIC_ROWS = 40_000

@@ -26,6 +26,7 @@ HEAD = 3
 class Wording:
     kind: Literal["labels", "numbers", "text"]
     question: str
+    """What stands before each input."""
     lead_in: str
     pattern: str
     """Its first group is the part of a reply that counts."""
@@ -45,7 +46,7 @@ class Wording:
         return HEAD if self.kind == "labels" else self.tokens
 
     def prompt(self, text: str) -> str:
-        return f"{self.question}\n\n{text}"
+        return self.question + text
 
     def answer(self, target: str) -> str:
         return self.answers.get(target) or " ".join(target.split())
@@ -115,8 +116,8 @@ def _tell_apart(options: Sequence[Sequence[str]]) -> list[str] | None:
 def _words(shown: Sequence[str], answers: Mapping[str, str]) -> Wording:
     return Wording(
         kind="labels",
-        question=f"Label this text as {_either(shown)}.",
-        lead_in="The label is",
+        question=f"Which label fits this text? Labels: {', '.join(map(_short, shown))}.\nText: ",
+        lead_in="Label:",
         pattern=rf"\W*([A-Za-z]{{1,{HEAD}}})",
         answers=answers,
         tokens=1,
@@ -128,7 +129,7 @@ def _numbers(question: str, answers: Mapping[str, str]) -> Wording:
     width = max(map(len, answers.values()))
     return Wording(
         kind="numbers",
-        question=question,
+        question=f"{question}\n\n",
         lead_in="The label is ",
         pattern=rf"\s*([0-9]{{1,{width}}})",
         answers=answers,
@@ -145,7 +146,7 @@ def _free_text(table: Table) -> Wording:
         )
     return Wording(
         kind="text",
-        question=f"Give only the {table.columns.target} for this {table.columns.input}.",
+        question=f"Give only the {table.columns.target} for this {table.columns.input}.\n\n",
         lead_in="Answer:",
         pattern=r"\s*(.*)",
         answers={},
