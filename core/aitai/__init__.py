@@ -3,7 +3,7 @@
 The names below are the public API, with those of `aitai.testing`. Other submodules are private.
 """
 
-from aitai.api import create_plugin, run_job, train_agent
+from aitai.api import choose_sandbox, create_plugin, run_job, train_agent
 from aitai.backend import Backend, GenerateRequest, Job, Trained, TrainRequest
 from aitai.context import Context
 from aitai.errors import AitaiError, ConfigError, InfraError, JobError
@@ -85,6 +85,7 @@ __all__ = [
     "Update",
     "Workload",
     "advantages",
+    "choose_sandbox",
     "create_plugin",
     "hookimpl",
     "open_taskset",

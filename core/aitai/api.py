@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from aitai.blocking import block_on
 from aitai.errors import ConfigError
 from aitai.events import JobResult
+from aitai.sandbox.executor import SandboxExecutor
 
 if TYPE_CHECKING:
     from aitai.registry import Kind, Registry
@@ -68,6 +69,14 @@ def create_plugin(kind: "Kind", name: str, /, **options: Any) -> Any:
     if kind not in installed().entries:
         raise ConfigError(f"{kind!r} is not one of {', '.join(installed().entries)}.")
     return installed().create(kind, name, options)
+
+
+async def choose_sandbox(name: str = "auto") -> SandboxExecutor:
+    """An executor that has passed its quick checks here: for a backend's other machines."""
+    from aitai.registry import installed
+    from aitai.sandbox.choose import choose
+
+    return (await choose(installed(), name, {}))[1]
 
 
 def _prepare(plugins: Iterable[object]) -> "Registry":

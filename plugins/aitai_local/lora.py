@@ -77,7 +77,7 @@ class Adapter:
         model.network.eval()
         for weight in model.network.parameters():
             if weight.requires_grad:
-                # In a half-precision weight, a step at a small learning rate would round to nothing.
+                # In half precision, a step at a small learning rate would round to nothing.
                 weight.data = weight.data.float()
         self.weights: dict[str, torch.nn.Parameter] = {
             f"base_model.model.{name.replace('.default.', '.')}": weight

@@ -73,7 +73,7 @@ class ToolChoice:
     def reference_job(self, task: Task) -> Mapping[str, str]:
         return reference.reference_job(
             task,
-            steps=25,
+            steps=32,
             lr=4e-4,
             layers=reference.TOP_QUARTER,
             tokens=3,

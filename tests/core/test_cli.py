@@ -45,7 +45,7 @@ def test_on_a_terminal_a_run_draws_a_live_bar(aitai, tmp_path):
     with subprocess.Popen(command, cwd=tmp_path, env=environment, stderr=theirs) as process:
         os.close(theirs)
         shown = b""
-        with pytest.raises(OSError), open(ours, "rb", buffering=0) as terminal:
+        with pytest.raises(OSError), os.fdopen(ours, "rb", buffering=0) as terminal:
             while True:
                 shown += terminal.read(4096)
     assert process.returncode == 0 and b"step 1/1" in shown and b"\x1b[" in shown

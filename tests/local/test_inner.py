@@ -34,7 +34,7 @@ def start(folder, shelf=None, **changes):
 
 
 def squeeze(monkeypatch):
-    """Limits so small that every kind of batch is split, and the cache is dropped again and again."""
+    """Limits so small that every kind of batch is split, and the cache is dropped often."""
     for name, value in {"CPU_CACHE_BYTES": 60_000, "CPU_ACTIVATION_BYTES": 200_000}.items():
         monkeypatch.setattr(tree, name, value)
     monkeypatch.setattr(tree, "CHUNK", 7)

@@ -13,7 +13,6 @@ import random
 import signal
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import attrs
@@ -25,6 +24,7 @@ from aitai.run.status import read_status
 from aitai.store.reader import RunReader
 from support import plugins
 from support.cli import sets
+from support.waiting import assert_gone
 
 # For each phase: functions, and up to which of its calls a kill may wait.
 POINTS = {
@@ -99,20 +99,6 @@ def live(folder, model, point=None):
         assert read_status(folder).state == "crashed"
         assert_gone(json.loads(log.with_suffix(".children").read_text()))
     return bool(process.exitcode)
-
-
-def assert_gone(pids):
-    def running(pid):
-        try:
-            return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    for _ in range(300):
-        if not (pids := list(filter(running, pids))):
-            return
-        time.sleep(0.1)
-    raise AssertionError(f"{pids} outlived the orchestrator")
 
 
 def outcome(folder):

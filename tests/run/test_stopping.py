@@ -7,22 +7,13 @@ import signal
 import sqlite3
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
 
-from run.crash import assert_gone
 from support.cli import sets
 from support.plugins import QUICK
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return found
+from support.waiting import assert_gone, wait_for
 
 
 @pytest.fixture

@@ -59,7 +59,8 @@ class Loop:
         if not finished:
             raise OutOfBudget(
                 f"${self._budget.spent:,.2f} is spent, and the next episodes could pass the "
-                f"budget. To go on, raise budget_usd above {self._budget.needed(self._refused):.2f}."
+                "budget. To go on, "
+                f"raise budget_usd above {self._budget.needed(self._refused):.2f}."
             )
 
     async def _train(self) -> bool:
