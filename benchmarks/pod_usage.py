@@ -45,7 +45,8 @@ class Clock(selectors.DefaultSelector):
     now = 0.0
 
     def select(self, timeout=None):
-        self.now += timeout or 0
+        # It always moves, or a wait too short for a float to add would never end.
+        self.now += (timeout or 0) + 1e-6
         return super().select(0)
 
 
