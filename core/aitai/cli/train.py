@@ -2,6 +2,7 @@
 
 import collections
 import shlex
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -175,5 +176,5 @@ def _show(result: Result) -> None:
     spent = f"${result.spent_usd:,.2f} spent. " if result.spent_usd else ""
     click.echo(
         f"\n{spent}The adapter, its job and the scores are in {result.snippet.parent}. Use it:\n"
-        f'  python {shlex.quote(str(result.snippet))} "some text"\n'
+        f"  {shlex.join([sys.executable, str(result.snippet), 'some text'])}\n"
     )
