@@ -1,0 +1,105 @@
+"""The bundled plugins pass the suites, and plugins that break a rule do not."""
+
+import functools
+
+import attrs
+import pytest
+
+import aitai
+from aitai import testing
+from aitai.registry import installed
+from support import guides, plugins
+
+
+@pytest.fixture(autouse=True)
+def quick_sandbox(sandbox, monkeypatch):
+    async def choose(*_):
+        return "landlock", sandbox
+
+    monkeypatch.setattr("aitai.testing.stage.choose", choose)
+
+
+def maker(kind, name, **options):
+    return functools.partial(aitai.create_plugin, kind, name, **options)
+
+
+@pytest.mark.parametrize("mode", ["guided", "free"])
+def test_the_local_policy(tiny_model, mode):
+    create = maker("policy_trainer", "local", model=tiny_model, mode=mode, lr=0.02)
+    testing.check_policy_trainer(create, model=tiny_model, max_drift=1e-3)
+
+
+def test_the_endpoint(server):
+    prices = {"usd_per_million_input": 1, "usd_per_million_output": 1}
+    create = maker("policy_trainer", "endpoint", url=server.url, **prices)
+    testing.check_policy_trainer(create, model="any")
+    assert len(server.requests) == 3
+
+
+def test_the_local_backend_under_the_guides_wrapper(tiny_model):
+    page = {"__name__": __name__}
+    for code in guides.blocks("docs/plugins.md", "python"):
+        exec(code, page)
+    page["MODEL"] = tiny_model
+    page["test_the_backend_keeps_the_contract"]()
+    assert [each.name for each in page["aitai_gpu_backends"]()] == ["capped"]
+
+
+@pytest.mark.parametrize("name", installed().entries["task_family"])
+def test_each_family(name):
+    testing.check_task_family(maker("task_family", name))
+
+
+def broken(create, **methods):
+    def make():
+        plugin = create()
+        for name, method in methods.items():
+            setattr(plugin, name, functools.partial(method, getattr(plugin, name)))
+        return plugin
+
+    return make
+
+
+async def skip(real, *arguments):
+    pass
+
+
+async def colder(real, request):
+    turn = await real(request)
+    return attrs.evolve(turn, logprobs=tuple(each / 2 for each in turn.logprobs))
+
+
+@pytest.mark.parametrize(
+    ("methods", "rule"), [({"load": skip}, "After load"), ({"sample": colder}, "current weights")]
+)
+def test_a_trainer_that_breaks_a_rule_fails(tiny_model, methods, rule):
+    create = broken(maker("policy_trainer", "local", model=tiny_model, lr=0.05), **methods)
+    with pytest.raises(AssertionError, match=rule):
+        testing.check_policy_trainer(create, model=tiny_model)
+
+
+def test_a_plugin_that_charges_with_no_quote_fails(server):
+    async def charge(real, context):
+        context.ledger.charge("tokens", 1, 0.01)
+        await real(context)
+
+    create = broken(maker("policy_trainer", "endpoint", url=server.url), open=charge)
+    with pytest.raises(AssertionError, match="quote its worst case"):
+        testing.check_policy_trainer(create, model="any")
+
+
+def test_a_backend_that_never_runs_the_job_fails():
+    with pytest.raises(AssertionError, match="A reward that raises must raise JobError"):
+        testing.check_gpu_backend(plugins.InstantBackend, model="any")
+
+
+def test_a_family_that_pays_any_reply_fails():
+    with pytest.raises(AssertionError, match="scor"):
+        testing.check_task_family(broken(maker("task_family", "triage"), score=lambda *_: 1.0))
+
+
+def test_an_executor_that_confines_nothing_fails(monkeypatch):
+    conformance = testing.wrapped.conformance
+    monkeypatch.setattr(conformance, "ALL", (conformance.starts, conformance.reading))
+    with pytest.raises(AssertionError, match=r"^reading: It could read"):
+        testing.check_sandbox_executor(maker("sandbox_executor", "host"))

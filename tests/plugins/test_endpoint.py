@@ -1,0 +1,159 @@
+import asyncio
+import json
+import threading
+import time
+from types import SimpleNamespace
+
+import attrs
+import pytest
+
+import aitai
+from aitai import ConfigError, InfraError, Message
+from aitai.episode.tools import TOOLS
+from support.chat_server import completion
+from support.plugins import Echo
+
+REQUEST = aitai.TurnRequest(
+    episode="e",
+    task=Echo().task(0, "small"),
+    messages=(Message("user", "Write a job."),),
+    tools=tuple(TOOLS.values()),
+    earlier=(),
+    max_tokens=5000,
+    seed=0,
+)
+PRICES = {"usd_per_million_input": 2, "usd_per_million_output": 10}
+
+
+def sample(server, *requests, charges=None, **options):
+    policy = aitai.create_plugin("policy_trainer", "endpoint", url=server.url, **options)
+    ledger = SimpleNamespace(charge=lambda *each: charges is None or charges.append(each))
+
+    async def run():
+        try:
+            await policy.open(SimpleNamespace(ledger=ledger))
+            return await asyncio.gather(*map(policy.sample, requests or [REQUEST]))
+        finally:
+            await policy.close()
+
+    return asyncio.run(run())
+
+
+def test_a_turn_has_the_servers_calls_and_is_charged_by_its_usage(server):
+    charges = []
+    [turn] = sample(server, charges=charges, extra={"temperature": 0.2}, **PRICES)
+    assert [call.name for call in turn.message.tool_calls] == ["write_file", "write_file"]
+    assert turn.length == 10
+    assert [each[2] for each in charges] == pytest.approx([0.002, 0.0001])
+    [sent] = server.requests
+    assert (sent["model"], sent["temperature"], sent["max_tokens"]) == ("writer", 0.2, 4096)
+    assert [each["function"]["name"] for each in sent["tools"]] == list(TOOLS)
+
+
+def test_a_sloppy_reply_is_reported_to_the_agent_and_repeated_in_a_form_that_servers_take(server):
+    sloppy = completion(("read_file", '{"path": '), ("read_file", {"path": "a"}), usage=None)
+    message = sloppy["choices"][0]["message"]
+    message["reasoning_details"] = ["signed"]
+    del message["tool_calls"][0]["id"]
+    server.script = [sloppy]
+    [turn] = sample(server)
+    assert [call.arguments for call in turn.message.tool_calls] == ['{"path": ', '{"path": "a"}']
+    assert turn.length > 0
+    replies = [Message("tool", "Error.", tool_call_id=c.id) for c in turn.message.tool_calls]
+    messages = (*REQUEST.messages, turn.message, *replies)
+    [second] = sample(server, attrs.evolve(REQUEST, messages=messages, earlier=(turn,)))
+    assert second.message.tool_calls[0].name == "submit"
+    assert server.requests[-1]["messages"][1]["reasoning_details"] == ["signed"]
+
+
+def test_passing_faults_are_retried_no_sooner_than_the_server_asks(server):
+    server.script = [(429, "Slow down.", ("Retry-After", "0.4")), (503, "<html>"), None]
+    assert sample(server)[0].length == 10
+    assert len(server.times) == 4 and server.times[1] - server.times[0] >= 0.4
+
+
+@pytest.mark.parametrize(
+    ("reply", "error", "cause", "tries"),
+    [
+        ((500, "Oops."), InfraError, "answered 500: Oops", 5),
+        ((200, "<html>"), InfraError, "did not answer in JSON", 1),
+        ({"error": "overloaded"}, InfraError, "not a chat completion", 1),
+        ((429, "insufficient_quota"), ConfigError, "Add credit", 1),
+        ((404, "No such model."), ConfigError, "policy.model", 1),
+        ((307, "", ("Location", "/elsewhere")), ConfigError, "policy.url", 1),
+    ],
+)
+def test_a_lasting_fault_is_typed_by_who_can_mend_it(server, reply, error, cause, tries):
+    server.agent = lambda _: reply
+    with pytest.raises(error, match=cause):
+        sample(server)
+    assert len(server.requests) == tries
+
+
+def test_the_key_comes_only_from_the_named_variable_and_is_never_shown(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "for-another-server")
+    assert sample(server)[0].length
+    server.key = "right"
+    monkeypatch.setenv("MINE", "wrong-one\n")
+    with pytest.raises(ConfigError, match=r"Bearer <key> Put a valid key in MINE"):
+        sample(server, key_env="MINE")
+    monkeypatch.setenv("MINE", "right")
+    assert sample(server, key_env="MINE")[0].length
+
+
+def test_requests_keep_to_the_rate(server):
+    start = time.monotonic()
+    sample(server, *[REQUEST] * 4, model="writer", requests_per_minute=300)
+    assert max(server.times) - start >= 0.6
+
+
+def test_requests_overlap_up_to_the_concurrency(server):
+    pair, busy, most = threading.Barrier(2), [], []
+
+    def agent(body):
+        busy.append(1), most.append(len(busy))
+        pair.wait(60), time.sleep(0.05), busy.pop()
+        return completion(content="Hm.")
+
+    server.agent = agent
+    sample(server, *[REQUEST] * 6, concurrency=2)
+    assert max(most) == 2
+
+
+def test_the_reply_limit_takes_the_name_and_size_that_the_server_allows(server):
+    def agent(body):
+        if "max_tokens" in body:
+            return 400, "Unsupported parameter. Use 'max_completion_tokens' instead."
+        too_long = body["max_completion_tokens"] > 1500
+        return (400, "The maximum context length is 2048.") if too_long else completion(content="a")
+
+    server.agent = agent
+    assert sample(server)[0].message.content == "a"
+    assert server.requests[-1]["max_completion_tokens"] == 1024
+
+
+def test_a_full_context_or_a_spent_allowance_gives_an_empty_turn(server):
+    assert sample(server, max_input_tokens=100)[0].length == 0 == len(server.requests)
+    server.agent = lambda _: (400, json.dumps({"error": {"code": "context_length_exceeded"}}))
+    assert sample(server)[0].length == 0
+
+
+def test_a_server_with_several_models_needs_one_named(server):
+    server.models = ["small", "large"]
+    with pytest.raises(ConfigError, match="The server has: small, large"):
+        sample(server)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"url": "https://chat.invalid/v1"}, "may charge"),
+        ({"url": "http://localhost/v1", "usd_per_million_input": 1}, "may charge"),
+        ({"url": "localhost:8000"}, "must be an address"),
+        ({"url": "http://me:secret@localhost/v1"}, "no password"),
+        ({"url": "http://localhost/v1", "extra": {"n": 9}}, "may not set n"),
+    ],
+)
+def test_options_that_could_cost_or_leak_are_refused_before_any_request(options, cause):
+    with pytest.raises(ConfigError, match=cause):
+        aitai.create_plugin("policy_trainer", "endpoint", **options)

@@ -1,0 +1,106 @@
+import json
+import shutil
+
+import pytest
+
+import aitai as library
+from aitai.agent import find_agent
+from aitai.blocking import block_on
+from aitai.cli.eval import INHERITED
+from aitai.evaluation import Evaluation
+from support import guides, plugins
+from support.chat_server import completion
+from support.cli import sets
+
+SIMULATED = sets({"backend.name": "instant", "sandbox.name": "landlock"})
+ECHO = ["--family", "echo", "--tasks", 2, *SIMULATED]
+PRICES = sets({"policy.usd_per_million_input": 2, "policy.usd_per_million_output": 10})
+
+
+def test_an_endpoint_is_scored_on_the_same_tasks_as_any_other_agent(aitai, server, tmp_path):
+    report = aitai.json("eval", server.url, *ECHO, "--out", "one")
+    assert report == json.loads((tmp_path / "one" / "eval.json").read_text())
+    # Its job has three steps, so the simulated model knows three of twelve answers.
+    assert report["gain"] == {"mean": 0.25, "low": 0.25, "high": 0.25, "n": 2}
+    assert report["valid_rate"]["mean"] == 1 > report["valid_rate"]["low"]
+    assert report["tasks"][0]["episodes"][0]["tokens"] == 20
+    assert (tmp_path / "one/episodes/000-00/job/job.toml").exists()
+
+    other = aitai.json("eval", *ECHO, "--episodes", 2, "--set", "policy.name=scripted")
+    assert [t["task_seed"] for t in other["tasks"]] == [t["task_seed"] for t in report["tasks"]]
+    assert [len(t["episodes"]) for t in other["tasks"]] == [2, 2]
+    assert other["reward"]["n"] == 2
+    assert other["reward"]["low"] < other["reward"]["mean"] < other["reward"]["high"]
+
+
+def test_a_paid_endpoint_gets_no_request_without_a_budget_for_the_worst_case(aitai, server):
+    command = ["eval", server.url, *ECHO, *PRICES]
+    most = aitai.json(*command, "--dry-run")["most_usd"]
+    assert most == pytest.approx(2 * (200_000 * 2 + 16_384 * 10) / 1e6)
+    for budget in [], ["--set", "budget_usd=1"]:
+        assert "budget_usd=1.13" in aitai(*command, *budget, code=2).stderr
+    assert server.requests == []
+    spent = aitai.json(*command, "--set", "budget_usd=1.13")["spent_usd"]
+    assert spent == pytest.approx(4 * 0.0021)
+
+
+def test_an_agent_that_writes_nothing_scores_zero_and_an_outage_is_not_scored(
+    server, registry, tmp_path, monkeypatch
+):
+
+    monkeypatch.setattr("aitai.retry.ATTEMPTS", 1)
+    server.script, server.agent = [(200, "Down.")], lambda _: completion(content="No.")
+    agent = find_agent(server.url, None, [*SIMULATED[1::2], "episode.max_turns=1"], registry, ())
+    report = block_on(Evaluation(agent, registry, ["echo"], 3, 1).run(tmp_path / "a", id))
+    assert (report.infra_failed, report.reward.n, report.reward.mean) == (1, 2, 0)
+    server.agent = lambda _: (200, "Down.")
+    with pytest.raises(library.AitaiError, match="in a row failed"):
+        block_on(Evaluation(agent, registry, ["echo"], 9, 1).run(tmp_path / "b", id))
+
+
+def test_a_run_refuses_an_endpoint_before_any_work(aitai, server, tmp_path):
+    policy = sets({"policy.name": "endpoint", "policy.url": server.url})
+    assert "only samples" in aitai("run", "--out", "run", *policy, code=2).stderr
+    assert not (tmp_path / "run").exists() and not server.requests
+
+
+def test_a_run_lends_its_policy_and_checkpoint_but_not_its_budget_or_sandbox(
+    registry, tmp_path, monkeypatch
+):
+
+    settings = plugins.QUICK | {"steps": 1, "budget_usd": 9, "seed": 3, "tasks.held_out": []}
+    run = library.train_agent(out=tmp_path / "run", settings=settings, plugins=[plugins])
+    first = tmp_path / "run/checkpoints/0000"
+    assert find_agent(str(first), None, [], registry, INHERITED).checkpoint == first
+    config = find_agent(str(run.folder), None, [], registry, INHERITED).config
+    assert (config.policy.name, config.backend.name) == ("scripted", "instant")
+    assert (config.budget_usd, config.sandbox.name, config.seed) == (None, "auto", 0)
+
+    loaded = []
+
+    async def load(self, folder):
+        loaded.append(folder)
+
+    monkeypatch.setattr(plugins.ScriptedPolicy, "load", load)
+    agent = find_agent(str(run.folder), None, ["sandbox.name=landlock"], registry, INHERITED)
+    block_on(Evaluation(agent, registry, ["echo"], 1, 1).run(tmp_path / "out", id))
+    assert loaded == [run.checkpoint] != [first]
+
+
+def test_what_is_no_agent_is_refused(aitai):
+    assert "is not an agent" in aitai("eval", ".", code=2).stderr
+
+
+def test_the_guides_commands_run(aitai, server, tiny_model, tmp_path):
+    """With a tiny agent and a simulated backend, on a run and an adapter made here."""
+    small = {"policy.name": "local", "policy.model": tiny_model, "tasks.models": [tiny_model]}
+    quick = plugins.QUICK | small | {"steps": 1, "tasks.held_out": [], "episode.max_retries": 0}
+    run = library.train_agent(out=tmp_path / "runs/first", settings=quick, plugins=[plugins])
+    shutil.copytree(run.checkpoint, tmp_path / "my-adapter")
+    [hosted] = guides.blocks("docs/eval.md", "toml")
+    (tmp_path / "hosted.toml").write_text(hosted.replace("https://api.example.com/v1", server.url))
+    for _, *words in guides.commands("docs/eval.md"):
+        words = [each.replace("http://localhost:8000/v1", server.url) for each in words]
+        models = sets({"tasks.models": [tiny_model], "episode.max_turns": 2})
+        printed = aitai(*words, "--tasks", 1, *SIMULATED, *models).stdout
+        assert "costs about $" in printed if "--dry-run" in words else "95% intervals" in printed

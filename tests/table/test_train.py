@@ -1,0 +1,126 @@
+"""`aitai train` from end to end, on a tiny real model."""
+
+import asyncio
+import csv
+import json
+import shutil
+import subprocess
+import sys
+
+import attrs
+import pytest
+
+from aitai import AitaiError, JobError
+from aitai.agent import find_agent
+from aitai.table.columns import Columns
+from aitai.table.fit import Fit
+from aitai.table.read import read_table
+from aitai.table.split import split
+from aitai.table.task import TableFamily
+from aitai.table.wording import choose_wording
+from support import guides, plugins
+from support.chat_server import ChatServer
+from support.cli import sets
+
+LABELS = ('yes "{0}"', "no")
+
+
+@pytest.fixture
+def tickets(tmp_path):
+    rows = [(f"{n} say {LABELS[n % 2][:3]}", LABELS[n % 2]) for n in range(100)]
+    with (tmp_path / "tickets.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("Text", "Queue"), *rows, rows[0], ("unlabelled", "")])
+    return tmp_path / "tickets.csv"
+
+
+def test_a_dry_run_says_how_the_table_was_read_and_writes_nothing(aitai, tickets):
+    done = aitai("train", tickets, "--input", "text", "--target", "queue", "--dry-run", "--json")
+    facts = json.loads(done.stdout)
+    assert (facts["rows"], facts["labels"]) == (101, sorted(LABELS))
+    assert facts["split"] == {"train": 65, "validation": 15, "hidden": 20}
+    assert "Skipped 1 row" in done.stderr and "Dropped 1 repeat" in done.stderr
+    assert list(tickets.parent.iterdir()) == [tickets]
+
+
+def test_the_guide_leaves_a_model_that_plain_peft_reproduces(aitai, tickets, tiny_model, tmp_path):
+    dry, real, use, endpoint = guides.commands("docs/train.md")
+    tiny = ["--model", tiny_model, "--set", "sandbox.name=landlock"]
+    assert "101 rows, 2 targets" in aitai(*dry[1:]).stdout
+    agent = sets({"policy.model": tiny_model, "episode.max_retries": 0})
+    printed = aitai(*real[1:], *tiny, *agent, "--steps", 40, "--jobs", 1).stdout
+    assert "on 20 hidden rows" in printed
+
+    out = tmp_path / "router"
+    result = json.loads((out / "result.json").read_text())
+    assert [each["author"] for each in result["candidates"]] == ["built-in", "agent"]
+    assert "GROUP_SIZE" in (out / "candidates/built-in/job/taskset.py").read_text()
+    assert "GROUP_SIZE" not in (out / "candidates/agent-1/transcript.json").read_text()
+    hidden = [json.loads(line) for line in (out / "hidden.jsonl").read_text().splitlines()]
+    assert result["after"]["mean"] == sum(row["after"] == row["target"] for row in hidden) / 20
+    assert result["after"]["mean"] > result["before"]["mean"]
+
+    shutil.rmtree(out / "candidates")
+    command = [sys.executable, *use[1:], *(row["input"] for row in hidden)]
+    said = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
+    assert said[-20:] == [str(row["after"]) for row in hidden]
+    assert "aitai" not in (out / "predict.py").read_text()
+
+    with ChatServer() as server:
+        words = [each.replace("http://localhost:8000/v1", server.url) for each in endpoint[1:]]
+        result = aitai.json(
+            *words, "--set", "backend.name=instant", "--set", "sandbox.name=landlock"
+        )
+    assert result["agent"] == "on endpoint"
+    assert {each["status"] for each in result["candidates"]} == {"ok"}
+
+
+class Scripted(plugins.InstantBackend):
+    """Each job's model is right on a given share of any prompts. None makes the job fail."""
+
+    def __init__(self, shares):
+        self.shares, self.delay, self.asked = shares, 0, []
+
+    async def train(self, request):
+        if self.shares[request.episode] is None:
+            raise JobError("It crashed.")
+        (request.adapter.parent / "job" / "name").write_text(request.episode)
+        return await super().train(request)
+
+    async def generate(self, request):
+        name = request.adapter and (request.adapter.parent / "job" / "name").read_text()
+        self.asked.append((name, set(request.prompts)))
+        right = round(self.shares.get(name, 0) * len(request.prompts))
+        return [each.split()[-1] * (i < right) for i, each in enumerate(request.prompts)]
+
+
+def fit(tickets, registry, shares):
+    backend, entry = Scripted(shares), registry.entries["gpu_backend"]["instant"]
+    plugin = attrs.evolve(entry.plugin, create=lambda _: backend)
+    registry.entries["gpu_backend"]["instant"] = attrs.evolve(entry, plugin=plugin)
+    settings = ["policy.name=scripted", "backend.name=instant", "sandbox.name=landlock"]
+    agent = find_agent(None, None, settings, registry, ())
+    table = read_table(tickets, Columns("text", "queue"))
+    family = TableFamily(split(table.rows, 500, 0), choose_wording(table), str(tickets.parent), 12)
+    work = Fit(family, agent, registry, len(shares) - 1)
+    return asyncio.run(work.run(tickets.with_name("out"), id)), backend.asked, family
+
+
+def test_the_best_on_validation_is_the_only_job_to_meet_the_hidden_rows(tickets, registry):
+    shares = {"built-in": 0.5, "agent-1": None, "agent-2": 1}
+    result, asked, family = fit(tickets, registry, shares)
+    assert [each.status for each in result.candidates] == ["ok", "job_failed", "ok"]
+    assert (result.chosen, result.before.mean, result.after.mean) == ("agent-2", 0, 1)
+    assert result.beats_base and result.beats_most_common
+    hidden = {family.wording.prompt(row.input) for row in family.split.hidden}
+    assert [name for name, prompts in asked if prompts & hidden] == [None, "agent-2"]
+
+
+def test_a_model_no_better_than_a_constant_is_said_to_be_so(tickets, registry):
+    result, *_ = fit(tickets, registry, {"built-in": 0.5})
+    assert result.beats_base and not result.beats_most_common
+    assert "does not clearly beat the most common target" in result.verdict
+
+
+def test_it_is_an_error_when_no_job_gives_a_model(tickets, registry):
+    with pytest.raises(AitaiError, match=r"No job gave a model.*It crashed"):
+        fit(tickets, registry, {"built-in": None})
