@@ -6,6 +6,8 @@ each prompt and reward. The harness takes one turn in process, where verifiers' 
 would install packages from the network and then start a Python for every rollout.
 """
 
+# mypy: allow-subclassing-any, allow-untyped-decorators
+
 import asyncio
 import json
 from pathlib import Path
