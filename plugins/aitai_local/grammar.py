@@ -63,7 +63,7 @@ REWARDS = [
     "any(word in said for word in answer)",
     "sum(a == b for a, b in zip(said, answer)) / max(len(said), len(answer))",
     "len(said)",
-    "1.0",
+    "len(answer)",
 ]
 PROMPTS = ['row["prompt"]', 'row["prompt"][-40:]', 'row["prompt"] + " " + row["answer"]']
 
@@ -83,7 +83,7 @@ def job_pattern(task: Task, depths: Mapping[str, int]) -> str:
         "seq_len": [limits.seq_len],
         "batch": [32, 64, 128],
         "group": [16, 32],
-        "temperature": ["0.3", "1.0", "1.5"],
+        "temperature": ["0.2", "0.9", "1.0", "1.8"],
         "tokens": [1, 2, task.reply_tokens, limits.max_completion_tokens * 4],
         "reward": REWARDS,
         "rows": [4, 32, len(task.files[DATA].splitlines())],

@@ -18,8 +18,13 @@ class PolicyOptions:
     """How many of the top layers get LoRA weights."""
     adapter: str | None = None
     """A PEFT adapter of `model`, or a checkpoint, to start from. It has its own rank and layers."""
-    temperature: float = attrs.field(default=1.0, validator=gt(0))
+    temperature: float = attrs.field(validator=gt(0))
     device: Device = "auto"
+
+    @temperature.default
+    def _temperature(self) -> float:
+        """A grammar keeps any sample well formed. At 1, a group's jobs are too alike to rank."""
+        return 2.0 if self.mode == "guided" else 1.0
 
 
 @attrs.frozen(kw_only=True)

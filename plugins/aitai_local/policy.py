@@ -2,6 +2,7 @@
 
 import io
 import random
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -132,6 +133,10 @@ class LocalPolicy:
         self._forward = self._model.forward()
         state = torch.load(folder / OPTIMIZER, map_location="cpu", weights_only=True)
         self._optimizer.load_state_dict(state)
+
+    async def export(self, checkpoint: Path, out: Path) -> None:
+        for name in (lora.WEIGHTS, lora.CONFIG):
+            shutil.copyfile(checkpoint / name, out / name)
 
     async def close(self) -> None:
         self._waiting.clear()

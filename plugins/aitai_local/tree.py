@@ -17,6 +17,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from aitai_local import compute
 from aitai_local.forward import Tokens, cost
 from aitai_local.shelf import STRIDE, Shelf
 
@@ -264,6 +265,7 @@ class TreeForward:
         wanted: Tensor | None = None,
     ) -> Tensor:
         """The output for the `wanted` rows. Of the last layer, the others need only their keys."""
+        compute.check()
         depths = self._tensor([self._depths[node] for node in nodes])
         cos, sin = (each[0, :, None] for each in self._body.rotary_emb(x, depths[None]))
         half = cos.shape[-1] // 2
