@@ -21,10 +21,12 @@ from aitai.events import (
     Summary,
 )
 from aitai.hookspecs import Plugin, hookimpl
+from aitai.intervals import Interval, bootstrap
 from aitai.job.channel import Taskset, open_taskset
 from aitai.job.spec import JobSpec
 from aitai.money import Ledger, Paid, Quote, Workload
 from aitai.policy import (
+    Exporter,
     Message,
     Policy,
     PolicyTrainer,
@@ -36,6 +38,7 @@ from aitai.policy import (
     Update,
 )
 from aitai.reward import advantages
+from aitai.run.status import Run, read_run
 from aitai.sandbox.executor import SandboxExecutor, SandboxLimits
 from aitai.tasks import Family, Item, Level, Limits, Task
 
@@ -49,9 +52,11 @@ __all__ = [
     "EpisodeFinished",
     "EvaluationFinished",
     "Event",
+    "Exporter",
     "Family",
     "GenerateRequest",
     "InfraError",
+    "Interval",
     "Item",
     "Job",
     "JobError",
@@ -67,6 +72,7 @@ __all__ = [
     "PolicyTrainer",
     "Quote",
     "Reward",
+    "Run",
     "RunEnded",
     "RunStarted",
     "SandboxExecutor",
@@ -85,10 +91,12 @@ __all__ = [
     "Update",
     "Workload",
     "advantages",
+    "bootstrap",
     "choose_sandbox",
     "create_plugin",
     "hookimpl",
     "open_taskset",
+    "read_run",
     "run_job",
     "train_agent",
 ]

@@ -11,7 +11,7 @@ from attrs.validators import ge, gt, min_len, optional
 from aitai.errors import ConfigError
 from aitai.options import structure
 from aitai.registry import Kind, Registry
-from aitai.reward import RewardWeights
+from aitai.reward import Algorithm, RewardWeights
 from aitai.tasks import Level
 from aitai.text import MAX_TOML_BYTES, TextError, parse_toml
 
@@ -72,6 +72,7 @@ class Config:
     tasks_per_step: int = attrs.field(default=1, validator=ge(1))
     group_size: int = attrs.field(default=4, validator=ge(2))
     max_off_policy_steps: int = attrs.field(default=0, validator=ge(0))
+    algorithm: Algorithm = "grpo"
     budget_usd: float | None = attrs.field(default=None, validator=optional(ge(0)))
     tasks: TasksConfig = TasksConfig()
     episode: EpisodeConfig = EpisodeConfig()
@@ -164,8 +165,14 @@ def to_table(config: Config) -> dict[str, Any]:
     return table
 
 
+def to_keys(config: Config) -> dict[str, Any]:
+    """By dotted key, as `--set` takes them."""
+    flat = _flat(to_table(config))
+    return {key: list(value) if isinstance(value, tuple) else value for key, value in flat.items()}
+
+
 def differences(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
-    before, after = _flat(to_table(old)), _flat(to_table(new))
+    before, after = to_keys(old), to_keys(new)
     pairs = {key: (before.get(key), after.get(key)) for key in before | after}
     return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
 

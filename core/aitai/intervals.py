@@ -5,7 +5,6 @@ import statistics
 from collections.abc import Sequence
 
 import attrs
-import numpy as np
 
 TAIL = 0.025
 RESAMPLES = 10_000
@@ -31,6 +30,8 @@ def bootstrap(values: Sequence[float]) -> Interval:
 
     Plain percentiles are too narrow for the dozen tasks that an evaluation may have.
     """
+    import numpy as np
+
     n, mean = len(values), statistics.fmean(values)
     if n == 1:
         return Interval(mean, None, None, n)
@@ -64,6 +65,11 @@ def beats(new: Sequence[float], old: Sequence[float]) -> bool:
     signs = [a > b for a, b in zip(new, old, strict=True) if a != b]
     as_extreme = sum(math.comb(len(signs), k) for k in range(sum(signs), len(signs) + 1))
     return as_extreme / (1 << len(signs)) < TAIL
+
+
+def noise_floor(repeats: Sequence[float]) -> float:
+    """How far apart two more repeats may fall, 19 times in 20."""
+    return _student(len(repeats) - 1) * math.sqrt(2) * statistics.stdev(repeats)
 
 
 def _student(freedom: int) -> float:

@@ -114,3 +114,11 @@ class PolicyTrainer(Policy, Protocol):
 
     async def load(self, folder: Path) -> None:
         """Go on from what `save` wrote."""
+
+
+@runtime_checkable
+class Exporter(Protocol):
+    """A policy trainer that `aitai export` can ship from."""
+
+    async def export(self, checkpoint: Path, out: Path) -> None:
+        """Write what `save` left as a PEFT adapter, into an empty folder. It needs no `open`."""

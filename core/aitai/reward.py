@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Sequence
+from typing import Literal
 
 import attrs
 from attrs.validators import ge, le
@@ -9,6 +10,7 @@ from attrs.validators import ge, le
 from aitai.events import JobResult, Reward
 
 FLAT = 1e-9
+Algorithm = Literal["grpo", "rest-em"]
 
 
 @attrs.frozen(kw_only=True)
@@ -56,3 +58,15 @@ def advantages(rewards: Sequence[float]) -> list[float]:
         return [0.0] * len(rewards)
     mean = statistics.fmean(rewards)
     return [each - mean for each in rewards]
+
+
+def credit(rewards: Sequence[float], algorithm: Algorithm) -> list[float]:
+    """The weight of each episode of a group in the update.
+
+    ReST-EM imitates the best episodes and ignores the rest. On fresh samples, a weight of 1 in the
+    importance-sampling loss gives the gradient of supervised learning.
+    """
+    relative = advantages(rewards)
+    if algorithm == "grpo":
+        return relative
+    return [float(0 < each == max(relative)) for each in relative]

@@ -30,6 +30,14 @@ def test_each_step_updates_on_its_own_groups_and_never_on_the_held_out_family(la
             assert advantage == pytest.approx(episode.reward.total - sum(group) / 4)
 
 
+def test_rest_em_trains_on_the_best_of_each_group_alone(lab):
+    lab.run({"steps": 1, "tasks_per_step": 3, "algorithm": "rest-em", "tasks.held_out": []})
+    rewards = {name: each.reward.total for name, each in lab.episodes.items()}
+    tops = {name[:7]: max(v for k, v in rewards.items() if k[:7] == name[:7]) for name in rewards}
+    best = {name: 1.0 for name, value in rewards.items() if value == tops[name[:7]]}
+    assert dict(lab.policy.updates[0]) == best and 3 <= len(best) < 12
+
+
 def test_the_agent_sees_no_hidden_item_and_no_reference_job(lab):
     seen, hidden = [], set()
     lab.before(lab.policy, "sample", lambda request: seen.append(repr(request)))

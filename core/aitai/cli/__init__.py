@@ -10,6 +10,7 @@ import click
 from aitai import logs
 from aitai.cli.doctor import doctor, plugins
 from aitai.cli.eval import evaluate
+from aitai.cli.export import export
 from aitai.cli.family import family
 from aitai.cli.job import job
 from aitai.cli.run import run
@@ -64,6 +65,7 @@ def main() -> None:
         episodes,
         train,
         evaluate,
+        export,
         job,
         family,
         sandbox,

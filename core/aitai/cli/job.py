@@ -12,6 +12,7 @@ import click
 
 from aitai.cli import shared
 from aitai.cli.shared import PATH, json_option, print_json, until_stopped
+from aitai.intervals import noise_floor
 from aitai.job.files import encoded, require_empty, write_folder
 from aitai.job.trial import Trial
 from aitai.logs import printable
@@ -100,3 +101,22 @@ def run(trial: Trial, folder: Path, out: Path | None, as_json: bool) -> None:
     else:
         click.echo(printable(f"{result.status}: {result.error}"))
     sys.exit(0 if adapter else 1)
+
+
+@job.command()
+@click.argument("folder", metavar="JOB", type=FOLDER)
+@click.option(
+    "--runs", type=click.IntRange(3), default=5, show_default=True, help="How many seeds."
+)
+@_with_trial
+def noise(trial: Trial, folder: Path, runs: int, as_json: bool) -> None:
+    """Measure how far a job's hidden score moves with the training seed alone."""
+    scores = until_stopped(trial.repeat(folder, runs))
+    floor = noise_floor(scores)
+    if as_json:
+        print_json({"scores": scores, "noise_floor": floor})
+    else:
+        click.echo(
+            f"Scores: {', '.join(f'{each:.3f}' for each in scores)}\n"
+            f"Two runs of this job may differ by {floor:.3f}. A smaller change is no improvement."
+        )

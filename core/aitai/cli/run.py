@@ -53,6 +53,7 @@ def run(
     show_status(folder, as_json)
     click.echo(
         f"\nNext:\n  aitai episodes {quoted}    # each job and its scores\n"
+        f"  aitai report {quoted}    # plots and transcripts, as a page\n"
         f"  {again} --set steps={resolved.steps * 3}    # train further",
         err=as_json,
     )

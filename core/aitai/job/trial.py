@@ -1,9 +1,10 @@
 """One job on its own, outside any run: what `aitai job` does."""
 
+import contextlib
 import json
 import secrets
 import tempfile
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
 import attrs
@@ -13,7 +14,7 @@ from aitai.assignment import Assignment
 from aitai.backend import Job
 from aitai.config import Config
 from aitai.context import Context
-from aitai.errors import ConfigError, JobError, Problem
+from aitai.errors import AitaiError, ConfigError, JobError, Problem
 from aitai.events import JobResult
 from aitai.job.files import read_folder, require_empty
 from aitai.job.runner import JobRunner, Outcome
@@ -60,11 +61,28 @@ class Trial:
         checked = await self.check(job)
         if isinstance(checked, list):
             return JobResult(status="invalid", error="\n".join(map(str, checked)))
-        outcome = await self._train(checked, out / "adapter")
+        async with self._runner(checked) as runner:
+            outcome = await runner.run(checked, "0", self.assignment.seed, out / "adapter")
         self._write(outcome, out)
         return outcome.result
 
-    async def _train(self, job: Job, adapter: Path) -> Outcome:
+    async def repeat(self, job: Path, times: int) -> list[float]:
+        """The job's hidden score with one training seed after another, on the same task."""
+        checked, scores = await self.check(job), []
+        if isinstance(checked, list):
+            raise AitaiError("\n".join(["The job is not valid:", *map(str, checked)]))
+        with tempfile.TemporaryDirectory(prefix="aitai-") as scratch:
+            async with self._runner(checked) as runner:
+                for seed in range(self.assignment.seed, self.assignment.seed + times):
+                    result = (await runner.run(checked, "0", seed, Path(scratch, "adapter"))).result
+                    if result.post is None:
+                        raise AitaiError(f"With seed {seed}, {result.status}: {result.error}")
+                    log.info("trained", seed=seed, pre=result.pre, post=result.post)
+                    scores.append(result.post)
+        return scores
+
+    @contextlib.asynccontextmanager
+    async def _runner(self, job: Job) -> AsyncIterator[JobRunner]:
         chosen, seed = self._config.backend, self.assignment.seed
         backend = self._registry.create("gpu_backend", chosen.name, chosen.options)
         if isinstance(backend, Paid):
@@ -83,7 +101,7 @@ class Trial:
             )
             async with opened(backend, context):
                 log.info("training", model=job.spec.model, steps=job.spec.max_steps)
-                return await JobRunner(backend, self.assignment).run(job, "0", seed, adapter)
+                yield JobRunner(backend, self.assignment)
 
     def _write(self, outcome: Outcome, out: Path) -> None:
         task = self.assignment.task

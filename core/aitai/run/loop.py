@@ -14,7 +14,7 @@ from aitai.errors import AitaiError
 from aitai.events import Episode, EvaluationFinished, StepFinished
 from aitai.policy import PolicyTrainer, Trajectory, Update
 from aitai.registry import Registry
-from aitai.reward import advantages
+from aitai.reward import Algorithm, credit
 from aitai.run import alarms, schedule
 from aitai.run.budget import Budget
 from aitai.run.episodes import Episodes
@@ -104,7 +104,7 @@ class Loop:
         return draft, await self._episodes.finish(slot, draft)
 
     async def _update(self, step: int, groups: Sequence[Sequence[Played]]) -> None:
-        trajectories = [each for group in groups for each in _trajectories(group)]
+        trajectories = [t for group in groups for t in _trajectories(group, self._config.algorithm)]
         update: Update | None = await self._policy.update(trajectories) if trajectories else None
         updated = bool(update and update.applied)
         if updated:
@@ -149,12 +149,12 @@ class Loop:
             self._emit(EvaluationFinished(summary=summary))
 
 
-def _trajectories(group: Sequence[Played]) -> list[Trajectory]:
+def _trajectories(group: Sequence[Played], algorithm: Algorithm) -> list[Trajectory]:
     """An episode that could not be scored is left out of its group, not counted as 0."""
     scored = [
         (draft, episode.id, episode.reward.total) for draft, episode in group if episode.reward
     ]
-    relative = advantages([total for _, _, total in scored])
+    relative = credit([total for _, _, total in scored], algorithm)
     return [
         Trajectory(episode, draft.turns, advantage)
         for (draft, episode, _), advantage in zip(scored, relative, strict=True)

@@ -1,11 +1,14 @@
 """Where a run stands."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import attrs
 
-from aitai.events import Alarm, Summary
+from aitai.config import to_keys
+from aitai.events import Alarm, Episode, Summary
 from aitai.store.reader import RunReader
 
 
@@ -25,6 +28,30 @@ class RunStatus:
     steps: tuple[Summary, ...]
     held_out: tuple[Summary, ...]
     alarms: tuple[Alarm, ...]
+
+
+@attrs.frozen(kw_only=True)
+class Run(RunStatus):
+    """All that a run's database holds. Transcripts and jobs are in `folder`/episodes/ID."""
+
+    id: str
+    config: Mapping[str, Any]
+    """By dotted key, such as "policy.lr"."""
+    episodes: tuple[Episode, ...]
+    spent_by_step: Mapping[int, float]
+
+
+def read_run(folder: str | os.PathLike[str]) -> Run:
+    """Read a run, live or not."""
+    status = read_status(Path(folder))
+    with RunReader(status.folder) as run:
+        return Run(
+            **attrs.asdict(status, recurse=False),
+            id=run.fact("id"),
+            config=to_keys(run.config()),
+            episodes=tuple(run.episodes()),
+            spent_by_step=run.spending_by_step(),
+        )
 
 
 def read_status(folder: Path) -> RunStatus:

@@ -84,6 +84,11 @@ class RunReader:
         step = self._one("SELECT max(checkpoint) FROM steps")
         return None if step is None else self.checkpoint_folder(step)
 
+    def checkpoints(self) -> dict[int, Path]:
+        """Those that are whole and still kept, by step."""
+        rows = self._db.execute("SELECT DISTINCT checkpoint FROM steps ORDER BY checkpoint")
+        return {step: path for (step,) in rows if (path := self.checkpoint_folder(step)).is_dir()}
+
     def checkpoint_folder(self, step: int) -> Path:
         return self.folder / "checkpoints" / f"{step:04}"
 
@@ -95,6 +100,10 @@ class RunReader:
 
     def spending(self) -> dict[str, float]:
         return dict(self._db.execute("SELECT item, total(usd) FROM charges GROUP BY item"))
+
+    def spending_by_step(self) -> dict[int, float]:
+        query = "SELECT step, total(usd) FROM charges GROUP BY step ORDER BY step"
+        return dict(self._db.execute(query))
 
     def count_episodes(self) -> int:
         return int(self._one("SELECT count(*) FROM episodes"))

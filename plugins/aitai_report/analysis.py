@@ -1,0 +1,101 @@
+"""What a run's episodes say. The task, not the episode, is the unit of every interval."""
+
+import collections
+import math
+import re
+import statistics
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import attrs
+
+from aitai import Episode, Interval, Run, bootstrap
+
+Measure = Callable[[Episode], float]
+MEASURES: Mapping[str, Measure] = {
+    "reward": lambda episode: episode.reward.total if episode.reward else math.nan,
+    "valid rate": lambda episode: episode.job.status != "invalid",
+    "gain": lambda episode: episode.job.gain,
+}
+WINDOWS = 10
+
+
+def training(run: Run) -> list[Episode]:
+    """The scored episodes of the finished steps."""
+    done = len(run.steps)
+    return [e for e in run.episodes if e.reward and not e.held_out and e.step <= done]
+
+
+def late(run: Run) -> list[Episode]:
+    """Those of the last third of the steps."""
+    return [each for each in training(run) if each.step > len(run.steps) * 2 / 3]
+
+
+def by_step(episodes: Iterable[Episode]) -> dict[int, list[Episode]]:
+    steps = collections.defaultdict(list)
+    for episode in episodes:
+        steps[episode.step].append(episode)
+    return dict(sorted(steps.items()))
+
+
+def by_window(episodes: Sequence[Episode]) -> dict[int, list[Episode]]:
+    """Steps pooled into ten windows at most, each under its last step."""
+    steps = by_step(episodes)
+    numbers, size = list(steps), math.ceil(len(steps) / WINDOWS) or 1
+    windows = [numbers[start : start + size] for start in range(0, len(numbers), size)]
+    return {each[-1]: [episode for step in each for episode in steps[step]] for each in windows}
+
+
+def by_task(episodes: Iterable[Episode], measure: Measure) -> dict[tuple[str, int], float]:
+    values = collections.defaultdict(list)
+    for episode in episodes:
+        values[episode.family, episode.task_seed].append(measure(episode))
+    return {task: statistics.fmean(each) for task, each in values.items()}
+
+
+def interval(episodes: Sequence[Episode], measure: Measure) -> Interval:
+    return bootstrap(list(by_task(episodes, measure).values()))
+
+
+@attrs.frozen
+class Change:
+    """One measure on the held-out tasks that both the first and the last evaluation scored."""
+
+    before: float
+    after: float
+    difference: Interval
+
+    @property
+    def clear(self) -> bool:
+        """Fewer than five tasks cannot show anything, whatever their interval."""
+        low, high = self.difference.low, self.difference.high
+        return self.difference.n >= 5 and low is not None and high is not None and low * high > 0
+
+
+def held_out_change(run: Run) -> dict[str, Change]:
+    steps = list(by_step(e for e in run.episodes if e.held_out and e.reward).values())
+    changes = {}
+    for name, measure in MEASURES.items() if len(steps) > 1 else ():
+        first, last = by_task(steps[0], measure), by_task(steps[-1], measure)
+        if pairs := [(first[task], last[task]) for task in first if task in last]:
+            before, after = map(statistics.fmean, zip(*pairs, strict=True))
+            changes[name] = Change(before, after, bootstrap([new - old for old, new in pairs]))
+    return changes
+
+
+@attrs.frozen
+class Failure:
+    status: str
+    cause: str
+    episodes: Sequence[Episode]
+
+
+def failures(run: Run) -> list[Failure]:
+    """The commonest first. Errors that differ only in numbers or quoted text are one cause."""
+    groups = collections.defaultdict(list)
+    for episode in run.episodes:
+        if episode.job.status != "ok":
+            line = (episode.job.error or "").split("\n")[0][:300]
+            cause = re.sub(r"(?<!\w)'[^']*'|\b\d+(\.\d+)?", "…", re.sub(r":\d+:", ":", line))
+            groups[episode.job.status, cause].append(episode)
+    found = [Failure(status, cause, each) for (status, cause), each in groups.items()]
+    return sorted(found, key=lambda each: -len(each.episodes))

@@ -1,0 +1,57 @@
+"""Reads what the agent chose out of a job's files. The code is parsed, never run."""
+
+import ast
+import tomllib
+import warnings
+from pathlib import Path
+from typing import Any
+
+SETTINGS = {
+    "base model": "model.name",
+    "learning rate": "trainer.optim.lr",
+    "steps": "max_steps",
+    "LoRA rank": "trainer.model.lora.rank",
+    "batch size": "orchestrator.batch_size",
+    "temperature": "orchestrator.train.sampling.temperature",
+    "reply tokens": "orchestrator.train.sampling.max_completion_tokens",
+}
+LONGEST_SOURCE = 100_000
+
+
+def choices(job: Path) -> dict[str, str]:
+    """For a job that passed validation. Empty if its files are gone."""
+    try:
+        table = tomllib.loads((job / "job.toml").read_text("utf-8-sig"))
+        source = (job / "taskset.py").read_text("utf-8-sig")
+    except (OSError, ValueError):
+        return {}
+    found = {}
+    for label, key in SETTINGS.items():
+        value: Any = table
+        for part in key.split("."):
+            value = value.get(part, {})
+        found[label] = "default" if value == {} else str(value).rpartition("/")[2]
+    return found | {"reward design": reward_design(source)}
+
+
+def reward_design(source: str) -> str:
+    """What the reward functions return, less the calls by which one hands over to another."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(source if len(source) <= LONGEST_SOURCE else "")
+        rewards = {
+            node.name: node
+            for node in ast.walk(tree)
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+            and "reward" in " ".join([node.name, *map(ast.unparse, node.decorator_list)])
+        }
+        returned = [
+            ast.unparse(node.value)
+            for function in rewards.values()
+            for node in ast.walk(function)
+            if isinstance(node, ast.Return) and node.value
+        ]
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return "unreadable"
+    own = [each for each in returned if each.partition("(")[0] not in rewards]
+    return "; ".join(own)[:200] or "unreadable"

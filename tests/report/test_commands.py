@@ -1,0 +1,104 @@
+import json
+import socket
+
+import pytest
+
+import aitai as api
+from aitai_report import analysis, choices, notes, page
+from run.harness import Harness
+from support import guides, plugins
+from support.cli import sets
+
+
+def test_before_and_after_are_compared_on_the_same_tasks(story):
+    run = api.read_run(story)
+    change = analysis.held_out_change(run)["reward"]
+    assert (change.before, change.after) == pytest.approx([run.held_out[i].reward for i in (0, -1)])
+    assert change.difference.n == 6 and change.difference.low > 0 and change.clear
+
+
+def test_a_retro_keeps_the_users_notes_and_never_takes_a_jobs_text_for_them(aitai, story, tmp_path):
+    aitai("retro", story, "--out", "retro.md")
+    path = tmp_path / "retro.md"
+    path.write_bytes((path.read_text() + "Try rank 16.\n").replace("\n", "\r\n").encode())
+    text = aitai.json("retro", story, "--out", "retro.md")["text"]
+    assert text == path.read_text() and text.endswith("\n## Your notes\nTry rank 16.\n")
+    assert text.count("\n## Your notes") == 1 and "```` =1+1 ``` </script>" in text
+    path.write_text("Something else.")
+    assert "another --out" in aitai("retro", story, "--out", "retro.md", code=2).stderr
+    assert path.read_text() == "Something else."
+
+
+def test_a_run_in_which_nothing_was_valid_is_diagnosed(tmp_path):
+    async def chatter(request):
+        return plugins.turn(text="Hello.")
+
+    lab = Harness(tmp_path / "run")
+    lab.policy.sample = chatter
+    lab.run({"episode.max_turns": 1})
+    text = notes.write(run := api.read_run(lab.folder))
+    assert (
+        "100% of late episodes had no valid job" in text and "`flat` was raised in 2 of 2" in text
+    )
+    assert "10 invalid" in text and "ran out of turns" in page.render(run)
+
+
+def test_a_run_that_paused_before_its_first_step_is_explained(aitai, tmp_path, no_backoff):
+    def down(request):
+        raise api.InfraError("No GPU is free.")
+
+    lab = Harness(tmp_path / "run")
+    lab.before(lab.backend, "train", down)
+    with pytest.raises(api.AitaiError):
+        lab.run()
+    assert "The infrastructure kept failing" in notes.write(run := api.read_run(lab.folder))
+    assert "No GPU is free." in page.render(run)
+    assert "paused" in aitai("compare", "run").stdout
+
+
+def test_compare_shows_only_the_keys_that_differ(aitai, story, tmp_path):
+    Harness(tmp_path / "other").run({"tasks_per_step": 2, "evaluation.tasks": 6, "seed": 5})
+    found = aitai.json("compare", story, "other")
+    assert found["differences"] == {"steps": [12, 2], "seed": [0, 5], "evaluation.every": [4, 10]}
+    assert found["runs"][0]["late_gain"]["low"] > 0.3 and found["runs"][0]["late_gain"]["n"] == 8
+
+
+@pytest.mark.parametrize(
+    ("source", "design"),
+    [
+        ("def reward(a): return a == 1\n@vf.reward\nasync def f(t): return reward(t)", "a == 1"),
+        ("@vf.reward(weight=2)\ndef f(t): return 1.0\ndef other(): return 2", "1.0"),
+        ("(" * 5000, "unreadable"),
+        ("\0", "unreadable"),
+    ],
+    ids=["helper", "decorated", "deep", "binary"],
+)
+def test_a_reward_design_is_read_without_running_it(source, design):
+    assert choices.reward_design(source) == design
+
+
+def test_metrics_reach_tensorboard_and_wandb(aitai, tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+    from tensorboard.util.tensor_util import make_ndarray
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        environment = {"AITAI_TRACK": "tensorboard, wandb, mlflow", "HOME": str(tmp_path)}
+        environment |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+        environment |= {"WANDB_BASE_URL": f"http://127.0.0.1:{server.getsockname()[1]}"}
+        result = aitai("run", "--out", "run", "--json", *sets(plugins.QUICK), env=environment)
+    rewards = [each["reward"] for each in json.loads(result.stdout)["steps"]]
+    assert "names 'mlflow'" in result.stderr and "observer failed" not in result.stderr
+    board = EventAccumulator(str(tmp_path / "run/tensorboard")).Reload()
+    points = {each.step: make_ndarray(each.tensor_proto) for each in board.Tensors("train/reward")}
+    assert [points[1], points[2]] == pytest.approx(rewards)
+    [log] = tmp_path.glob("run/wandb/offline-*/*.wandb")
+    assert all(text.encode() in log.read_bytes() for text in ["held_out/gain", *map(str, rewards)])
+
+
+def test_the_commands_of_the_guide_run(aitai, story, tmp_path):
+    (tmp_path / "runs").mkdir()
+    for name in ("first", "second"):
+        (tmp_path / "runs" / name).symlink_to(story)
+    for words in guides.commands("docs/reports.md"):
+        aitai(*words[1:])
+    assert (story / "report.html").exists() and (story / "retro.md").exists()

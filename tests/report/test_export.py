@@ -1,0 +1,106 @@
+import base64
+import http.server
+import json
+import threading
+
+import pytest
+
+from aitai.intervals import noise_floor
+from local import naive
+from support.cli import sets
+from support.plugins import QUICK
+
+
+@pytest.fixture
+def hub():
+    """The calls of the Hub's API that an upload of small files makes."""
+    seen = {}
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            reply = {
+                "url": f"{url}/me/agent",
+                "commitUrl": f"{url}/me/agent/commit/0",
+                "commitOid": "0",
+            }
+            if self.path.endswith("/create"):
+                seen["repository"] = json.loads(body)
+            elif "/preupload/" in self.path:
+                regular = {"uploadMode": "regular", "shouldIgnore": False}
+                reply = {"files": [each | regular for each in json.loads(body)["files"]]}
+            elif "/commit/" in self.path:
+                values = [json.loads(line)["value"] for line in body.splitlines()][1:]
+                seen["files"] = {each["path"]: base64.b64decode(each["content"]) for each in values}
+            self.send_response(200 if self.headers["Authorization"] == "Bearer hf_right" else 401)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps(reply).encode())
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield {"HF_ENDPOINT": url, "HF_TOKEN": "hf_right", "HF_HUB_DISABLE_XET": "1"}, seen
+        server.shutdown()
+
+
+def test_an_export_is_picked_on_training_tasks_loads_with_peft_and_uploads(
+    aitai, tmp_path, tiny_model, hub
+):
+    from aitai_local import lora, models
+    from aitai_local.sampling import Reply, generate
+
+    local = {"policy.name": "local", "policy.model": tiny_model, "policy.lr": 0.02, "group_size": 3}
+    aitai("run", "--out", "run", *sets(QUICK | local | {"tasks.models": [tiny_model]}))
+    environment, uploaded = hub
+    result = aitai("export", "run", "--tasks", 1, "--push", "me/agent", "--json", env=environment)
+    chosen, folder = json.loads(result.stdout), tmp_path / "run/export"
+    assert chosen["rewards"].keys() == {"1", "2"} and "echo-2" not in result.stderr
+    assert chosen["rewards"][str(chosen["step"])] == max(chosen["rewards"].values())
+
+    model, reply = models.load(tiny_model, "cpu"), Reply((1, 7, 9), 8)
+    lora.Adapter.open(model, tmp_path / f"run/checkpoints/000{chosen['step']}")
+    generate(model.forward(), [reply], ())
+    exported = naive.logprobs(network := naive.load(tiny_model, folder), reply.prompt, reply.tokens)
+    assert exported.tolist() == pytest.approx(reply.logprobs, abs=1e-4)
+    with network.disable_adapter():
+        assert not naive.logprobs(network, reply.prompt, reply.tokens).allclose(exported, atol=0.01)
+
+    assert uploaded["files"] == {path.name: path.read_bytes() for path in folder.iterdir()}
+    assert (
+        "private" in str(uploaded["repository"])
+        and b"guided mode" in uploaded["files"]["README.md"]
+    )
+    assert "not an empty folder" in aitai("export", "run", code=2).stderr
+    refused = aitai(
+        "export",
+        "run",
+        "--step",
+        0,
+        "--out",
+        "base",
+        "--push",
+        "me/agent",
+        code=1,
+        env=environment | {"HF_TOKEN": "hf_wrong"},
+    )
+    assert "hf upload me/agent base" in refused.stderr and (tmp_path / "base/README.md").exists()
+
+
+def test_the_noise_floor_comes_from_one_task_and_many_seeds(aitai, tmp_path):
+    arguments = [
+        "job",
+        "--family",
+        "echo",
+        "--sandbox",
+        "landlock",
+        "--set",
+        "backend.name=instant",
+    ]
+    aitai("job", "new", *arguments)
+    assert aitai.json("job", "noise", *arguments, "--runs", 3) == {
+        "scores": [0.25] * 3,
+        "noise_floor": 0,
+    }
+    # Student's t for 4 degrees of freedom is 2.776.
+    assert noise_floor([0.4, 0.5, 0.6, 0.5, 0.5]) == pytest.approx(2.776 * 0.1, rel=0.02)

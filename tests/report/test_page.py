@@ -1,0 +1,72 @@
+"""The report in a real browser."""
+
+import csv
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from aitai import read_run
+from report.story import FORMULA, MARKUP
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+
+
+@pytest.fixture
+def page(aitai, story, tmp_path):
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("Install chromium to test the report in a browser.")
+    aitai("report", story, "--out", "report.html")
+    url, faults = (tmp_path / "report.html").as_uri(), []
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        page = browser.new_page(offline=True)
+        page.set_default_timeout(120_000)
+        page.on("console", lambda said: said.type == "error" and faults.append(said.text))
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("request", lambda sent: sent.url != url and faults.append(sent.url))
+        page.goto(url)
+        yield page
+        browser.close()
+    assert faults == []
+
+
+def test_plots_are_drawn_filters_work_and_markup_stays_text(page, story):
+    run = read_run(story)
+    expect(page.locator(".plot:has(.point)")).to_have_count(4 + 2 + 2 + 1)
+    drawn = page.evaluate("document.querySelector('#learning .plot').data[0].y")
+    assert drawn == pytest.approx([each.reward for each in run.steps])
+    expect(page.locator("#choices .legendtext", has_text="</script>")).to_have_count(1)
+
+    expect(page.get_by_text("Always the same: base model SmolLM2")).to_have_count(1)
+
+    rows = page.locator("#episodes tr")
+    expect(rows).to_have_count(50)
+    page.click("#more")
+    expect(rows).to_have_count(len(run.episodes))
+    page.select_option("#family", "echo-2")
+    expect(rows).to_have_count(24)
+    page.select_option("#family", "")
+    page.select_option("#status", "job_failed")
+    expect(rows).to_have_count(sum(each.job.status == "job_failed" for each in run.episodes))
+    page.select_option("#status", "")
+    page.fill("#search", (chosen := run.episodes[-1]).id)
+    expect(rows).to_have_count(1)
+
+    rows.get_by_role("button").click()
+    details = page.locator("#details")
+    expect(details).to_contain_text(MARKUP)
+    expect(details).to_contain_text(f"post {chosen.job.post:.3f}")
+    expect(details).to_contain_text("class ExampleTaskset")
+    expect(page.locator("#curve .point")).to_have_count(1)
+    expect(page.locator("#failures")).to_contain_text("<b>bold</b>")
+    assert page.locator("img, td b, pre b").count() == 0 and page.title() == "run · aitai"
+
+
+def test_a_spreadsheet_gets_text_where_a_job_wrote_a_formula(aitai, story, tmp_path):
+    aitai("report", story, "--out", "report.html", "--csv", "episodes.csv")
+    with (tmp_path / "episodes.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["id"] for row in rows] == [each.id for each in read_run(story).episodes]
+    assert {row["error"] for row in rows if row["status"] == "job_failed"} == {f"'{FORMULA}"}
