@@ -91,7 +91,7 @@ def compare(shape: str, micro_batch: int) -> None:
 
 
 async def overhead() -> dict[str, float]:
-    """Jobs alone, and queued as in a run. What is not training or evaluation leaves the device idle."""
+    """Jobs alone, and queued as in a run. Outside training and evaluation the cores idle."""
     given, busy = workload.assignment(), []
     job = workload.job(given, attrs.evolve(workload.SHORT, max_steps=2))
     async with local_backend() as (backend, folder):
@@ -169,8 +169,9 @@ if __name__ == "__main__":
         elif part == "episodes":
             run = in_fresh_process(default_run)
             print(
-                f"the default run: {run['cold']:.0f} s, {run['peak']:.1f} GB, {run['updates']} updates, "
-                f"{run['distinct']} distinct jobs, {run['episodes'] / run['cold'] * 3600:.0f} episodes an hour"
+                f"the default run: {run['cold']:.0f} s, {run['peak']:.1f} GB, "
+                f"{run['updates']} updates, {run['distinct']} distinct jobs, "
+                f"{run['episodes'] / run['cold'] * 3600:.0f} episodes an hour"
             )
         else:
             parser.error(f"There is no part {part}.")

@@ -1,0 +1,81 @@
+"""Both loops for real, through the commands of the docs."""
+
+import json
+import re
+import subprocess
+import sys
+import tomllib
+
+import pytest
+from safetensors.numpy import load_file
+
+from aitai.config import resolve
+from aitai.job.spec import FIELDS
+from aitai.registry import installed
+from aitai.run.start import load_config
+from support import guides
+from support.cli import sets
+from support.plugins import QUICK
+
+LANDLOCK = ["--sandbox", "landlock"]
+
+
+def test_the_reference_job_learns_and_plain_peft_gives_the_same_score(aitai, tmp_path):
+    """On SmolLM2-135M itself."""
+    for words in guides.commands("docs/jobs.md"):
+        aitai(*words[1:], env={"OMP_NUM_THREADS": "2"})
+    result = json.loads((tmp_path / "trained/result.json").read_text())
+    assert result["post"] - result["pre"] >= 0.25 and result["overlap"] == 0
+    check = """
+from aitai import Item
+from aitai_families.triage import Triage
+rows = [json.loads(line) for line in open("trained/hidden.jsonl")]
+items = [Item(row["prompt"], row["answer"], tuple(row["choices"])) for row in rows]
+print(sum(Triage().score(item, answer(item.prompt)) for item in items) / len(items))
+"""
+    program = guides.blocks("docs/jobs.md", "python")[1] + check
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
+    assert float(done.stdout) == pytest.approx(result["post"]), done.stderr
+
+
+def test_a_constant_reward_gains_exactly_nothing(aitai, tmp_path, tiny_model):
+    arguments = ["job", "--family", "triage", *LANDLOCK, *sets({"tasks.models": [tiny_model]})]
+    aitai("job", "new", *arguments)
+    job = tmp_path / "job/job.toml"
+    job.write_text(re.sub("target_modules.*", "", job.read_text()).replace("= 40", "= 4"))
+    example = guides.blocks("docs/jobs.md", "python")[0]
+    (tmp_path / "job/taskset.py").write_text(re.sub(r"float\(trace.*", "0.35", example))
+    result = aitai.json("job", "run", *arguments, "--out", "out")
+    assert (result["status"], result["gain"], result["curve"]) == (
+        "ok",
+        0,
+        [pytest.approx(0.35)] * 4,
+    )
+    weights = load_file(tmp_path / "out/adapter/adapter_model.safetensors")
+    assert not any(each.any() for name, each in weights.items() if "lora_B" in name)
+
+
+def test_a_job_that_runs_out_of_time_fails_with_the_cause(aitai, tmp_path, tiny_model):
+    settings = sets({"tasks.models": [tiny_model], "tasks.seconds": 3})
+    arguments = ["job", "--family", "echo", *LANDLOCK, *settings]
+    aitai("job", "new", *arguments)
+    source = tmp_path / "job/taskset.py"
+    slow = "__import__('time').sleep(0.1) or float("
+    source.write_text(source.read_text().replace("return float(", f"return {slow}"))
+    result = aitai.json("job", "run", *arguments, code=1)
+    assert result["status"] == "job_failed" and "3 seconds" in result["error"]
+
+
+def test_the_commands_of_the_guides_run(aitai):
+    quick = sets(QUICK | {"tasks.train": ["multi-hop"], "tasks.held_out": []})
+    for words in guides.commands("docs/running.md") + guides.commands("docs/families.md"):
+        is_new = words[1] in ("run", "doctor") and "--resume" not in words
+        aitai(words[1], *quick * is_new, *words[2:])
+    assert len(aitai.json("status", "runs/first")["steps"]) == 4
+
+
+def test_the_docs_give_the_real_defaults_and_every_key_of_a_job():
+    [text] = guides.blocks("docs/running.md", "toml")
+    assert resolve(tomllib.loads(text), installed()) == load_config(None, [], installed())
+    page = (guides.ROOT / "docs/jobs.md").read_text()
+    assert all(f"| `{key}` |" in page for key in FIELDS)

@@ -1,0 +1,59 @@
+"""Each folder in stored/ was written by a release, and must open in every later one."""
+
+import contextlib
+import shutil
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+import aitai
+from aitai.store import schema
+from aitai_report import page
+
+STORED = sorted(Path(__file__).with_name("stored").iterdir())
+
+
+def version(folder, new=None):
+    with contextlib.closing(sqlite3.connect(folder / "run.sqlite")) as database:
+        if new:
+            database.execute(f"PRAGMA user_version = {new}")
+        return database.execute("PRAGMA user_version").fetchone()[0]
+
+
+def test_there_is_a_stored_run_of_every_format():
+    assert [version(each) for each in STORED] == list(range(1, len(schema.MIGRATIONS) + 1))
+
+
+@pytest.mark.parametrize("stored", STORED, ids=lambda path: path.name)
+@pytest.mark.parametrize("later", [[], ["CREATE TABLE more (x)"]], ids=["now", "a format later"])
+def test_a_stored_run_opens_whole_and_resumes(lab, monkeypatch, stored, later):
+    """It was stopped in its second step, with jobs submitted and not yet trained."""
+    shutil.copytree(stored, lab.folder)
+    monkeypatch.setattr(schema, "MIGRATIONS", schema.MIGRATIONS + later)
+    run = aitai.read_run(lab.folder)
+    assert (run.state, run.updates, len(run.episodes), run.spent_usd) == ("failed", 1, 2, 0.5)
+    assert [each.job.post for each in run.episodes] == pytest.approx([6 / 12, 4 / 12])
+    assert "0001-00-01" in page.render(run)
+    assert (lab.folder / "run.sqlite").read_bytes() == (stored / "run.sqlite").read_bytes()
+
+    lab.policy.sample = None
+    assert lab.run(resume=True).updates == 2
+    assert list(lab.episodes.values())[:2] == list(run.episodes) and len(lab.policy.updates) == 2
+    assert version(lab.folder) == len(schema.MIGRATIONS)
+
+
+def test_a_newer_format_is_refused_and_left_alone(lab):
+    shutil.copytree(STORED[-1], lab.folder)
+    version(lab.folder, 99)
+    for attempt in (lambda: lab.status, lambda: lab.run(resume=True)):
+        with pytest.raises(aitai.AitaiError, match=r"format 99.* Upgrade aitai"):
+            attempt()
+    assert version(lab.folder) == 99
+
+
+def test_a_damaged_database_gets_a_clear_error(lab):
+    shutil.copytree(STORED[-1], lab.folder)
+    (lab.folder / "run.sqlite").write_text("not a database" * 100)
+    with pytest.raises(aitai.AitaiError, match="Restore it from a copy"):
+        aitai.read_run(lab.folder)
