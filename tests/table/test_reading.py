@@ -76,6 +76,7 @@ SAVED = {
     "empty-rows.csv": delimited([(), ROWS[0], ("", " "), *ROWS[1:], ()]),
     "headers.csv": delimited(header=(" TEXT\xa0", "Label ")),
     "trailing-commas.csv": delimited([(*row, "", "") for row in ROWS]),
+    "padded.csv": delimited([(text + "\0", label) for text, label in ROWS]),
     "reordered.csv": delimited([(b, 1, a) for a, b in ROWS], header=("label", "", "text")),
     "joined.csv": delimited(ROWS[:2]) + "\ufeff" + delimited(ROWS[2:]),
     "lines.jsonl": "\ufeff" + "\r\n\r\n".join(map(json.dumps, RECORDS)),

@@ -42,12 +42,19 @@ def test_a_dry_run_says_how_the_table_was_read_and_writes_nothing(aitai, tickets
     assert list(tickets.parent.iterdir()) == [tickets]
 
 
+def test_labels_that_look_like_slips_stay_apart_with_a_warning(aitai, tmp_path):
+    (tmp_path / "t.csv").write_text("a,b\n1,spam\n2,spam\n3,spam\n4,Spam.\n")
+    done = aitai("train", "t.csv", "--input", "a", "--target", "b", "--dry-run")
+    assert "'Spam.' and 'spam' count as two labels" in done.stdout
+    assert "training needs at least 10" in done.stderr
+
+
 def test_the_guide_leaves_a_model_that_plain_peft_reproduces(aitai, tickets, tiny_model, tmp_path):
     dry, real, use, endpoint = guides.commands("docs/train.md")
     tiny = ["--model", tiny_model, "--set", "sandbox.name=landlock"]
     assert "101 rows, 2 targets" in aitai(*dry[1:]).stdout
     agent = sets({"policy.model": tiny_model, "episode.max_retries": 0})
-    printed = aitai(*real[1:], *tiny, *agent, "--steps", 40, "--jobs", 1).stdout
+    printed = aitai(*real[1:], *tiny, *agent, "--steps", 24, "--jobs", 1).stdout
     assert "on 20 hidden rows" in printed
 
     out = tmp_path / "router"
@@ -68,7 +75,7 @@ def test_the_guide_leaves_a_model_that_plain_peft_reproduces(aitai, tickets, tin
     with ChatServer() as server:
         words = [each.replace("http://localhost:8000/v1", server.url) for each in endpoint[1:]]
         result = aitai.json(
-            *words, "--set", "backend.name=instant", "--set", "sandbox.name=landlock"
+            *words, "--jobs", 1, "--set", "backend.name=instant", "--set", "sandbox.name=landlock"
         )
     assert result["agent"] == "on endpoint"
     assert {each["status"] for each in result["candidates"]} == {"ok"}

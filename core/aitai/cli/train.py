@@ -3,6 +3,7 @@
 import collections
 import shlex
 import sys
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from aitai.table.fit import Candidate, Fit, Result
 from aitai.table.read import Table, read_table
 from aitai.table.split import split
 from aitai.table.task import MODEL, TableFamily, default_steps
-from aitai.table.wording import choose_wording
+from aitai.table.wording import MOST_LISTED, choose_wording
 
 SHOWN_LABELS = 12
 KINDS = {
@@ -81,7 +82,6 @@ def train(
     family = TableFamily(parts, wording, model, steps or default_steps(parts, wording))
     for line in _describe(table, family):
         click.echo(printable(line), err=as_json or not dry_run)
-    fit = Fit(family, found, installed(), jobs)
     facts = {
         "rows": len(table.rows),
         "labels": table.labels,
@@ -89,18 +89,21 @@ def train(
         "duplicates": parts.duplicates,
         "split": {name: len(getattr(parts, name)) for name in ("train", "validation", "hidden")},
         "steps": family.steps,
-        "expected_usd": fit.session.expected_usd,
     }
     if dry_run:
         try:
             parts.require_enough()
         except ConfigError as error:
             click.echo(f"warning: {error}", err=True)
+        # The embedded plugins cost nothing, and asking them would load PyTorch.
+        embedded = found.config.policy.name == found.config.backend.name == "local"
+        session = None if embedded else Fit(family, found, installed(), jobs).session
         if as_json:
-            print_json(facts)
-        else:
-            click.echo(fit.session.cost)
+            print_json(facts | {"expected_usd": session.expected_usd if session else 0})
+        elif session:
+            click.echo(session.cost)
         return
+    fit = Fit(family, found, installed(), jobs)
     click.echo(f"Trying the built-in job, and {jobs} by the agent. This takes minutes.", err=True)
     result = until_stopped(fit.run(out or new_folder(Path("runs/tables")), _progress))
     if as_json:
@@ -127,7 +130,7 @@ def _describe(table: Table, family: TableFamily) -> Iterator[str]:
         yield f"Cut {_count(parts.cut, 'input')} to {parts.characters} characters. See --cut."
     spellings: dict[str, str] = {}
     for label in family.wording.answers:
-        if (other := spellings.setdefault(fold(label), label)) != label:
+        if (other := spellings.setdefault(_loosely(label), label)) != label:
             yield f"warning: {other!r} and {label!r} count as two labels. Is one a slip?"
     used = len(family.public())
     yield (
@@ -137,6 +140,12 @@ def _describe(table: Table, family: TableFamily) -> Iterator[str]:
     if used < len(parts.train):
         yield f"{family.steps} steps have time for {used:,} training rows. More --steps use more."
     yield KINDS[family.wording.kind]
+    if len(family.wording.answers) > MOST_LISTED:
+        yield "warning: this many labels may need many more --steps, and a GPU."
+
+
+def _loosely(label: str) -> str:
+    return fold(unicodedata.normalize("NFKC", label)).rstrip(".")
 
 
 def _count(count: int, noun: str) -> str:

@@ -31,7 +31,7 @@ def decode(data: bytes, encoding: str | None) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"Line {line} is not {encoding} text. {FIX}") from None
-    if "\0" in text:
+    if re.search(r"[\0-\x08]", text[: text.find("\n") + 1 or None]):
         raise ConfigError("This is not a text file. Save the table as CSV, JSON Lines or xlsx.")
     # Files that were joined end to end have a mark at the start of each part.
     return re.sub(r"\r\n?", "\n", text).replace("\ufeff", "")
@@ -47,7 +47,7 @@ def _detect(data: bytes) -> str:
     # What is left after dropping the bad bytes shows whether any of it was meant as UTF-8.
     kept = data.decode("utf-8", "ignore")
     bad = len(data) - len(kept.encode())
-    if not bad or len(kept) - len(kept.encode("ascii", "ignore")) >= bad / 2 or b"\0" in data:
+    if not bad or len(kept) - len(kept.encode("ascii", "ignore")) >= bad / 2 or b"\0" in data[:20]:
         return "utf-8"
     # Western text has an accent here and there. Cyrillic, Greek and Asian text has runs of them.
     runs = [len(each) for each in re.findall(rb"[\x80-\xff]+", data[:SAMPLE])]

@@ -91,4 +91,4 @@ def _collect(records: Iterable[Record], columns: Columns) -> Table:
 
 def _clean(cell: str) -> str:
     text = cell.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
-    return unicodedata.normalize("NFC", text).strip().strip("\u200b")
+    return unicodedata.normalize("NFC", text).strip().strip("\0\u200b").strip()

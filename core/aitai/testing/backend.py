@@ -118,7 +118,8 @@ async def _train(backend: Backend, request: TrainRequest) -> Path:
         "`prompts` must hold the text of every prompt that was trained on.",
     )
     require(0 < trained.seconds <= SECONDS, f"`seconds` cannot be {trained.seconds}.")
-    tensors = safetensors.deserialize((request.adapter / WEIGHTS).read_bytes())
+    weights = (request.adapter / WEIGHTS).read_bytes()
+    tensors = safetensors.deserialize(weights)  # type: ignore[no-untyped-call]
     require(
         any(any(tensor["data"]) for name, tensor in tensors if ".lora_B." in name),
         "Every lora_B is still zero, so training changed nothing.",
