@@ -20,7 +20,7 @@ NODE = """
 import sys, time
 from ray._private import node, parameter
 options = parameter.RayParams(
-    gcs_address=sys.argv[1], num_cpus=1, object_store_memory=2 * 10**8, dashboard_agent_listen_port=0
+    gcs_address=sys.argv[1], num_cpus=1, object_store_memory=2**28, dashboard_agent_listen_port=0
 )
 joined = node.Node(options, head=False)
 print("joined", flush=True)

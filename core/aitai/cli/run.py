@@ -79,7 +79,8 @@ def _show_plan(plan: Plan, as_json: bool) -> None:
         f"Families ({tasks.level}): {', '.join(tasks.train)}; "
         f"held out: {', '.join(tasks.held_out) or 'none'}\n"
         f"Agent: {config.policy.options.get('model', '')} on {config.policy.name}\n"
-        f"Jobs: {', '.join(work.models)} on {config.backend.name}, up to {work.job_seconds:g} s each"
+        f"Jobs: {', '.join(work.models)} on {config.backend.name}, "
+        f"up to {work.job_seconds:g} s each"
     )
     for table, quote in plan.quotes.items():
         click.echo(f"Cost of the {table}: about ${quote.expected_usd:,.2f}. {quote.basis}")

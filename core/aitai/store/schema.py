@@ -24,7 +24,10 @@ MIGRATIONS = [
         id TEXT PRIMARY KEY, step INTEGER NOT NULL, held_out INTEGER NOT NULL, data BLOB NOT NULL
     );
     CREATE TABLE steps (
-        step INTEGER PRIMARY KEY, checkpoint INTEGER NOT NULL, policy_update TEXT, time REAL NOT NULL
+        step INTEGER PRIMARY KEY,
+        checkpoint INTEGER NOT NULL,
+        policy_update TEXT,
+        time REAL NOT NULL
     );
     CREATE TABLE charges (
         step INTEGER NOT NULL,
