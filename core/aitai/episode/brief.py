@@ -27,7 +27,8 @@ class SumTask(vf.Task[Sum]):
 
 class Sums(vf.Taskset[SumTask, vf.TasksetConfig]):
     def load(self):
-        return [SumTask(Sum(idx=i, prompt=f"{i}+1=", total=i + 1), self.config.task) for i in range(9)]
+        for i in range(9):
+            yield SumTask(Sum(idx=i, prompt=f"{i}+1=", total=i + 1), self.config.task)
 """
 
 SYSTEM = f"""\
