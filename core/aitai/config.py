@@ -145,7 +145,7 @@ def resolve(table: Mapping[str, Any], registry: Registry) -> Config:
     config = from_table(table)
     for family in (*config.tasks.train, *config.tasks.held_out):
         registry.get("task_family", family)
-    choices = {}
+    choices: dict[str, Any] = {}
     for key, kind in PLUGIN_TABLES.items():
         choice = getattr(config, key)
         if (key, choice.name) != ("sandbox", "auto"):
@@ -183,7 +183,7 @@ def _plain(value: Any) -> dict[str, Any]:
 
 
 def _flat(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         flat |= (
             _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}

@@ -1,5 +1,7 @@
 """The whole plugin surface. A plugin is a module in the entry-point group `aitai`."""
 
+# mypy: disable-error-code="empty-body"
+
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 

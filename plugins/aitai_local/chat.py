@@ -20,7 +20,8 @@ def format_call(name: str, arguments: Mapping[str, str]) -> str:
 
 def parse(text: str) -> Message:
     """Never fails: a call that cannot be read is kept with no name, for the agent to be told."""
-    prose, calls = [], []
+    prose: list[str] = []
+    calls: list[ToolCall] = []
     while True:
         before, found, text = text.partition(OPEN)
         prose.append(before)

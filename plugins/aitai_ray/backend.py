@@ -62,8 +62,8 @@ class RayBackend:
         return int(min(cpus // self._options.cpus, by_gpus))
 
     async def train(self, request: TrainRequest) -> Trained:
-        trained: Trained
-        trained, files = await self._pool.call("train", request)
+        answer: tuple[Trained, dict[str, bytes]] = await self._pool.call("train", request)
+        trained, files = answer
         worker.unpack(files, request.adapter)
         return trained
 

@@ -118,7 +118,7 @@ async def _services(config: Config, registry: Registry) -> AsyncIterator[Finding
     name = f"{config.policy.name} policy, {config.backend.name} backend"
     try:
         plan = make_plan(config, registry)
-        for problem in await plan.preflight() or [None]:
+        for problem in await plan.preflight() or [""]:
             yield Finding(name, not problem, problem or "Ready.")
         plan.require_budget()
     except AitaiError as error:

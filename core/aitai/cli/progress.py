@@ -77,7 +77,7 @@ def describe(episode: Episode) -> str:
     detail = printable(job.error or "").split("\n")[0][:100]
     if job.status == "ok":
         detail = f"{job.pre:.2f} -> {job.post:.2f} in {job.seconds:.0f} s"
-    total = number(episode.reward and episode.reward.total)
+    total = number(episode.reward.total if episode.reward else None)
     return f"{episode.id:<12} {episode.family:<10} reward {total}  {job.status}  {detail}"
 
 

@@ -73,7 +73,7 @@ def episodes(run: Path, as_json: bool) -> None:
                 each.id,
                 each.family,
                 each.job.status,
-                number(each.reward and each.reward.total),
+                number(each.reward.total if each.reward else None),
                 number(each.job.pre),
                 number(each.job.post),
                 number(each.job.gain, "+.3f"),

@@ -27,7 +27,7 @@ def check_adapter(folder: Path, spec: JobSpec) -> None:
     try:
         config = json.loads((folder / CONFIG).read_bytes())
         settings = (config["r"], config["lora_alpha"])
-        tensors = safetensors.deserialize((folder / WEIGHTS).read_bytes())
+        tensors = safetensors.deserialize((folder / WEIGHTS).read_bytes())  # type: ignore[no-untyped-call]
     except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise _malformed(f"it cannot be read ({type(error).__name__}: {error})") from error
     if settings != (spec.rank, spec.alpha):
