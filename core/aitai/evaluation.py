@@ -1,7 +1,6 @@
 """Scores an agent on fixed tasks. The task, not the episode, is the unit of every interval."""
 
 import json
-import shutil
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -17,7 +16,6 @@ from aitai.intervals import Interval
 from aitai.job.files import require_empty
 from aitai.job.runner import JobRunner
 from aitai.registry import Registry
-from aitai.reward import reward
 from aitai.seeds import derive, hidden_seed
 from aitai.session import Session, together
 from aitai.tasks import Level
@@ -103,21 +101,7 @@ class Evaluation:
     async def _play(
         self, runner: JobRunner, folder: Path, member: int, show: Callable[[Episode], None]
     ) -> Episode:
-        given, weights = runner.assignment, self._agent.config.reward
-        draft, outcome = await self.session.play(runner, derive(given.seed, member), folder)
-        shutil.rmtree(folder / "adapter", ignore_errors=True)
-        episode = Episode(
-            id=folder.name,
-            step=0,
-            family=given.name,
-            task_seed=given.seed,
-            held_out=True,
-            submissions=draft.submissions,
-            turns=len(draft.turns),
-            tokens=sum(turn.length for turn in draft.turns),
-            job=outcome.result,
-            reward=reward(outcome.result, draft.submissions, given.task.limits.seconds, weights),
-        )
+        episode = await self.session.episode(runner, derive(runner.assignment.seed, member), folder)
         show(episode)
         self._streak = 0 if episode.reward else self._streak + 1
         if self._streak >= LONGEST_STREAK:

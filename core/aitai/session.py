@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import secrets
+import shutil
 from collections.abc import AsyncIterator, Coroutine, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,7 +18,9 @@ from aitai.assignment import Assignment
 from aitai.backend import Backend, Job
 from aitai.context import Context
 from aitai.episode.play import Conversation, Draft
+from aitai.episode.record import record
 from aitai.errors import AitaiError, ConfigError
+from aitai.events import Episode
 from aitai.job.files import encoded, write_folder
 from aitai.job.runner import JobRunner, Outcome
 from aitai.money import Paid, Workload
@@ -141,6 +144,12 @@ class Session:
         write_folder(folder / "job", encoded(draft.files))
         self._left -= 1
         return draft, Outcome(draft.failure)
+
+    async def episode(self, runner: JobRunner, seed: int, folder: Path) -> Episode:
+        """Play for the reward alone: no adapter is kept."""
+        draft, outcome = await self.play(runner, seed, folder)
+        shutil.rmtree(folder / "adapter", ignore_errors=True)
+        return record(folder.name, runner.assignment, draft, outcome.result, self._config)
 
     async def train(self, runner: JobRunner, job: Job, folder: Path) -> Outcome:
         write_folder(folder / "job", job.files)

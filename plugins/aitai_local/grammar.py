@@ -68,15 +68,15 @@ REWARDS = [
 PROMPTS = ['row["prompt"]', 'row["prompt"][-40:]', 'row["prompt"] + " " + row["answer"]']
 
 
-def job_pattern(task: Task, depths: Mapping[str, int]) -> str:
-    """A regular expression for one turn that writes both files and submits them."""
+def options(task: Task) -> dict[str, Sequence[object]]:
+    """What may stand in each slot, but for the model and its layers."""
     if DATA not in task.files:
         raise ConfigError(
             f"Guided mode needs tasks with a public {DATA} of prompts and answers. "
             'For this family, set policy.mode = "free" and use a capable model.'
         )
     limits, most = task.limits, task.limits.max_steps
-    options: dict[str, Sequence[object]] = {
+    return {
         "rank": [4, 8, 16, limits.lora_rank * 2],
         "lr": ["0.00001", "0.0001", "0.0005", "0.001", "0.03"],
         "steps": [max(most // 12, 1), max(most // 3, 1), max(most * 2 // 3, 1), most + 30],
@@ -89,6 +89,11 @@ def job_pattern(task: Task, depths: Mapping[str, int]) -> str:
         "rows": [4, 32, len(task.files[DATA].splitlines())],
         "prompt": PROMPTS,
     }
+
+
+def job_pattern(task: Task, depths: Mapping[str, int]) -> str:
+    """A regular expression for one turn that writes both files and submits them."""
+    slots = options(task)
     calls = [
         format_call("write_file", {"path": "job.toml", "content": JOB}),
         format_call("write_file", {"path": "taskset.py", "content": TASKSET}),
@@ -97,15 +102,15 @@ def job_pattern(task: Task, depths: Mapping[str, int]) -> str:
     # The layers on offer depend on the model, so those two slots are filled together.
     head, middle, tail = re.split("@model@|@layers@", "\n".join(calls))
     models = [
-        _literal(_in_json(name) + middle) + _one_of(_top_layers(depths[name]))
-        for name in limits.models
+        _literal(_in_json(name) + middle) + _one_of(top_layers(depths[name]))
+        for name in task.limits.models
     ]
     parts = re.split(r"@(\w+)@", tail)
-    rest = [_one_of(options[p]) if i % 2 else _literal(p) for i, p in enumerate(parts)]
+    rest = [_one_of(slots[p]) if i % 2 else _literal(p) for i, p in enumerate(parts)]
     return f"{_literal(head)}({'|'.join(models)}){''.join(rest)}"
 
 
-def _top_layers(depth: int) -> list[str]:
+def top_layers(depth: int) -> list[str]:
     """Patterns for the top 4, 8 and 16 layers."""
     patterns = []
     for count in (4, 8, 16):

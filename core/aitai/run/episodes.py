@@ -8,12 +8,12 @@ import structlog
 from aitai.assignment import Assignment
 from aitai.backend import Job
 from aitai.episode.play import Conversation, Draft
+from aitai.episode.record import record
 from aitai.errors import AitaiError
 from aitai.events import Episode, EpisodeFinished
 from aitai.job.files import encoded
 from aitai.job.runner import JobRunner
 from aitai.registry import Registry
-from aitai.reward import reward
 from aitai.run.budget import Budget
 from aitai.run.plan import Plan
 from aitai.run.schedule import Slot
@@ -82,18 +82,8 @@ class Episodes:
             with structlog.contextvars.bound_contextvars(step=slot.step, episode=slot.id):
                 result = (await runner.run(job, slot.id, slot.task_seed, adapter)).result
         assert result is not None
-        seconds = runner.assignment.task.limits.seconds
-        episode = Episode(
-            id=slot.id,
-            step=slot.step,
-            family=slot.family,
-            task_seed=slot.task_seed,
-            held_out=slot.held_out,
-            submissions=draft.submissions,
-            turns=len(draft.turns),
-            tokens=sum(turn.length for turn in draft.turns),
-            job=result,
-            reward=reward(result, draft.submissions, seconds, self._config.reward),
+        episode = record(
+            slot.id, runner.assignment, draft, result, self._config, slot.step, slot.held_out
         )
         self._store.save_episode(episode)
         self._registry.emit(EpisodeFinished(episode))
