@@ -15,7 +15,7 @@ class Arms:
     def __init__(self, options: dict[str, object], checkpoints: dict[str, Path | None]) -> None:
         self._agents = {
             arm: aitai.create_plugin(
-                "policy_trainer", "local", options | ({"adapter": str(path)} if path else {})
+                "policy_trainer", "local", **options | ({"adapter": str(path)} if path else {})
             )
             for arm, path in checkpoints.items()
         }
