@@ -69,7 +69,8 @@ def arm(target, calls, after, note):
     setattr(owner, name, wrapper)
 
 
-def orchestrator(arguments, point, log):
+def orchestrator(arguments, point, log, place):
+    os.chdir(place)
     with log.open("a") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
@@ -82,8 +83,11 @@ def orchestrator(arguments, point, log):
 
 def live(folder, model, point=None):
     """One life of the run in `folder`. True if it was killed."""
+    # The agent reads the model's name, so a temporary path in it would change every episode.
+    place, model = os.path.split(model)
     settings = plugins.QUICK | {"policy.name": "local", "backend.name": "local", "steps": 3}
     settings |= {"policy.model": model, "tasks.models": [model], "policy.lr": 0.01}
+    settings |= {"group_size": 3}
     arguments = [
         "run",
         "--out",
@@ -91,7 +95,7 @@ def live(folder, model, point=None):
         *(["--resume"] if folder.exists() else sets(settings)),
     ]
     log = folder.with_suffix(".log")
-    process = processes.Process(target=orchestrator, args=(arguments, point, log))
+    process = processes.Process(target=orchestrator, args=(arguments, point, log, place))
     process.start()
     process.join()
     assert process.exitcode in (0, -signal.SIGKILL), log.read_text()
