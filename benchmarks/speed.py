@@ -34,10 +34,10 @@ def in_fresh_process(work: Callable[..., dict[str, Any]], *arguments: object) ->
 
 def _measured(work: Callable[..., Any], began: float, *arguments: object) -> dict[str, Any]:
     logs.configure()
-    result = work(*arguments)
+    memory, result = workload.Memory(), work(*arguments)
     result = asyncio.run(result) if asyncio.iscoroutine(result) else result
     cold = result.pop("first_done", time.monotonic()) - began
-    return {"cold": cold, "peak": workload.peak_gb()} | result
+    return {"cold": cold, "peak": memory.peak_gb} | result
 
 
 @asynccontextmanager

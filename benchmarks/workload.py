@@ -1,9 +1,13 @@
 """The work that benchmarks/speed.py gives to both trainers."""
 
+import contextlib
 import json
 import resource
+import threading
+import time
 
 import attrs
+import psutil
 
 from aitai import Job, JobSpec
 from aitai.assignment import Assignment
@@ -48,7 +52,29 @@ def job(given: Assignment, spec: JobSpec) -> Job:
     return Job(encoded({**given.family.reference_job(given.task), **given.task.files}), spec)
 
 
-def peak_gb() -> float:
-    """Of this process, and of its largest child: the sandbox."""
-    kinds = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
-    return sum(resource.getrusage(kind).ru_maxrss for kind in kinds) * 1024 / 1e9
+class Memory(threading.Thread):
+    """The peak of this process, plus that of its sandboxes together.
+
+    Those are sampled, since the kernel's figure for a child starts from its parent's size.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(daemon=True)
+        self._sandboxes = 0
+        self.start()
+
+    def run(self) -> None:
+        own = psutil.Process()
+        while True:
+            with contextlib.suppress(psutil.Error):
+                sizes = [
+                    each.memory_info().rss
+                    for each in own.children(recursive=True)
+                    if each.cmdline() != own.cmdline()
+                ]
+                self._sandboxes = max(self._sandboxes, sum(sizes))
+            time.sleep(1)
+
+    @property
+    def peak_gb(self) -> float:
+        return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 + self._sandboxes) / 1e9

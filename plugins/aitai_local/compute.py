@@ -1,6 +1,8 @@
 """One thread does all the tensor work, so the event loop stays free and cores are not shared."""
 
 import asyncio
+import contextlib
+import ctypes
 import threading
 import weakref
 from collections.abc import Callable
@@ -27,6 +29,12 @@ def check() -> None:
     """Long work calls this between its parts, to end early once its caller is cancelled."""
     if _cancelled.is_set():
         raise InterruptedError
+
+
+def release_memory() -> None:
+    """glibc keeps what tensors of ever new sizes leave free: gigabytes, after a few jobs."""
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 async def run(work: Callable[[], T]) -> T:
