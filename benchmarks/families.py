@@ -23,7 +23,11 @@ def measure(name: str, seed: int) -> str:
     with tempfile.TemporaryDirectory() as out:
         result = asyncio.run(trial.run(encoded(given.family.reference_job(given.task)), Path(out)))
     assert result.status == "ok", result.error
-    scores = [result.pre, trivial_score(given.family, given.hidden), result.post]
+    scores = [
+        result.pre,
+        trivial_score(given.family, given.hidden, given.task.limits.turns),
+        result.post,
+    ]
     cells = [
         f"`{name}`",
         seed,

@@ -114,7 +114,7 @@ class Machine:
 
     async def generate(self, request):
         await self._work(request.model, EVALUATE)
-        return [""] * len(request.prompts)
+        return [""] * len(request.chats)
 
 
 class Pods(Pool):

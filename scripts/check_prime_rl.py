@@ -7,8 +7,9 @@ For the reference job of every family at both levels, or for each JOB folder giv
 1. the job loads and scores in the jail, with the verifiers of PYTHON;
 2. the checkout's `RLConfig` accepts the generated config, every value of the job reaches the part
    of prime-rl that uses it, and the parts accept their own configs;
-3. one rollout passes through verifiers' environment, the bridge and the renderer to a canned
-   engine, which must be sent the tokens that evaluation would send, and comes back with its reward.
+3. one rollout, of two turns where the task allows them, passes through verifiers' environment, the
+   bridge and the renderer to a canned engine. That must be sent the tokens that evaluation would
+   send, only its replies may bear a loss, and the rollout must come back with its reward.
 
 PYTHON is prime-rl's own (by default CHECKOUT/.venv/bin/python), or any Python 3.12 that has the
 verifiers, renderers and transformers which the checkout pins. docs/gpus.md shows how to make one.
@@ -41,7 +42,7 @@ def collect(folders, scratch):
     from aitai.job.spec import read_spec
     from aitai.registry import installed
 
-    found = [(folder, "The answer is") for folder in folders]
+    found = [(folder, "The answer is", 1) for folder in folders]
     for name in () if folders else installed().entries["task_family"]:
         family = installed().create("task_family", name)
         for level in ("small", "full"):
@@ -49,15 +50,20 @@ def collect(folders, scratch):
             for file, text in {**task.files, **family.reference_job(task)}.items():
                 (folder / file).parent.mkdir(parents=True, exist_ok=True)
                 (folder / file).write_text(text, "utf-8")
-            found.append((folder, task.lead_in))
-    for folder, lead_in in found:
+            found.append((folder, task.lead_in, task.limits.turns))
+    for folder, lead_in, turns in found:
         text = (folder / "job.toml").read_bytes()
         sizes = ("max_steps", "batch_size", "seq_len", "max_completion_tokens", "seconds")
         model = tomllib.loads(text.decode())["model"]["name"]
         limits = Limits(models=(model,), lora_rank=512, **dict.fromkeys(sizes, 10**6))
         if isinstance(spec := read_spec(text, limits), list):
             sys.exit(f"{folder}: {spec[0]}")
-        yield {"folder": str(folder), "spec": attrs.asdict(spec), "lead_in": lead_in}
+        yield {
+            "folder": str(folder),
+            "spec": attrs.asdict(spec),
+            "lead_in": lead_in,
+            "turns": turns,
+        }
 
 
 def expect(what, found, wanted):
@@ -106,7 +112,7 @@ def resolve(table, spec):
 
 
 async def roll_out(orchestrator, environment, model, reply):
-    """Returns the trace of the first task, and the tokens that the engine was sent."""
+    """Returns the trace of the first task, and the tokens that went in and out at each turn."""
     import verifiers.v1 as vf
     from aiohttp import web
     from aiohttp.test_utils import TestServer
@@ -114,10 +120,11 @@ async def roll_out(orchestrator, environment, model, reply):
     from verifiers.v1.configs.client import TrainClientConfig
     from verifiers.v1.utils.loaders import load_environment
 
-    sent, tokens = [], [*model.tokenizer.encode(reply), model.tokenizer.eos_token_id]
+    sent = []
 
     async def generate(request):
-        sent.extend((await request.json())["token_ids"])
+        tokens = [*model.tokenizer.encode(reply()), model.tokenizer.eos_token_id]
+        sent.append(((await request.json())["token_ids"], tokens))
         logprobs = {"content": [{"token": f"token_id:{n}", "logprob": -1.0} for n in tokens]}
         choice = {"token_ids": tokens, "logprobs": logprobs, "finish_reason": "stop"}
         return web.json_response({"choices": [choice]})
@@ -140,18 +147,28 @@ async def roll_out(orchestrator, environment, model, reply):
     return episode.traces[0], sent
 
 
+def first_move(files, task, job):
+    """For a bundled family of several turns: a reply that earns a second one."""
+    if job["turns"] > 1:
+        move = next(iter(json.loads(files["train.jsonl"].splitlines()[task])["state"]))
+        call = json.dumps({"name": "lookup", "arguments": {"name": move}})
+        yield f"<tool_call>{call}</tool_call>" if b"vf.Toolset" in files["taskset.py"] else move
+
+
 async def check(job, model, scratch):
     from onboard import config, jobcode
     from onboard.protocol import Spec
-    from onboard.training import Rollouts
+    from onboard.relay import Relay
 
     folder, spec, lead_in = Path(job["folder"]), Spec(**job["spec"]), job["lead_in"]
     files = {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
     async with jobcode.running(files, seed=0) as code:
         layers = await code.matching(LAYERS, spec.target_modules or ["layers"])
         chats = await code.chats()
-        rollouts = Rollouts(code, chats, model, spec, lead_in, seed=0)
-        async with await rollouts.listen(scratch):
+        relay = Relay(code, chats, model, spec, lead_in, job["turns"], seed=0)
+        task = relay._order[0]
+        replies = [*first_move(files, task, job), *["billing"] * job["turns"]]
+        async with await relay.listen(scratch):
             table = config.training(
                 spec,
                 layers=layers,
@@ -161,14 +178,23 @@ async def check(job, model, scratch):
                 inference_port=8000,
                 environment_port=5000,
             )
-            trace, sent = await roll_out(*resolve(table, spec), model, "billing")
-        [task] = rollouts.prompts
-        expect("prompt", sent, model.encode(chats[task], lead_in))
-        expect("lead-in", model.tokenizer.decode(sent).endswith(f"assistant\n{lead_in}"), True)
-        expect("reward", trace.reward, await code.score(task, "billing"))
-        [branch] = trace.branches
-        expect("trained tokens", branch.sampled_mask.index(True), len(sent))
-    return f"{len(chats)} tasks"
+            trace, sent = await roll_out(*resolve(table, spec), model, iter(replies).__next__)
+        [(chat, reward)] = relay.latest
+        turns = [i for i in range(len(chats[task]), len(chat)) if chat[i]["role"] == "assistant"]
+        expect("turns", len(sent), min(job["turns"], 2))
+        expect("prompts", [p for p, _ in sent], [model.encode(chat[:i], lead_in) for i in turns])
+        expect(
+            "lead-in", model.tokenizer.decode(sent[0][0]).endswith(f"assistant\n{lead_in}"), True
+        )
+        expect("reward", trace.reward, reward)
+        trained = [
+            token
+            for branch in trace.branches
+            for token, sampled in zip(branch.token_ids, branch.sampled_mask, strict=True)
+            if sampled
+        ]
+        expect("trained tokens", trained, [token for _, reply in sent for token in reply])
+    return f"{len(chats)} tasks, {len(sent)} turns"
 
 
 def check_all(jobs, scratch):

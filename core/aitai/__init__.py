@@ -4,7 +4,7 @@ The names below are the public API, with those of `aitai.testing`. Other submodu
 """
 
 from aitai.api import choose_sandbox, create_plugin, run_job, train_agent
-from aitai.backend import Backend, GenerateRequest, Job, Trained, TrainRequest
+from aitai.backend import Backend, GenerateRequest, Job, Rollout, Trained, TrainRequest
 from aitai.context import Context
 from aitai.errors import AitaiError, ConfigError, InfraError, JobError
 from aitai.events import (
@@ -72,6 +72,7 @@ __all__ = [
     "PolicyTrainer",
     "Quote",
     "Reward",
+    "Rollout",
     "Run",
     "RunEnded",
     "RunStarted",

@@ -8,6 +8,7 @@ import attrs
 
 from aitai.context import Context
 from aitai.job.spec import JobSpec
+from aitai.policy import Message
 
 
 @attrs.frozen
@@ -23,11 +24,21 @@ class TrainRequest:
     episode: str
     job: Job
     lead_in: str
+    turns: int = 1
+    """The most replies in a rollout. `Taskset.play` runs rollouts of any length."""
     seconds: float
     """The limit on training time. Waiting for a machine does not count."""
     seed: int
     adapter: Path
     """An empty folder, for `adapter_model.safetensors` and `adapter_config.json`."""
+
+
+@attrs.frozen
+class Rollout:
+    """One play of one of a job's own tasks. Each reply in the chat starts with the lead-in."""
+
+    chat: tuple[Message, ...]
+    reward: float
 
 
 @attrs.frozen(kw_only=True)
@@ -39,6 +50,8 @@ class Trained:
     """The text of every prompt that was trained on, to be compared with the hidden ones."""
     nominal_seconds: float | None = None
     """The time by a count of the work done. Unlike the clock's, it is the same at every run."""
+    samples: tuple[Rollout, ...] = ()
+    """Some rollouts from the end of training, for an agent that reads its results."""
 
 
 @attrs.frozen(kw_only=True)
@@ -46,8 +59,8 @@ class GenerateRequest:
     episode: str
     model: str
     adapter: Path | None
-    prompts: tuple[str, ...]
-    """Each is the one user message of a chat."""
+    chats: tuple[tuple[Message, ...], ...]
+    """Each ends with a user message. An earlier reply in one starts with the lead-in."""
     lead_in: str
     max_tokens: int
 
@@ -64,7 +77,7 @@ class Backend(Protocol):
         """Train the job. None of its code may still be running when this returns."""
 
     async def generate(self, request: GenerateRequest) -> Sequence[str]:
-        """The greedy reply to each prompt, less the lead-in. A bad adapter is an error."""
+        """The greedy reply to each chat, less the lead-in. A bad adapter is an error."""
 
     async def close(self) -> None:
         """Release everything. Called even when `open` failed."""

@@ -41,6 +41,17 @@ class EpisodeConfig:
     max_turns: int = attrs.field(default=20, validator=ge(1))
     max_tokens: int = attrs.field(default=16384, validator=ge(1))
     max_retries: int = attrs.field(default=2, validator=ge(0))
+    experiments: int = attrs.field(default=1, validator=ge(1))
+    """Above 1, the agent runs jobs, reads their results, and submits one of them."""
+    compute_seconds: float | None = attrs.field(default=None, validator=optional(gt(0)))
+    """The training time of all those experiments together."""
+
+    def __attrs_post_init__(self) -> None:
+        if self.compute_seconds and self.experiments == 1:
+            raise ValueError(
+                "episode.compute_seconds needs episode.experiments above 1. "
+                "To limit a single job, set tasks.seconds."
+            )
 
 
 @attrs.frozen(kw_only=True)

@@ -39,6 +39,8 @@ class Reward:
     quality: float
     uplift: float
     speed: float
+    compute: float = 0.0
+    """The share of its compute that the episode spent on experiments."""
 
 
 @attrs.frozen(kw_only=True)
@@ -54,6 +56,15 @@ class Episode:
     job: JobResult
     reward: Reward | None
     """None when the episode could not be scored."""
+    series: tuple[JobResult, ...] = ()
+    """The experiments of a research episode, each with its scores on the development items."""
+    submitted: int | None = None
+    """Which of them `job` is, counting from 1."""
+
+    @property
+    def experiments(self) -> int:
+        """How many jobs were trained."""
+        return len(self.series) or int(self.job.model is not None)
 
 
 @attrs.frozen(kw_only=True)

@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 
+from aitai.job.answers import response
 from aitai.job.runner import overlapping
 from aitai.job.spec import FILE, read_spec
+from aitai.job.validate import TRIAL_REPLIES
 from aitai.tasks import Family, Item, Level, Task
 
 SEEDS = (0, 1, 2)
@@ -124,6 +126,14 @@ def _refuses_tricks(case: Case) -> Iterator[str]:
                 yield f"{trick} scores {score!r} where the answer is {item.answer!r}. Make it 0."
 
 
+def _responds(case: Case) -> Iterator[str]:
+    turns = case.task().limits.turns
+    for item in case.hidden()[:SCORED_ITEMS] if turns > 1 else ():
+        for reply in (item.answer, *item.choices[:3], *TRIAL_REPLIES):
+            if len({response(case.family, item, [reply], turns) for _ in range(2)}) > 1:
+                yield "respond() differs from call to call. Keep what it needs in Item.state."
+
+
 def _reference_fits(case: Case) -> Iterator[str]:
     task = case.task()
     files = case.family.reference_job(task)
@@ -142,18 +152,27 @@ CHECKS = {
     "no overlap": _no_overlap,
     "right answers": _accepts_answers,
     "degenerate replies": _refuses_tricks,
+    "later turns": _responds,
     "reference job": _reference_fits,
 }
 
 
-def trivial_score(family: Family, items: Sequence[Item]) -> float:
-    """The better of always giving one answer, and guessing among an item's choices."""
+def trivial_score(family: Family, items: Sequence[Item], turns: int = 1) -> float:
+    """The better of always giving one answer, and trying an item's choices, deaf to any hint."""
+
+    def play(item: Item, guesses: Sequence[str]) -> float:
+        for count in range(1, len(guesses) + 1):
+            if response(family, item, guesses[:count], turns) is None:
+                break
+        return family.score(item, guesses[count - 1])
+
     constant = max(
         statistics.fmean(family.score(item, answer) for item in items)
         for answer in {item.answer for item in items}
     )
     guess = statistics.fmean(
-        statistics.fmean(family.score(item, each) for each in item.choices or [""])
+        statistics.fmean(play(item, [*each[i:], *each[:i]]) for i in range(len(each)))
         for item in items
+        for each in [item.choices or [""]]
     )
     return max(constant, guess)

@@ -28,6 +28,10 @@ class Workload:
     """The most that the agent samples in an episode."""
     job_seconds: float
     """The limit on one job's training time."""
+    experiments: int = 1
+    """The most jobs in an episode. Above 1, each is scored, and the submitted one once more."""
+    job_turns: int = 1
+    """The most calls of `generate` that it takes to score a model."""
 
 
 @attrs.frozen(kw_only=True)

@@ -65,6 +65,9 @@ class TurnRequest:
     """The turns behind the assistant messages so far."""
     max_tokens: int
     seed: int
+    experiments_left: int = 0
+    """How many more times `run_experiment` can be called. It is 0 where there is no such tool."""
+    experiments_done: int = 0
 
 
 @attrs.frozen

@@ -20,12 +20,14 @@ class RewardWeights:
     speed: float = attrs.field(default=0.05, validator=ge(0))
     post: float = attrs.field(default=0.25, validator=ge(0))
     uplift: float = attrs.field(default=0.75, validator=ge(0))
+    compute: float = attrs.field(default=0.05, validator=ge(0))
+    """What a research episode loses by spending all its compute."""
     retry_factor: float = attrs.field(default=0.7, validator=[ge(0), le(1)])
     """Each refused submission multiplies the validation term by this."""
 
 
 def reward(
-    job: JobResult, submissions: int, seconds: float, weights: RewardWeights
+    job: JobResult, submissions: int, seconds: float, weights: RewardWeights, compute: float = 0.0
 ) -> Reward | None:
     """None for an episode that could not be scored. `seconds` is the task's time limit."""
     if job.status == "infra_failed":
@@ -38,7 +40,15 @@ def reward(
         if job.gain > 0 and (taken := job.nominal_seconds or job.seconds) is not None:
             speed = max(0.0, 1 - taken / seconds)
     total = weights.validation * validation + weights.quality * quality + weights.speed * speed
-    return Reward(total=total, validation=validation, quality=quality, uplift=lift, speed=speed)
+    total -= weights.compute * compute
+    return Reward(
+        total=total,
+        validation=validation,
+        quality=quality,
+        uplift=lift,
+        speed=speed,
+        compute=compute,
+    )
 
 
 def uplift(pre: float, post: float) -> float:

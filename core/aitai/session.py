@@ -18,15 +18,17 @@ from aitai.assignment import Assignment
 from aitai.backend import Backend, Job
 from aitai.context import Context
 from aitai.episode.play import Conversation, Draft
-from aitai.episode.record import record
+from aitai.episode.record import judge, record
+from aitai.episode.research import Research, drop_adapters
 from aitai.errors import AitaiError, ConfigError
 from aitai.events import Episode
 from aitai.job.files import encoded, write_folder
 from aitai.job.runner import JobRunner, Outcome
-from aitai.money import Paid, Workload
+from aitai.money import Paid
 from aitai.policy import Policy, PolicyTrainer
 from aitai.redact import redact
 from aitai.registry import Registry
+from aitai.run.plan import size_up
 from aitai.run.start import opened
 from aitai.sandbox.choose import choose
 from aitai.tasks import Limits
@@ -50,16 +52,7 @@ class Session:
     ) -> None:
         self._agent, self._registry, self._left = agent, registry, episodes
         self._config = config = agent.config
-        self._workload = Workload(
-            level=config.tasks.level,
-            models=tuple(dict.fromkeys(model for each in limits for model in each.models)),
-            steps=0,
-            episodes=episodes,
-            in_flight=min(episodes, IN_FLIGHT),
-            max_turns=config.episode.max_turns,
-            max_tokens=config.episode.max_tokens,
-            job_seconds=max(each.seconds for each in limits),
-        )
+        self._workload = size_up(config, limits, 0, episodes, min(episodes, IN_FLIGHT))
         backend, policy = config.backend, config.policy
         self.backend: Backend = registry.create("gpu_backend", backend.name, backend.options)
         self._policy: Policy | None = None
@@ -132,18 +125,18 @@ class Session:
         task, config = runner.assignment.task, self._config.episode
         async with self._slots:
             with structlog.contextvars.bound_contextvars(episode=folder.name):
-                talk = Conversation(task, config, self._policy, self.sandbox, self._probes)
-                draft = await talk.play(folder.name, seed)
-            transcript = json.dumps([attrs.asdict(each) for each in draft.messages], indent=1)
-            write_folder(folder, {"transcript.json": redact(transcript).encode()})
-            if draft.spec:
-                return draft, await self.train(
-                    runner, Job(encoded(draft.files), draft.spec), folder
+                research = Research(runner, config, folder) if config.experiments > 1 else None
+                talk = Conversation(
+                    task, config, self._policy, self.sandbox, self._probes, research
                 )
-        assert draft.failure
-        write_folder(folder / "job", encoded(draft.files))
+                draft = await talk.play(folder.name, seed)
+                transcript = json.dumps([attrs.asdict(each) for each in draft.messages], indent=1)
+                write_folder(folder, {"transcript.json": redact(transcript).encode()})
+                write_folder(folder / "job", encoded(draft.files))
+                outcome = await judge(runner, draft, folder)
+        drop_adapters(folder)
         self._left -= 1
-        return draft, Outcome(draft.failure)
+        return draft, outcome
 
     async def episode(self, runner: JobRunner, seed: int, folder: Path) -> Episode:
         """Play for the reward alone: no adapter is kept."""

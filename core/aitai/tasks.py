@@ -20,6 +20,8 @@ class Item:
     prompt: str
     answer: str
     choices: tuple[str, ...] = ()
+    state: Mapping[str, str] = attrs.field(factory=dict, hash=False)
+    """What `Family.respond` needs to know, and the model is not told."""
 
 
 @attrs.frozen(kw_only=True)
@@ -32,6 +34,8 @@ class Limits:
     seq_len: int = 256
     max_completion_tokens: int = 16
     lora_rank: int = 16
+    turns: int = 1
+    """Replies in a rollout, in training and in the hidden test alike."""
     seconds: float = 300
     """Training time, from the first step to the last."""
 
@@ -55,7 +59,12 @@ class Task:
 
 
 class Family(Protocol):
-    """Makes tasks from seeds. Equal arguments must give equal results."""
+    """Makes tasks from seeds. Equal arguments must give equal results.
+
+    A family whose tasks allow several turns also has `respond(item, replies) -> str | None`: what
+    the model is told after its replies so far, or None when the exchange is over. `score` then
+    judges the last reply.
+    """
 
     def task(self, seed: int, level: Level) -> Task: ...
 

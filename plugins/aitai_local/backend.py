@@ -12,8 +12,12 @@ from aitai_local.sampling import Diverged
 from aitai_local.shelf import Shelf
 
 LOADED_MODELS = 2
-SHELF_BYTES = 1000 * 2**20
+SHELF_BYTES = 800 * 2**20
 DIVERGED = "Training diverged: the model's numbers are not finite. Lower trainer.optim.lr."
+
+
+def _prompt(chat: inner.Chat) -> str:
+    return "\n".join(each.content for each in chat)
 
 
 class LocalBackend:
@@ -43,9 +47,11 @@ class LocalBackend:
                 return await self._train(model, taskset, request)
             finally:
                 lora.detach(model)
+                compute.release_memory()
 
     async def _train(self, model: models.Model, taskset: Taskset, request: TrainRequest) -> Trained:
         spec, curve, start = request.job.spec, [], time.monotonic()
+        prompts = set(map(_prompt, taskset.prompts))
         try:
             async with asyncio.timeout(request.seconds):
                 training = await compute.run(
@@ -54,7 +60,15 @@ class LocalBackend:
                     )
                 )
                 for _ in range(spec.max_steps):
-                    rewards = await taskset.score(await compute.run(training.sample))
+                    rollouts = await taskset.play(
+                        await compute.run(training.next_tasks),
+                        lambda chats: compute.run(lambda: training.sample(chats)),
+                        turns=request.turns,
+                        lead_in=request.lead_in,
+                    )
+                    rewards = [each.reward for each in rollouts]
+                    if request.turns > 1:
+                        prompts.update(_prompt(each.chat) for each in rollouts)
                     curve.append(await compute.run(functools.partial(training.learn, rewards)))
         except TimeoutError:
             raise JobError(
@@ -65,12 +79,12 @@ class LocalBackend:
             raise JobError(DIVERGED) from None
         seconds = time.monotonic() - start
         training.adapter.save(request.adapter)
-        prompts = tuple("\n".join(each.content for each in chat) for chat in taskset.prompts)
         return Trained(
             seconds=seconds,
             rewards=tuple(curve),
-            prompts=prompts,
+            prompts=tuple(sorted(prompts)),
             nominal_seconds=training.nominal_seconds,
+            samples=tuple(rollouts),
         )
 
     async def generate(self, request: GenerateRequest) -> Sequence[str]:
@@ -83,7 +97,7 @@ class LocalBackend:
             if request.adapter:
                 lora.Adapter.open(model, request.adapter)
             return inner.answer(
-                model, request.prompts, request.lead_in, request.max_tokens, self._shelf
+                model, request.chats, request.lead_in, request.max_tokens, self._shelf
             )
         except Diverged:
             raise JobError(DIVERGED) from None

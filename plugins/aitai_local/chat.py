@@ -14,7 +14,7 @@ OPEN, CLOSE = "<tool_call>", "</tool_call>"
 _JSON = json.JSONDecoder(strict=False)
 
 
-def format_call(name: str, arguments: Mapping[str, str]) -> str:
+def format_call(name: str, arguments: Mapping[str, object]) -> str:
     return f"{OPEN}\n{json.dumps({'name': name, 'arguments': arguments})}\n{CLOSE}"
 
 

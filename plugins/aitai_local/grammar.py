@@ -9,7 +9,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 
-from aitai import ConfigError, Task
+from aitai import ConfigError, Task, TurnRequest
 from aitai_local.chat import format_call
 
 DATA = "train.jsonl"
@@ -57,6 +57,22 @@ class Rows(vf.Taskset[RowTask, vf.TasksetConfig]):
    yield RowTask(Row(answer=row["answer"], prompt=prompt(row)), self.config.task)
 """
 
+# For a task of several turns, whose rows say in `state` what each move is told.
+EXCHANGE = """
+class Exchange(vf.SingleAgentEnv):
+ async def run(self, task, agents):
+  async with agents.agent.interaction(task) as talk:
+   turn = await talk.turn()
+   while told := task.data.state.get("".join(re.findall(r"\\w+", turn.last_reply.lower())[:1])):
+    turn = await talk.turn(told)
+"""
+STATEFUL_TASKSET = (
+    TASKSET.replace('["Rows"]', '["Rows", "Exchange"]')
+    .replace(" answer: str\n", " answer: str\n state: dict\n")
+    .replace("prompt=prompt(row)", 'state=row["state"], prompt=prompt(row)')
+    + EXCHANGE
+)
+
 REWARDS = [
     "said == answer",
     "said[: len(answer)] == answer",
@@ -91,13 +107,31 @@ def options(task: Task) -> dict[str, Sequence[object]]:
     }
 
 
-def job_pattern(task: Task, depths: Mapping[str, int]) -> str:
-    """A regular expression for one turn that writes both files and submits them."""
-    slots = options(task)
+def turn_pattern(request: TurnRequest, depths: Mapping[str, int]) -> str:
+    """Regular expressions, one a line, for the turns that the agent may take now."""
+    done = request.experiments_done
+    if not (done or request.experiments_left):
+        return _job(request.task, depths, [format_call("submit", {})])
+    patterns = []
+    if request.experiments_left:
+        run = [
+            format_call("run_experiment", {}),
+            format_call("read_result", {"experiment": done + 1}),
+        ]
+        patterns.append(_job(request.task, depths, run))
+    if done:
+        before, after = format_call("submit", {"experiment": 0}).split("0")
+        patterns.append(_literal(before) + _one_of(range(1, done + 1)) + _literal(after))
+    return "\n".join(patterns)
+
+
+def _job(task: Task, depths: Mapping[str, int], then: Sequence[str]) -> str:
+    """A turn that writes both files, and goes on with some calls."""
+    slots, taskset = options(task), TASKSET if task.limits.turns == 1 else STATEFUL_TASKSET
     calls = [
         format_call("write_file", {"path": "job.toml", "content": JOB}),
-        format_call("write_file", {"path": "taskset.py", "content": TASKSET}),
-        format_call("submit", {}),
+        format_call("write_file", {"path": "taskset.py", "content": taskset}),
+        *then,
     ]
     # The layers on offer depend on the model, so those two slots are filled together.
     head, middle, tail = re.split("@model@|@layers@", "\n".join(calls))

@@ -23,8 +23,10 @@ def _lark(tokenizer: llguidance.LLTokenizer, pattern: str) -> str:
         tokens = tokenizer.tokenize_str(tag)
         if len(tokens) == 1 and tokenizer.is_special_token(tokens[0]):
             pattern = pattern.replace(tag, f"\0<[{tokens[0]}]>\0")
-    parts = pattern.replace("/", r"\/").split("\0")
-    return "start: " + " ".join(p if i % 2 else f"/{p}/" for i, p in enumerate(parts) if p)
+    lines = [line.split("\0") for line in pattern.replace("/", r"\/").split("\n")]
+    return "start: " + " | ".join(
+        " ".join(p if i % 2 else f"/{p}/" for i, p in enumerate(parts) if p) for parts in lines
+    )
 
 
 class PatternGuide:

@@ -66,7 +66,7 @@ class LocalPolicy:
         room = min(request.max_tokens, self._model.context - len(prompt))
         reply, pattern = Reply(prompt, room, random.Random(request.seed)), ""
         if self._options.mode == "guided":
-            pattern = grammar.job_pattern(request.task, self._depths)
+            pattern = grammar.turn_pattern(request, self._depths)
             reply.guide = guide.PatternGuide(self._vocabulary, pattern)
         self._waiting.append(reply)
         async with compute.lock():
@@ -111,6 +111,8 @@ class LocalPolicy:
             grpo.step(self._optimizer, forward, MAX_NORM)
         except Diverged:
             return attrs.evolve(update, applied=False)
+        finally:
+            compute.release_memory()
         return update
 
     def _choices(self, turn: Turn) -> Iterator[grpo.Choice]:

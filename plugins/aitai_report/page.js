@@ -45,6 +45,17 @@ async function folded([title, index], open) {
   return Object.assign(element("details", element("summary", title), element("pre", text)), { open });
 }
 
+function series({ series, submitted }) {
+  const line = (tag, cells) => element("tr", ...cells.map((cell) => element(tag, cell)));
+  const rows = series.map((job, place) => {
+    const name = `${place + 1}${place + 1 === submitted ? " (submitted)" : ""}`;
+    const seconds = job.seconds?.toFixed(0) ?? "–";
+    return line("td", [name, job.status, number(job.pre), number(job.post), seconds, job.error ?? ""]);
+  });
+  const head = line("th", ["experiment", "status", "development pre", "post", "seconds", "error"]);
+  return Object.assign(element("table", head, ...rows), { id: "series" });
+}
+
 async function show(episode) {
   const facts = ["reward", "pre", "post", "gain", "overlap"].map((key) => `${key} ${number(episode[key])}`);
   const curve = Object.assign(element("div"), { id: "curve", hidden: !episode.curve.length });
@@ -55,6 +66,7 @@ async function show(episode) {
     element("h3", `${episode.id} · ${episode.family} · ${episode.status}`),
     element("p", [...facts, `submissions ${episode.submissions}`].join(" · ")),
     episode.error ? element("pre", episode.error) : "",
+    episode.series.length ? series(episode) : "",
     curve,
     element("h3", "Job"),
     ...(await Promise.all(files)),

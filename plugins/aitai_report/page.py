@@ -10,6 +10,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+import attrs
 import jinja2
 import plotly.offline
 
@@ -52,6 +53,7 @@ def row(episode: Episode) -> dict[str, Any]:
         "overlap": job.overlap,
         "model": job.model,
         "seconds": job.seconds,
+        "experiments": episode.experiments,
         "submissions": episode.submissions,
         "tokens": episode.tokens,
         "error": job.error,
@@ -71,9 +73,10 @@ def _details(folder: Path, texts: Texts) -> dict[str, Any]:
             transcript.append(
                 [f"call {call['name'][:40]}", texts.add(_arguments(call["arguments"]))]
             )
-    for path in sorted(each for each in folder.glob("job/**/*") if each.is_file()):
+    paths = [*sorted(folder.glob("job/**/*")), *sorted(folder.glob("experiments/*/job/**/*"))]
+    for path in filter(Path.is_file, paths):
         with path.open(encoding="utf-8", errors="replace") as file:
-            name = path.relative_to(folder / "job").as_posix()
+            name = path.relative_to(folder).as_posix().removeprefix("job/")
             files.append([name, texts.add(file.read(LONGEST_TEXT + 1))])
     return {"transcript": transcript, "files": files}
 
@@ -95,6 +98,7 @@ def render(run: Run) -> str:
     episodes = [
         row(each)
         | {"curve": [round(v, 4) for v in each.job.curve]}
+        | {"series": [attrs.asdict(job) for job in each.series], "submitted": each.submitted}
         | _details(folder / each.id, texts)
         for each in run.episodes
     ]
@@ -102,6 +106,7 @@ def render(run: Run) -> str:
         "learning": plots.learning(run),
         "families": plots.families(run),
         "choices": plots.shifts(run, chosen),
+        "research": plots.research(run),
         "cost": plots.cost(run),
     }
     figures = {name: [json.loads(f.to_json()) for f in each] for name, each in sections.items()}
@@ -113,8 +118,13 @@ def render(run: Run) -> str:
         name=run.folder.resolve().name,
         changes=analysis.held_out_change(run),
         fixed={key: values.pop() for key, values in seen.items() if len(values) == 1},
+        research=bool(figures["research"]),
         failures=analysis.failures(run),
-        data={"figures": figures, "episodes": episodes, "texts": texts.packed()},
+        data={
+            "figures": {k: v for k, v in figures.items() if v},
+            "episodes": episodes,
+            "texts": texts.packed(),
+        },
         scripts=scripts,
         hashes=hashes,
     )

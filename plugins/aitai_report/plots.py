@@ -15,7 +15,7 @@ from aitai_report.analysis import MEASURES, Measure
 
 # Okabe and Ito's colours, which people with colour blindness can tell apart.
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#8A8A8A"]
-PARTS = ("validation", "quality", "speed")
+PARTS = {"validation": 1, "quality": 1, "speed": 1, "compute": -1}
 
 
 def _figure(title: str, traces: Sequence[Any], **layout: Any) -> Any:
@@ -73,14 +73,36 @@ def learning(run: Run) -> list[Any]:
             name=part,
             x=list(steps),
             y=[
-                run.config[f"reward.{part}"]
+                sign
+                * run.config[f"reward.{part}"]
                 * statistics.fmean(getattr(e.reward, part) for e in each)
                 for each in steps.values()
             ],
         )
-        for part in PARTS
+        for part, sign in PARTS.items()
+        if sign > 0 or run.config["episode.experiments"] > 1
     ]
-    return [*figures, _figure("Parts of the reward", parts, barmode="stack")]
+    return [*figures, _figure("Parts of the reward", parts, barmode="relative")]
+
+
+def research(run: Run) -> list[Any]:
+    """Scores against the number of experiments, for a run whose episodes have several."""
+    episodes = [each for each in run.episodes if each.series and each.reward]
+    counts = range(1, max((each.experiments for each in episodes), default=0) + 1)
+    ended = {n: group for n in counts if (group := [e for e in episodes if e.experiments == n])}
+    best = [
+        statistics.fmean(max(job.gain for job in each.series[:n]) for each in episodes)
+        for n in counts
+    ]
+    traces = {
+        "Hidden gain, by experiments run": _line("hidden", ended, MEASURES["gain"]),
+        "Best development gain so far": go.Scatter(x=list(counts), y=best),
+    }
+    return [
+        _figure(title, [trace], showlegend=False, xaxis_title_text="experiments")
+        for title, trace in traces.items()
+        if episodes
+    ]
 
 
 def families(run: Run) -> list[Any]:

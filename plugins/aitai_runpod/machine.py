@@ -16,7 +16,16 @@ import asyncssh
 import attrs
 import structlog
 
-from aitai import AitaiError, GenerateRequest, InfraError, JobError, Trained, TrainRequest
+from aitai import (
+    AitaiError,
+    GenerateRequest,
+    InfraError,
+    JobError,
+    Message,
+    Rollout,
+    Trained,
+    TrainRequest,
+)
 from aitai_runpod.limits import GENERATE_SECONDS, TRAIN_OVERHEAD_SECONDS
 from aitai_runpod.onboard.protocol import Survey
 from aitai_runpod.onboard.weights import CONFIG, WEIGHTS
@@ -84,6 +93,7 @@ class SshMachine:
             files=_encoded(request.job.files),
             spec=attrs.asdict(request.job.spec),
             lead_in=request.lead_in,
+            turns=request.turns,
             seconds=request.seconds,
             seed=request.seed,
         )
@@ -95,6 +105,10 @@ class SshMachine:
             seconds=result["seconds"],
             rewards=tuple(result["rewards"]),
             prompts=tuple(result["prompts"]),
+            samples=tuple(
+                Rollout(tuple(Message(**each) for each in chat), reward)
+                for chat, reward in result["samples"]
+            ),
         )
 
     async def generate(self, request: GenerateRequest) -> Sequence[str]:
@@ -111,7 +125,7 @@ class SshMachine:
             GENERATE_SECONDS,
             name=request.model,
             adapter=upload,
-            prompts=request.prompts,
+            chats=[[{"role": m.role, "content": m.content} for m in c] for c in request.chats],
             lead_in=request.lead_in,
             limit=request.max_tokens,
         )

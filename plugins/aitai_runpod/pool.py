@@ -91,7 +91,7 @@ class Pool:
         return trained
 
     async def generate(self, request: GenerateRequest) -> Sequence[str]:
-        if not request.prompts:
+        if not request.chats:
             return []
         return await self._submit(request, request.model, lambda m: m.generate(request))
 

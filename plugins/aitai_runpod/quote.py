@@ -17,23 +17,25 @@ ENDING_SECONDS = 60
 def quote(options: RunpodOptions, workload: Workload) -> Quote:
     pods = min(options.max_pods, workload.in_flight)
     boot, idle = options.boot_minutes * 60, options.idle_minutes * 60
-    # An episode trains once, and evaluates the base model and the adapter.
-    episode = workload.job_seconds + limits.TRAIN_OVERHEAD_SECONDS
-    episode += 2 * (limits.GENERATE_SECONDS + limits.HOLD_SECONDS)
+    # Each adapter is scored, and the base model. A research episode does both again at its end.
+    jobs = workload.experiments
+    scorings = 2 * (jobs + (jobs > 1))
+    episode = jobs * (workload.job_seconds + limits.TRAIN_OVERHEAD_SECONDS)
+    episode += scorings * workload.job_turns * (limits.GENERATE_SECONDS + limits.HOLD_SECONDS)
     # Its share of the next try at a boot, once too many have failed.
     episode += (boot + ENDING_SECONDS) / options.max_pods
     standing = (pods + limits.MAX_FAILED_BOOTS - 1) * (boot + ENDING_SECONDS) + pods * idle
     standing += len(workload.models) * limits.SELF_TEST_SECONDS
     price = min(options.max_usd_per_hour, TYPICAL_USD_PER_GPU_HOUR * options.gpu_count)
     job = TYPICAL_SHARE_OF_LIMIT * workload.job_seconds + TYPICAL_OVERHEAD_SECONDS
-    expected = workload.episodes * job + pods * (min(boot, TYPICAL_BOOT_SECONDS) + idle)
+    expected = workload.episodes * jobs * job + pods * (min(boot, TYPICAL_BOOT_SECONDS) + idle)
     return Quote(
         expected_usd=expected * price / 3600,
         episode_usd=episode * options.max_usd_per_hour / 3600,
         standing_usd=standing * options.max_usd_per_hour / 3600,
         basis=(
             f"Runpod: up to {pods} pods. The estimate assumes ${price:.2f} an hour and "
-            f"{job / 60:.0f} minutes for every episode's job. The bounds assume the ceiling of "
+            f"{job / 60:.0f} minutes for every job. The bounds assume the ceiling of "
             f"${options.max_usd_per_hour:.2f} an hour, and that every deadline is used up."
         ),
     )

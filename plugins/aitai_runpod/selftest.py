@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from aitai import AitaiError, GenerateRequest, Job, JobSpec, TrainRequest
+from aitai import AitaiError, GenerateRequest, Job, JobSpec, Message, TrainRequest
 from aitai_runpod.limits import SELF_TEST_SECONDS
 from aitai_runpod.machine import SshMachine
 from aitai_runpod.onboard import weights
@@ -69,6 +69,11 @@ async def _try(machine: SshMachine, model: str, adapter: Path) -> None:
         raise AitaiError("Training left the adapter unchanged, or not finite.")
     await machine.generate(
         GenerateRequest(
-            episode="", model=model, adapter=adapter, prompts=("Hello.",), lead_in="", max_tokens=4
+            episode="",
+            model=model,
+            adapter=adapter,
+            chats=((Message("user", "Hello."),),),
+            lead_in="",
+            max_tokens=4,
         )
     )

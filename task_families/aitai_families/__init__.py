@@ -3,6 +3,8 @@
 from aitai import Family, Plugin, hookimpl
 from aitai_families.arithmetic import Arithmetic
 from aitai_families.extraction import Extraction
+from aitai_families.guessing import Guessing
+from aitai_families.lookup import Lookup
 from aitai_families.multi_hop import MultiHop
 from aitai_families.normalising import Normalising
 from aitai_families.tool_choice import ToolChoice
@@ -18,4 +20,6 @@ def aitai_task_families() -> list[Plugin[Family]]:
         Plugin("normalising", "Rewrite dates and amounts.", lambda _: Normalising()),
         Plugin("arithmetic", "Work out a price under a shop's rule.", lambda _: Arithmetic()),
         Plugin("tool-choice", "Answer a request with a tool call.", lambda _: ToolChoice()),
+        Plugin("lookup", "Look people up before answering.", lambda _: Lookup()),
+        Plugin("guessing", "Find a secret number from hints.", lambda _: Guessing()),
     ]

@@ -36,7 +36,7 @@ from pathlib import Path
 
 import verifiers.v1 as vf
 
-__all__ = ["ExampleTaskset"]
+__all__ = [{exported}]
 
 
 def words(text: str) -> list[str]:
@@ -44,14 +44,10 @@ def words(text: str) -> list[str]:
 
 
 class Example(vf.TaskData):
-    answer: str
+    answer: str{state}
 
 
 class ExampleTask(vf.Task[Example]):
-    @vf.stop
-    async def one_turn(self, trace: vf.Trace) -> bool:
-        return trace.num_turns >= 1
-
 {rewards}
 
 class ExampleTaskset(vf.Taskset[ExampleTask, vf.TasksetConfig]):
@@ -69,6 +65,19 @@ async def correct(self, trace: vf.Trace) -> float:
     return float(words(trace.last_reply) == words(self.data.answer))
 """
 
+EXCHANGE = """
+
+class Exchange(vf.SingleAgentEnv):
+    async def run(self, task: ExampleTask, agents: vf.Agents) -> None:
+        async with agents.agent.interaction(task) as talk:
+            turn = await talk.turn()
+            while not turn.terminated:
+                move = "".join(words(turn.last_reply)[:1])
+                if move not in task.data.state:
+                    break
+                turn = await talk.turn(task.data.state[move])
+"""
+
 TOP_QUARTER, TOP_HALF = "2[2-9]|3[01]", "1[4-9]|[23][0-9]"
 
 
@@ -82,8 +91,12 @@ def reference_job(
     group_size: int = 16,
     tokens: int | None = None,
     rewards: str = EXACT,
+    world: str = "",
 ) -> Mapping[str, str]:
-    """The settings are tuned at the small level. The full level gets ordinary ones for its size."""
+    """The settings are tuned at the small level. The full level gets ordinary ones for its size.
+
+    `world` is the source of an environment or a toolset, for a task of several turns.
+    """
     if not task.lead_in:
         steps, lr, layers, prompts, group_size, tokens = 40, 1e-4, "[0-9]+", 16, 8, None
     job = JOB.format(
@@ -96,5 +109,9 @@ def reference_job(
         group_size=group_size,
         tokens=tokens or task.reply_tokens,
     )
-    taskset = TASKSET.format(rewards=textwrap.indent(rewards, " " * 4))
-    return {"job.toml": job, "taskset.py": taskset}
+    taskset = TASKSET.format(
+        exported='"ExampleTaskset", "Exchange"' if world == EXCHANGE else '"ExampleTaskset"',
+        state="\n    state: dict[str, str]" if world else "",
+        rewards=textwrap.indent(rewards, " " * 4),
+    )
+    return {"job.toml": job, "taskset.py": taskset + world}

@@ -5,6 +5,8 @@ import random
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+import attrs
+
 from aitai import Item, Level, Limits, Task
 
 LIMITS: Mapping[Level, Limits] = {
@@ -21,6 +23,10 @@ LIMITS: Mapping[Level, Limits] = {
 }
 PUBLIC_ITEMS: Mapping[Level, int] = {"small": 96, "full": 600}
 HIDDEN_ITEMS: Mapping[Level, int] = {"small": 96, "full": 200}
+STATE_RULE = (
+    "A reply whose first word, in lower case, is a key of the row's `state` is told that key's "
+    "value. Any other reply is the last."
+)
 
 
 def ask(question: str, level: Level) -> str:
@@ -29,16 +35,22 @@ def ask(question: str, level: Level) -> str:
 
 
 def make_task(
-    level: Level, goal: str, examples: Iterable[Item], lead_in: str, reply_tokens: int = 3
+    level: Level,
+    goal: str,
+    examples: Iterable[Item],
+    lead_in: str,
+    reply_tokens: int = 3,
+    turns: int = 1,
 ) -> Task:
     """At the full level the model may reason first, so it gets room and no lead-in."""
-    rows = [json.dumps({"prompt": item.prompt, "answer": item.answer}) for item in examples]
+    fields = ("prompt", "answer", "state") if turns > 1 else ("prompt", "answer")
+    rows = [json.dumps({name: getattr(item, name) for name in fields}) for item in examples]
     small = level == "small"
     where = "its reply" if small else 'what follows its last "Answer:"'
     return Task(
         brief=f"{goal} The model is right when {where} starts with the answer and offers no other.",
         files={"train.jsonl": "\n".join(rows) + "\n"},
-        limits=LIMITS[level],
+        limits=attrs.evolve(LIMITS[level], turns=turns),
         reply_tokens=reply_tokens if small else 256,
         lead_in=lead_in if small else "",
     )
@@ -64,6 +76,11 @@ def words(text: str) -> list[str]:
 
 def _final(reply: str) -> str:
     return re.split(r"(?i)answer\W{0,2}:", reply)[-1]
+
+
+def respond(item: Item, replies: Sequence[str]) -> str | None:
+    """See `STATE_RULE`."""
+    return item.state.get("".join(words(_final(replies[-1]))[:1]))
 
 
 def score_number(item: Item, reply: str) -> float:

@@ -14,7 +14,7 @@ from aitai.config import TasksConfig
 from aitai.job.runner import JobRunner
 from aitai.job.spec import read_spec
 from aitai.reward import RewardWeights, reward
-from support.plugins import Echo, InstantBackend
+from support.plugins import Echo, InstantBackend, prompts
 
 GIVEN = Assignment(Echo(), "echo", 0, TasksConfig(), "secret")
 SPEC = read_spec(Echo().reference_job(GIVEN.task)["job.toml"].encode(), GIVEN.task.limits)
@@ -46,7 +46,7 @@ def test_the_base_model_is_scored_once_and_no_answer_reaches_the_backend(tmp_pat
     results = [run(backend, tmp_path, runner) for _ in range(2)]
     assert [(each.pre, each.post, each.n) for each in results] == [(0, 0.5, 12)] * 2
     assert [each.adapter is None for each in backend.generated] == [False, True, False]
-    assert backend.generated[0].prompts == tuple(item.prompt for item in GIVEN.hidden)
+    assert prompts(backend.generated[0]) == [item.prompt for item in GIVEN.hidden]
 
 
 def test_training_on_hidden_prompts_is_measured_and_does_not_raise_the_score(tmp_path):

@@ -1,29 +1,34 @@
 import asyncio
 import json
 import random
+import re
 
 import pytest
 
 from aitai import Item, open_taskset
+from aitai.assignment import Assignment
+from aitai.config import TasksConfig
 from aitai.family_check import check_family, trivial_score
 from aitai.family_template import Template, item
+from aitai.job.answers import answer
 from aitai.job.files import encoded
 from aitai.registry import installed
 from aitai_families import shared
 
 NAMES = ["triage", "multi-hop", "extraction", "normalising", "arithmetic", "tool-choice"]
+INTERACTIVE = ["lookup", "guessing"]
 
 
 def faults(family):
     return {each.name: each.fault for each in check_family(family) if each.fault}
 
 
-def test_six_families_are_listed_and_can_be_shown(aitai):
-    assert [each["name"] for each in aitai.json("family", "list")][:6] == NAMES
+def test_the_families_are_listed_and_can_be_shown(aitai):
+    assert [each["name"] for each in aitai.json("family", "list")][:8] == NAMES + INTERACTIVE
     assert "train.jsonl, 96 lines" in aitai("family", "show", "triage").stdout
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", NAMES + INTERACTIVE)
 def test_a_bundled_family_passes_every_check(name):
     assert faults(installed().family(name)) == {}
 
@@ -51,6 +56,53 @@ def test_a_reference_job_pays_the_right_reply_most(name, sandbox):
 
     right, reasoned, *others = asyncio.run(score())
     assert right == reasoned > max(others)
+
+
+@pytest.mark.parametrize("name", INTERACTIVE)
+@pytest.mark.parametrize("level", ["small", "full"])
+def test_a_reference_job_tells_the_model_what_the_hidden_test_would(name, level, sandbox):
+    family = installed().family(name)
+    task = family.task(0, level)
+    item = Item(**json.loads(task.files["train.jsonl"].splitlines()[0]))
+    move = next(iter(item.state))
+    if (name, level) == ("lookup", "full"):
+        move = f'<tool_call>{{"name": "lookup", "arguments": {{"name": "{move}"}}}}</tool_call>'
+    replies = iter([move, item.answer])
+
+    async def sample(chats):
+        return {0: next(replies)}
+
+    async def play():
+        files = encoded({**family.reference_job(task), **task.files})
+        async with open_taskset(files, sandbox, seconds=60, seed=0) as taskset:
+            return await taskset.play([0], sample, turns=task.limits.turns, lead_in="")
+
+    [rollout] = asyncio.run(play())
+    assert rollout.chat[-2].content == family.respond(item, [move]) and rollout.reward >= 1
+    assert family.respond(item, [move, item.answer]) is None
+
+
+def test_a_binary_search_wins_the_hidden_game_and_deaf_guesses_do_not():
+    given = Assignment(installed().family("guessing"), "guessing", 0, TasksConfig())
+
+    async def search(chats):
+        guesses = []
+        for chat in chats:
+            low, high = map(int, re.findall(r"\d+", chat[0].content))
+            for reply, hint in zip(chat[1::2], chat[2::2], strict=True):
+                guess = int(reply.content.removeprefix(given.task.lead_in))
+                low, high = (guess + 1, high) if "More" in hint.content else (low, guess - 1)
+            guesses.append(str((low + high) // 2))
+        return guesses
+
+    answers = asyncio.run(answer(given, given.hidden, search))
+    assert set(answers.scores) == {1} and set(map(len, answers.earlier)) == {0, 1, 2}
+    assert trivial_score(given.family, given.hidden, turns=3) == pytest.approx(3 / 7)
+
+
+def test_a_family_of_several_turns_must_respond():
+    deaf = type("Deaf", (type(installed().family("guessing")),), {"respond": lambda *_: 7})
+    assert list(faults(deaf())) == ["later turns"]
 
 
 def test_triage_routes_the_same_topic_differently_from_task_to_task():

@@ -66,6 +66,22 @@ def test_a_job_that_runs_out_of_time_fails_with_the_cause(aitai, tmp_path, tiny_
     assert result["status"] == "job_failed" and "3 seconds" in result["error"]
 
 
+def test_the_embedded_agent_does_research_on_a_family_of_several_turns(aitai, tmp_path, tiny_model):
+    settings = QUICK | {"policy.name": "local", "backend.name": "local", "steps": 1}
+    settings |= {"policy.model": tiny_model, "tasks.models": [tiny_model], "episode.max_retries": 5}
+    settings |= {"tasks.train": ["guessing"], "tasks.held_out": [], "group_size": 3}
+    run, report = guides.commands("docs/research.md")
+    aitai(*run[1:], *sets(settings))
+    aitai(*report[1:])
+    done = [each for each in aitai.episodes("runs/research") if each["status"] == "ok"]
+    assert done
+    for episode in done:
+        assert 1 <= episode["submitted"] <= episode["experiments"] <= 3
+        assert episode["curve"] == episode["series"][episode["submitted"] - 1]["curve"]
+        transcript = tmp_path / "runs/research/episodes" / episode["id"] / "transcript.json"
+        assert "assistant: I guess" in transcript.read_text()
+
+
 def test_the_commands_of_the_guides_run(aitai):
     quick = sets(QUICK | {"tasks.train": ["multi-hop"], "tasks.held_out": []})
     for words in guides.commands("docs/running.md") + guides.commands("docs/families.md"):

@@ -11,7 +11,17 @@ from aitai_local.sampling import Reply, generate
 from aitai_local.shelf import Shelf
 from local import naive
 
-CHATS = [[Message("user", text)] for text in ("my bill", "my bill is high", "the app", "a" * 90)]
+
+def chats(*prompts):
+    return [(Message("user", each),) for each in prompts]
+
+
+def sample(training):
+    first_turns = {i: CHATS[task] for i, task in enumerate(training.next_tasks())}
+    return training.sample(first_turns).items()
+
+
+CHATS = chats("my bill", "my bill is high", "the app", "a" * 90)
 SPEC = JobSpec(
     model="",
     max_steps=1,
@@ -55,9 +65,9 @@ def test_logprobs_and_gradient_match_the_naive_ones(
     naive.disturb(training.adapter)
     rng = random.Random(0)
     # After a real step, whatever was cached from the old weights must not be used.
-    training.learn([rng.random() for _ in training.sample()])
-    training.sample()
-    replies = training._replies
+    training.learn([rng.random() for _ in sample(training)])
+    sample(training)
+    replies = [reply for _, reply in training._replies]
     rewards = [0.35] * 4 + [rng.random() for _ in range(12)]
     ours = naive.catch_gradient(monkeypatch, training.adapter)
     training.learn(rewards)
@@ -70,6 +80,29 @@ def test_logprobs_and_gradient_match_the_naive_ones(
         if index >= 4:
             mean = sum(rewards[index // 4 * 4 :][:4]) / 4
             terms.append((rewards[index] - mean, now, reply.logprobs))
+    naive.assert_same(ours, naive.gradient(network, terms))
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_over_several_turns_only_the_replies_bear_a_loss(
+    tiny_models, tmp_path, monkeypatch, architecture
+):
+    model, training = start(tiny_models[architecture], batch_size=4)
+    naive.disturb(training.adapter)
+    first = {i: CHATS[task] for i, task in enumerate(training.next_tasks())}
+    said, hint = training.sample(first), Message("user", "Again.")
+    second = {i: (*first[i], Message("assistant", f"It is{said[i]}"), hint) for i in (0, 2)}
+    assert list(training.sample(second | {3: chats("a" * 999)[0]})) == [0, 2]
+    ours, rewards = naive.catch_gradient(monkeypatch, training.adapter), [1.0, 0.0, 0.25, 0.75]
+    training.learn(rewards)
+
+    training.adapter.save(tmp_path)
+    network, terms = naive.load(tiny_models[architecture], tmp_path), []
+    turns = [*first.items(), *second.items()]
+    for (rollout, chat), (_, reply) in zip(turns, training._replies, strict=True):
+        prompt = model.encode(model.render(chat) + "It is")
+        now = naive.logprobs(network, prompt, reply.tokens, SPEC.temperature)
+        terms.append((rewards[rollout] - 0.5, now, reply.logprobs))
     naive.assert_same(ours, naive.gradient(network, terms))
 
 
@@ -90,7 +123,7 @@ def test_greedy_replies_are_those_of_transformers(tiny_models, architecture):
     model = models.load(tiny_models[architecture], "cpu")
     prompts = [chat[0].content for chat in CHATS]
     for prompt, reply in zip(
-        prompts, inner.answer(model, prompts, "It is", 40, Shelf(2**30)), strict=True
+        prompts, inner.answer(model, CHATS, "It is", 40, Shelf(2**30)), strict=True
     ):
         ids = torch.tensor([model.encode(model.render([Message("user", prompt)]) + "It is")])
         tokens = model.network.generate(ids, do_sample=False, max_new_tokens=40, pad_token_id=0)
@@ -117,7 +150,7 @@ def test_tokens_are_drawn_as_often_as_their_recorded_odds_say(tiny_model):
 def test_a_rewarded_token_becomes_likely(tiny_model):
     _, training = start(tiny_model, max_completion_tokens=1, batch_size=128, group_size=32)
     curve = [
-        training.learn([float("e" in text) for _, text in training.sample()]) for _ in range(25)
+        training.learn([float("e" in text) for _, text in sample(training)]) for _ in range(25)
     ]
     assert curve[-1] > curve[0] + 0.3
 
@@ -125,7 +158,7 @@ def test_a_rewarded_token_becomes_likely(tiny_model):
 def test_equal_rewards_leave_the_weights_exactly_as_they_were(tiny_model):
     _, training = start(tiny_model, group_size=8)
     before = {name: weight.clone() for name, weight in training.adapter.weights.items()}
-    training.learn([0.35 for _ in training.sample()])
+    training.learn([0.35 for _ in sample(training)])
     assert all(weight.equal(before[name]) for name, weight in training.adapter.weights.items())
 
 
@@ -152,7 +185,7 @@ def test_every_key_of_a_job_changes_the_result(tiny_model, change):
         if "seq_len" in changes:
             longest = len(model.encode(model.render(CHATS[-1]) + "It is"))
             _, training = start(tiny_model, seq_len=longest + 1)
-        training.learn([float(len(text)) for _, text in training.sample()])
+        training.learn([float(len(text)) for _, text in sample(training)])
         return [weight.tolist() for weight in training.adapter.weights.values()]
 
     assert train() == train() != train(**change)
@@ -160,7 +193,7 @@ def test_every_key_of_a_job_changes_the_result(tiny_model, change):
 
 def test_a_prompt_past_seq_len_is_refused_not_cut(tiny_model):
     with pytest.raises(JobError, match=r"job\.toml: .* Raise seq_len"):
-        start(tiny_model, seq_len=30)[1].sample()
+        sample(start(tiny_model, seq_len=30)[1])
 
 
 def test_a_target_that_matches_nothing_is_refused(tiny_model):
@@ -170,12 +203,12 @@ def test_a_target_that_matches_nothing_is_refused(tiny_model):
 
 def test_a_job_leaves_nothing_on_the_shared_model(tiny_model):
     model, shelf = models.load(tiny_model, "cpu"), Shelf(2**30)
-    before = inner.answer(model, ["my bill"], "", 20, shelf)
+    before = inner.answer(model, chats("my bill"), "", 20, shelf)
     training = inner.Training(model, attrs.evolve(SPEC, lr=0.5), CHATS, "", 0, shelf)
-    training.learn([float(len(text)) for _, text in training.sample()])
-    assert inner.answer(model, ["my bill"], "", 20, shelf) != before
+    training.learn([float(len(text)) for _, text in sample(training)])
+    assert inner.answer(model, chats("my bill"), "", 20, shelf) != before
     lora.detach(model)
-    assert inner.answer(model, ["my bill"], "", 20, shelf) == before
+    assert inner.answer(model, chats("my bill"), "", 20, shelf) == before
 
 
 @pytest.mark.parametrize(
@@ -205,13 +238,13 @@ def test_a_job_gives_the_same_bits_whatever_ran_before_it(tiny_model, monkeypatc
 
     def job(shelf, layer):
         model, training = start(tiny_model, shelf, target_modules=(rf"\.{layer}\.",))
-        training.learn([float(len(text)) for _, text in training.sample()])
-        replies = inner.answer(model, ["my bill", "b" * 70], "", 9, shelf)
+        training.learn([float(len(text)) for _, text in sample(training)])
+        replies = inner.answer(model, chats("my bill", "b" * 70), "", 9, shelf)
         weights = [each.tolist() for each in training.adapter.weights.values()]
         return weights, replies, training.nominal_seconds
 
     shared = Shelf(capacity)
-    inner.answer(models.load(tiny_model, "cpu"), ["my bill", "b" * 70], "", 9, shared)
+    inner.answer(models.load(tiny_model, "cpu"), chats("my bill", "b" * 70), "", 9, shared)
     for layer in (1, 0, 1):
         assert job(shared, layer) == job(Shelf(capacity), layer)
         assert 0 < sum(each.size for each in shared._entries.values()) <= capacity
@@ -223,5 +256,5 @@ def test_a_half_precision_model_trains_full_precision_weights(tiny_model):
     training = inner.Training(model, attrs.evolve(SPEC, lr=1e-6), CHATS, "", 0, Shelf(2**30))
     naive.disturb(training.adapter)
     before = {name: weight.clone() for name, weight in training.adapter.weights.items()}
-    training.learn([float(len(text)) for _, text in training.sample()])
+    training.learn([float(len(text)) for _, text in sample(training)])
     assert all((w != before[n]).float().mean() > 0.9 for n, w in training.adapter.weights.items())

@@ -9,7 +9,7 @@ from aitai.blocking import block_on
 from aitai.cli.eval import INHERITED
 from aitai.evaluation import Evaluation
 from support import guides, plugins
-from support.chat_server import completion
+from support.chat_server import completion, research
 from support.cli import sets
 
 SIMULATED = sets({"backend.name": "instant", "sandbox.name": "landlock"})
@@ -104,3 +104,11 @@ def test_the_guides_commands_run(aitai, server, tiny_model, tmp_path):
         models = sets({"tasks.models": [tiny_model], "episode.max_turns": 2})
         printed = aitai(*words, "--tasks", 1, *SIMULATED, *models).stdout
         assert "costs about $" in printed if "--dry-run" in words else "95% intervals" in printed
+
+
+def test_an_endpoint_does_research(aitai, server):
+    server.agent = research
+    report = aitai.json("eval", server.url, *ECHO, "--set", "episode.experiments=2")
+    [episode] = report["tasks"][0]["episodes"]
+    assert (len(episode["series"]), episode["submitted"], episode["job"]["post"]) == (2, 1, 0.25)
+    assert "development score from 0.00 to 0.25" in server.requests[-1]["messages"][-1]["content"]

@@ -7,6 +7,7 @@ import socket
 from pathlib import Path
 
 import asyncssh
+import attrs
 import numpy as np
 import psutil
 import pytest
@@ -110,6 +111,23 @@ class TestOneGpu:
         [inference] = image.seen("inference")
         assert inference["gpu"] == image.seen("trainer")[-1]["gpu"] == "0"
         assert inference["config"]["gpu_memory_utilization"] < 0.5
+
+    async def test_a_job_of_several_turns_is_passed_through(self, machine, model, tmp_path):
+        request = training(tmp_path, model, "return trace.num_turns", seq_len=256)
+        files = dict(request.job.files)
+        files["taskset.py"] += b"""
+__all__.append("Again")
+class Again(vf.SingleAgentEnv):
+    async def run(self, task, agents):
+        async with agents.agent.interaction(task) as talk:
+            turn = await talk.turn()
+            while not turn.terminated:
+                turn = await talk.turn("again")
+"""
+        job = attrs.evolve(request.job, files=files)
+        trained = await machine[0].train(attrs.evolve(request, job=job, turns=3))
+        assert trained.rewards == (2.0 * 3,) * 3
+        assert [each.content for each in trained.samples[0].chat[-4:]] == ["again"] * 4
 
     async def test_job_code_is_confined(self, machine, model, tmp_path):
         backend, image, _ = machine

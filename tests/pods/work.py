@@ -7,7 +7,7 @@ import textwrap
 import time
 from pathlib import Path
 
-from aitai import Context, GenerateRequest, Job, JobSpec, TrainRequest
+from aitai import Context, GenerateRequest, Job, JobSpec, Message, TrainRequest
 
 TASKSET = """\
 import verifiers.v1 as vf
@@ -64,7 +64,7 @@ def asking(model, adapter=None, episode="e1", lead_in=""):
         episode=episode,
         model=model,
         adapter=adapter,
-        prompts=("say green", "say pink"),
+        chats=tuple((Message("user", each),) for each in ("say green", "say pink")),
         lead_in=lead_in,
         max_tokens=4,
     )

@@ -8,6 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from aitai import read_run
 from report.story import FORMULA, MARKUP
+from run.researcher import RESEARCH, experiment, make_lab, submit
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
@@ -62,6 +63,22 @@ def test_plots_are_drawn_filters_work_and_markup_stays_text(page, story):
     expect(page.locator("#curve .point")).to_have_count(1)
     expect(page.locator("#failures")).to_contain_text("<b>bold</b>")
     assert page.locator("img, td b, pre b").count() == 0 and page.title() == "run · aitai"
+
+
+class TestResearch:
+    @pytest.fixture
+    def story(self, tmp_path):
+        lab = make_lab(tmp_path / "run", experiment(3), experiment(9), submit(2))
+        lab.run(RESEARCH)
+        return lab.folder
+
+    def test_the_series_and_the_score_by_experiments_are_shown(self, page):
+        expect(page.locator("#research .plot:has(.point)")).to_have_count(2)
+        best = page.evaluate("document.querySelectorAll('#research .plot')[1].data[0].y")
+        assert best == [0.25, 0.75]
+        page.locator("#episodes button").first.click()
+        expect(page.locator("#series tr").last).to_contain_text("2 (submitted)ok0.0000.750")
+        expect(page.locator("#details")).to_contain_text("experiments/1/job/job.toml")
 
 
 def test_a_spreadsheet_gets_text_where_a_job_wrote_a_formula(aitai, story, tmp_path):

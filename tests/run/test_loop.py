@@ -41,7 +41,7 @@ def test_rest_em_trains_on_the_best_of_each_group_alone(lab):
 def test_the_agent_sees_no_hidden_item_and_no_reference_job(lab):
     seen, hidden = [], set()
     lab.before(lab.policy, "sample", lambda request: seen.append(repr(request)))
-    lab.before(lab.backend, "generate", lambda request: hidden.update(request.prompts))
+    lab.before(lab.backend, "generate", lambda request: hidden.update(plugins.prompts(request)))
     lab.run()
     stored = [path.read_text() for path in lab.folder.glob("episodes/*/transcript.json")]
     assert len(stored) == 10 and len(hidden) == 36

@@ -97,7 +97,7 @@ class TableBackend:
 
     async def generate(self, request):
         table = self.table if request.adapter else {}
-        return [table.get(prompt.split()[-1], "") for prompt in request.prompts]
+        return [table.get(chat[-1].content.split()[-1], "") for chat in request.chats]
 
 
 @pytest.fixture

@@ -28,6 +28,13 @@ def write_then_submit(body):
     )
 
 
+def research(body):
+    turns = sum(message["role"] == "assistant" for message in body["messages"])
+    if turns in (1, 2):
+        return completion(("run_experiment", "{}"))
+    return completion(("submit", '{"experiment": 1}')) if turns else write_then_submit(body)
+
+
 def history_fault(messages):
     """What real servers refuse: calls with no replies, replies to nothing, broken arguments."""
     owed = []

@@ -18,7 +18,7 @@ class InstantWorker:
 
     def write(self, frame):
         name, arguments = json.loads(frame[4:])
-        self._send([[["user", "Hi"]]] if name == "load" else [0.0] * len(arguments["replies"]))
+        self._send([[["user", "Hi"]]] if name == "load" else [0.0] * len(arguments["moves"]))
 
 
 class InstantSandbox:

@@ -78,6 +78,10 @@ class ScriptedPolicy:
         self.closed = True
 
 
+def prompts(request):
+    return [chat[-1].content for chat in request.chats]
+
+
 def write_adapter(folder, spec, value):
     key = "base_model.model.layer.lora_{}.weight"
     tensors = {
@@ -112,7 +116,7 @@ class InstantBackend:
         if request.adapter:
             weights = safetensors.numpy.load_file(request.adapter / "adapter_model.safetensors")
             known = max(each.max() for each in weights.values())
-        return [p.split()[-1] if i < known else "" for i, p in enumerate(request.prompts)]
+        return [p.split()[-1] if i < known else "" for i, p in enumerate(prompts(request))]
 
     async def close(self):
         self.closed = True

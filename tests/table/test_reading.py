@@ -6,7 +6,7 @@ import zipfile
 
 import openpyxl
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from aitai import ConfigError
@@ -174,5 +174,7 @@ cells = st.text("ab é,;|\t\n\"'{}", min_size=1, max_size=8).filter(lambda t: t 
 @given(rows=st.lists(st.tuples(cells, cells), min_size=1, max_size=4), by=st.sampled_from(",;\t|"))
 def test_whatever_a_csv_writer_wrote_comes_back(tmp_path_factory, rows, by):
     path = tmp_path_factory.getbasetemp() / "written.csv"
+    # A quoted tab with a line break after it can also be read as two rows with bare quotes.
+    assume(by != "\t" or not any("\t" in cell and "\n" in cell for row in rows for cell in row))
     path.write_text(delimited(rows, delimiter=by), "utf-8")
     assert pairs(read_table(path, Columns("text", "label"))) == rows

@@ -19,7 +19,7 @@ from aitai.table.split import split
 from aitai.table.task import TableFamily
 from aitai.table.wording import choose_wording
 from support import guides, plugins
-from support.chat_server import ChatServer
+from support.chat_server import ChatServer, research
 from support.cli import sets
 
 LABELS = ('yes "{0}"', "no")
@@ -95,9 +95,9 @@ class Scripted(plugins.InstantBackend):
 
     async def generate(self, request):
         name = request.adapter and (request.adapter.parent / "job" / "name").read_text()
-        self.asked.append((name, set(request.prompts)))
-        right = round(self.shares.get(name, 0) * len(request.prompts))
-        return [each.split()[-1] * (i < right) for i, each in enumerate(request.prompts)]
+        self.asked.append((name, set(plugins.prompts(request))))
+        right = round(self.shares.get(name, 0) * len(plugins.prompts(request)))
+        return [each.split()[-1] * (i < right) for i, each in enumerate(plugins.prompts(request))]
 
 
 def fit(tickets, registry, shares):
@@ -131,3 +131,13 @@ def test_a_model_no_better_than_a_constant_is_said_to_be_so(tickets, registry):
 def test_it_is_an_error_when_no_job_gives_a_model(tickets, registry):
     with pytest.raises(AitaiError, match=r"No job gave a model.*It crashed"):
         fit(tickets, registry, {"built-in": None})
+
+
+def test_an_agent_experiments_on_the_validation_rows(aitai, tickets):
+    settings = {"backend.name": "instant", "sandbox.name": "landlock", "episode.experiments": 2}
+    with ChatServer() as server:
+        server.agent = research
+        flags = ["--input", "text", "--target", "queue", "--jobs", 1, "--agent", server.url]
+        result = aitai.json("train", tickets, *flags, "--out", "out", *sets(settings))
+    score = result["candidates"][1]["validation"]
+    assert f"to {score:.2f}. It cost" in server.requests[-1]["messages"][-1]["content"]

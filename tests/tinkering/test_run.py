@@ -6,9 +6,10 @@ import signal
 import pytest
 import torch
 
+from aitai import read_run
 from aitai.run.start import load_config, train
 from support.cli import sets
-from tinkering.agent import bill, newest, settings
+from tinkering.agent import bill, newest, settings, thought, xml
 
 
 def test_a_kill_after_the_optimizer_step_neither_doubles_nor_skips_it(
@@ -35,3 +36,21 @@ def test_a_kill_after_the_optimizer_step_neither_doubles_nor_skips_it(
     assert sorted((each["status"], each["turns"]) for each in episodes) == [
         ("ok", turns) for turns in (1, 1, 2, 2)
     ]
+
+
+def test_a_research_episode_is_sampled_and_trained_on(tinker, registry, tmp_path):
+    research = {"episode.experiments": 2, "episode.max_turns": 3, "steps": 1, "budget_usd": 5}
+    flags = sets(settings(tinker, "tests/base") | research)[1::2]
+    job = tinker.author("<tool_response>", 0).replace("=submit", "=run_experiment")
+    picks = iter([1, 2])
+
+    def author(prompt, seed):
+        if "Experiment 2 took" in prompt:
+            return thought(xml("submit", experiment=next(picks)))
+        return job.replace("max_steps = 3", "max_steps = 9") if "Experiment 1" in prompt else job
+
+    tinker.author, run = author, tmp_path / "run"
+    asyncio.run(train(load_config(None, flags, registry), run, registry))
+    result = read_run(run)
+    assert sorted((e.submitted, e.job.post) for e in result.episodes) == [(1, 0.25), (2, 0.75)]
+    assert result.updates == newest(tinker, run).lora.steps == 1

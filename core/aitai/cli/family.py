@@ -122,7 +122,8 @@ async def _learns(trial: Trial) -> Check:
         result = await trial.run(_reference(trial), Path(scratch))
     fault = result.error
     if result.pre is not None and result.post is not None:
-        trivial = trivial_score(trial.assignment.family, trial.assignment.hidden)
+        given = trial.assignment
+        trivial = trivial_score(given.family, given.hidden, given.task.limits.turns)
         scores = f"Base {result.pre:.2f}, trivial guess {trivial:.2f}, trained {result.post:.2f}."
         click.echo(scores, err=True)
         if result.post <= max(result.pre, trivial):

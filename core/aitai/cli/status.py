@@ -64,7 +64,7 @@ def episodes(run: Path, as_json: bool) -> None:
             record = attrs.asdict(each)
             record |= record.pop("job") | {"gain": each.job.gain, "parts": record["reward"]}
             record["reward"] = each.reward and each.reward.total
-            print_json(record | {"experiments": int(each.job.model is not None)})
+            print_json(record | {"experiments": each.experiments})
         return
     print_table(
         ["episode", "family", "status", "reward", "pre", "post", "gain", "error"],

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import attrs
 
 from aitai.config import EpisodeConfig
+from aitai.episode.research import compute_budget
 from aitai.job import spec
 from aitai.policy import Message
 from aitai.tasks import Limits, Task
@@ -41,20 +42,51 @@ with Path(__file__).with_name(...). The form:
 ```python
 {EXAMPLE}```"""
 
+STATEFUL_EXAMPLE = """\
+class Again(vf.SingleAgentEnv):
+    async def run(self, task, agents):
+        async with agents.agent.interaction(task) as talk:
+            turn = await talk.turn()
+            while not turn.terminated and turn.last_reply != str(task.data.total):
+                turn = await talk.turn("Try again.")
+
+__all__ = ["Sums", "Again"]
+"""
+
+STATEFUL = f"""
+For several turns, add an Env. Rewards then see the whole trace:
+```python
+{STATEFUL_EXAMPLE}```
+For tools, return [a vf.Toolset with @vf.tool methods] from the classmethod Task.toolsets."""
+
 
 def opening(task: Task, config: EpisodeConfig) -> list[Message]:
     parts = [task.brief, *_evaluation(task), *_previews(task)]
     parts.append("job.toml may set only these keys:\n" + "\n".join(_keys(task.limits)))
-    parts.append(
-        f"Training may take {task.limits.seconds:g} seconds. You have {config.max_turns} turns, "
-        f"{config.max_tokens} tokens and {config.max_retries + 1} submissions; each refused one "
-        "lowers your reward. Write the files, then submit."
+    parts.append(_rules(task, config))
+    system = SYSTEM if task.limits.turns == 1 else SYSTEM.replace("single-turn ", "") + STATEFUL
+    return [Message("system", system), Message("user", "\n\n".join(parts))]
+
+
+def _rules(task: Task, config: EpisodeConfig) -> str:
+    start = f"Training may take {task.limits.seconds:g} seconds. You have {config.max_turns} turns"
+    if config.experiments == 1:
+        return (
+            f"{start}, {config.max_tokens} tokens and {config.max_retries + 1} submissions; each "
+            "refused one lowers your reward. Write the files, then submit."
+        )
+    return (
+        f"{start}, {config.max_tokens} tokens, and {config.experiments} experiments that may train "
+        f"for {compute_budget(task, config):g} seconds in all. Time spent and each job that is not "
+        f"valid lower your reward; after {config.max_retries + 1} of those you can run no more. "
+        "Write the files, run an experiment, improve on it, then submit the best."
     )
-    return [Message("system", SYSTEM), Message("user", "\n\n".join(parts))]
 
 
 def _evaluation(task: Task) -> Iterator[str]:
     yield f"The test sends each prompt alone and reads up to {task.reply_tokens} greedy tokens."
+    if task.limits.turns > 1:
+        yield f"It scores the last of up to {task.limits.turns} replies. Training may have as many."
     if task.lead_in:
         yield f'Every reply is started with "{task.lead_in}". trace.last_reply is what follows.'
 

@@ -1,14 +1,15 @@
 """The conversation in which the agent writes a job."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import attrs
 
 from aitai.config import EpisodeConfig
 from aitai.episode.brief import opening
-from aitai.episode.tools import TOOLS, Workspace, parse_arguments
+from aitai.episode.research import Experiment, Research
+from aitai.episode.tools import RESEARCH_TOOLS, TOOLS, Workspace, parse_arguments
 from aitai.errors import InfraError, JobError
 from aitai.events import JobResult
 from aitai.job.files import encoded
@@ -27,7 +28,7 @@ NUDGE = "That had no tool call. Use the tools to write the job, then submit."
 
 @attrs.frozen(kw_only=True)
 class Draft:
-    """An episode up to its last submission. It has either a `spec` or a `failure`."""
+    """An episode up to its submission. It has a `spec` or a `failure`, unless it is under way."""
 
     messages: tuple[Message, ...]
     turns: tuple[Turn, ...]
@@ -35,6 +36,13 @@ class Draft:
     submissions: int
     spec: JobSpec | None
     failure: JobResult | None
+    refusals: tuple[str, ...] = ()
+    experiments: tuple[Experiment, ...] = ()
+    submitted: int | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.failure.status != "infra_failed" if self.failure else bool(self.spec)
 
 
 class Conversation:
@@ -45,23 +53,38 @@ class Conversation:
         policy: Policy,
         sandbox: SandboxExecutor,
         probes: asyncio.Semaphore,
+        research: Research | None = None,
     ) -> None:
         """`probes` bounds how many conversations have a sandbox running at once."""
-        self._probes = probes
+        self._probes, self._research = probes, research
         self._task, self._config, self._policy, self._sandbox = task, config, policy, sandbox
+        self._tools = RESEARCH_TOOLS if research else TOOLS
         self._workspace = Workspace(task.files)
         self._messages = opening(task, config)
         self._turns: list[Turn] = []
         self._refusals: list[str] = []
+        self._experiments = research.done if research else []
         self._spec: JobSpec | None = None
+        self._submitted: int | None = None
 
-    async def play(self, episode: str, seed: int) -> Draft:
+    def restore(self, draft: Draft) -> None:
+        """Go on from a draft that is not finished."""
+        self._messages, self._turns = list(draft.messages), list(draft.turns)
+        self._workspace.files, self._refusals = dict(draft.files), list(draft.refusals)
+        self._experiments[:] = draft.experiments
+
+    async def play(
+        self, episode: str, seed: int, save: Callable[[Draft], None] = lambda _: None
+    ) -> Draft:
+        """`save` is given a draft before and after each experiment, for a crash to go back to."""
         try:
-            reason = await self._converse(episode, seed)
+            reason = await self._converse(episode, seed, save)
             error = " ".join([reason, *self._refusals[-1:]])
-            failure = None if self._spec else JobResult(status="invalid", error=error)
+            return self._draft(None if self._spec else JobResult(status="invalid", error=error))
         except InfraError as fault:
-            failure = JobResult(status="infra_failed", error=redact(str(fault)))
+            return self._draft(JobResult(status="infra_failed", error=redact(str(fault))))
+
+    def _draft(self, failure: JobResult | None = None) -> Draft:
         return Draft(
             messages=tuple(self._messages),
             turns=tuple(self._turns),
@@ -69,56 +92,103 @@ class Conversation:
             submissions=len(self._refusals) + bool(self._spec),
             spec=self._spec,
             failure=failure,
+            refusals=tuple(self._refusals),
+            experiments=tuple(self._experiments),
+            submitted=self._submitted,
         )
 
-    async def _converse(self, episode: str, seed: int) -> str:
-        """Take turns until a job is valid or a cap is met, and say which."""
-        for number in range(self._config.max_turns):
-            tokens_left = self._config.max_tokens - sum(turn.length for turn in self._turns)
-            if tokens_left <= 0:
-                return "The agent ran out of tokens."
-            request = TurnRequest(
-                episode=episode,
-                task=self._task,
-                messages=tuple(self._messages),
-                tools=tuple(TOOLS.values()),
-                earlier=tuple(self._turns),
-                max_tokens=tokens_left,
-                seed=derive(seed, number),
-            )
-            turn = await retrying(partial(self._policy.sample, request))
-            if not turn.length:
-                return "The agent's context is full."
-            self._turns.append(turn)
-            self._messages.append(turn.message)
-            if not turn.message.tool_calls:
-                self._messages.append(Message("user", NUDGE))
-            for position, call in enumerate(turn.message.tool_calls):
+    @property
+    def _may_retry(self) -> bool:
+        return len(self._refusals) <= self._config.max_retries
+
+    @property
+    def _experiments_left(self) -> int:
+        return self._research.left if self._research and self._may_retry else 0
+
+    async def _converse(self, episode: str, seed: int, save: Callable[[Draft], None]) -> str:
+        """Take turns until a job is submitted or a cap is met, and say which."""
+        while True:
+            for position, call in self._unanswered():
+                if is_experiment := self._research and call.name == "run_experiment":
+                    save(self._draft())
                 reply = redact(await self._answer(call, position))
                 self._messages.append(Message("tool", reply, tool_call_id=call.id))
                 if self._spec:
                     return "The job is valid."
-                if len(self._refusals) > self._config.max_retries:
+                if not (self._may_retry or self._experiments):
                     return "The agent ran out of submissions."
-        return "The agent ran out of turns."
+                if is_experiment:
+                    save(self._draft())
+            if reason := await self._take_turn(episode, seed):
+                return reason
+
+    def _unanswered(self) -> list[tuple[int, ToolCall]]:
+        answered = next(i for i, each in enumerate(reversed(self._messages)) if each.role != "tool")
+        return list(enumerate(self._messages[-1 - answered].tool_calls))[answered:]
+
+    async def _take_turn(self, episode: str, seed: int) -> str | None:
+        """The reason, if there can be no further turn."""
+        if len(self._turns) >= self._config.max_turns:
+            return "The agent ran out of turns."
+        tokens_left = self._config.max_tokens - sum(turn.length for turn in self._turns)
+        if tokens_left <= 0:
+            return "The agent ran out of tokens."
+        request = TurnRequest(
+            episode=episode,
+            task=self._task,
+            messages=tuple(self._messages),
+            tools=tuple(self._tools.values()),
+            earlier=tuple(self._turns),
+            max_tokens=tokens_left,
+            seed=derive(seed, len(self._turns)),
+            experiments_left=self._experiments_left,
+            experiments_done=len(self._experiments),
+        )
+        turn = await retrying(partial(self._policy.sample, request))
+        if not turn.length:
+            return "The agent's context is full."
+        self._turns.append(turn)
+        self._messages.append(turn.message)
+        if not turn.message.tool_calls:
+            self._messages.append(Message("user", NUDGE))
+        return None
 
     async def _answer(self, call: ToolCall, position: int) -> str:
         if position >= MAX_CALLS_A_TURN:
             return f"Error: only {MAX_CALLS_A_TURN} calls are run in a turn."
         try:
-            arguments = parse_arguments(call)
-            if call.name == "submit":
-                return await self._submit()
+            arguments = parse_arguments(call, self._tools)
+            match call.name, self._research:
+                case "submit", None:
+                    self._spec = await self._validate()
+                    return "The job is valid." if self._spec else self._refusal
+                case "submit", Research() as research:
+                    chosen = research.get(number := arguments["experiment"])
+                    self._spec, self._workspace.files = chosen.spec, dict(chosen.files)
+                    self._submitted = number
+                    return f"Experiment {number} is submitted."
+                case "read_result", Research() as research:
+                    return research.read(arguments["experiment"])
+                case "run_experiment", Research() as research:
+                    if not self._experiments_left:
+                        raise JobError("No experiment is left. Submit one of those that you ran.")
+                    spec = await self._validate()
+                    return (
+                        await research.run(self._workspace.files, spec) if spec else self._refusal
+                    )
             return str(getattr(self._workspace, call.name)(**arguments))
         except JobError as error:
             return f"Error: {error}"
 
-    async def _submit(self) -> str:
+    async def _validate(self) -> JobSpec | None:
         files = encoded(self._workspace.files)
         async with self._probes:
             job = await retrying(partial(validate, files, self._task, self._sandbox))
         if isinstance(job, list):
             self._refusals.append(redact("\n".join(map(str, job))))
-            return f"The job is not valid:\n{self._refusals[-1]}"
-        self._spec = job.spec
-        return "The job is valid."
+            return None
+        return job.spec
+
+    @property
+    def _refusal(self) -> str:
+        return f"The job is not valid:\n{self._refusals[-1]}"

@@ -1,10 +1,30 @@
-"""What is kept of a finished episode."""
+"""From a draft to its hidden score, and to what is kept of the episode."""
+
+from pathlib import Path
 
 from aitai.assignment import Assignment
+from aitai.backend import Job
 from aitai.config import Config
 from aitai.episode.play import Draft
+from aitai.episode.research import compute_budget, hidden_test
 from aitai.events import Episode, JobResult
+from aitai.job.files import encoded
+from aitai.job.runner import JobRunner, Outcome
 from aitai.reward import reward
+
+
+async def judge(runner: JobRunner, draft: Draft, folder: Path) -> Outcome:
+    """`folder` is the episode's, and names it. The model is left there, as `adapter/`."""
+    if draft.submitted:
+        return await hidden_test(
+            runner, draft.experiments[draft.submitted - 1], draft.submitted, folder
+        )
+    if draft.spec:
+        # A group shares a training seed, so that its rewards differ by job and not by luck.
+        job, seed = Job(encoded(draft.files), draft.spec), runner.assignment.seed
+        return await runner.run(job, folder.name, seed, folder / "adapter")
+    assert draft.failure
+    return Outcome(draft.failure)
 
 
 def record(
@@ -16,6 +36,8 @@ def record(
     step: int = 0,
     held_out: bool = True,
 ) -> Episode:
+    spent = sum(each.cost for each in draft.experiments)
+    share = min(1.0, spent / compute_budget(given.task, config.episode))
     return Episode(
         id=episode,
         step=step,
@@ -26,5 +48,7 @@ def record(
         turns=len(draft.turns),
         tokens=sum(turn.length for turn in draft.turns),
         job=result,
-        reward=reward(result, draft.submissions, given.task.limits.seconds, config.reward),
+        reward=reward(result, draft.submissions, given.task.limits.seconds, config.reward, share),
+        series=tuple(each.result for each in draft.experiments),
+        submitted=draft.submitted,
     )

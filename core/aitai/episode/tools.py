@@ -2,46 +2,72 @@
 
 import json
 from collections.abc import Mapping
+from typing import Any
 
 from aitai.errors import JobError, suggest
 from aitai.job.files import check_sizes, clean_path
 from aitai.policy import Tool, ToolCall
 
 READ_CHARACTERS = 4000
+TYPES = {"string": str, "integer": int}
 
 
-def _tool(name: str, description: str, *texts: str, optional: tuple[str, ...] = ()) -> Tool:
-    properties = {each: {"type": "string"} for each in texts}
-    properties |= {each: {"type": "integer"} for each in optional}
-    schema = {"type": "object", "properties": properties, "required": list(texts)}
-    return Tool(name, description, schema)
-
-
-TOOLS = {
-    tool.name: tool
-    for tool in (
-        _tool("list_files", "List the files and their sizes."),
-        _tool("read_file", "Read a file, from a character offset.", "path", optional=("offset",)),
-        _tool("write_file", "Create or replace a file.", "path", "content"),
-        _tool("edit_file", "Replace the one place where `old` stands.", "path", "old", "new"),
-        _tool("submit", "Validate the job. A valid job is trained, and your work ends."),
+def _tool(name: str, description: str, optional: tuple[str, ...] = (), **types: str) -> Tool:
+    properties = {each: {"type": kind} for each, kind in types.items()}
+    required = [each for each in types if each not in optional]
+    return Tool(
+        name, description, {"type": "object", "properties": properties, "required": required}
     )
-}
 
 
-def parse_arguments(call: ToolCall) -> dict[str, str | int]:
+def _by_name(*tools: Tool) -> dict[str, Tool]:
+    return {tool.name: tool for tool in tools}
+
+
+_FILE_TOOLS = (
+    _tool("list_files", "List the files and their sizes."),
+    _tool(
+        "read_file",
+        "Read a file, from a character offset.",
+        ("offset",),
+        path="string",
+        offset="integer",
+    ),
+    _tool("write_file", "Create or replace a file.", path="string", content="string"),
+    _tool(
+        "edit_file",
+        "Replace the one place where `old` stands.",
+        path="string",
+        old="string",
+        new="string",
+    ),
+)
+TOOLS = _by_name(
+    *_FILE_TOOLS, _tool("submit", "Validate the job. A valid job is trained, and your work ends.")
+)
+RESEARCH_TOOLS = _by_name(
+    *_FILE_TOOLS,
+    _tool("run_experiment", "Validate the job, train it, and give its development score."),
+    _tool("read_result", "Show an experiment's curve and sample replies.", experiment="integer"),
+    _tool(
+        "submit", "Send an experiment's model to the hidden test, and end.", experiment="integer"
+    ),
+)
+
+
+def parse_arguments(call: ToolCall, tools: Mapping[str, Tool] = TOOLS) -> dict[str, Any]:
     """The call's arguments, checked against its tool."""
     if not call.name:
         raise JobError("The tool call is malformed. Check its syntax, and close every tag.")
-    if call.name not in TOOLS:
-        raise JobError(f"There is no tool {call.name[:80]!a}. {suggest(call.name, TOOLS)}")
+    if call.name not in tools:
+        raise JobError(f"There is no tool {call.name[:80]!a}. {suggest(call.name, tools)}")
     try:
         arguments = json.loads(call.arguments or "{}")
         json.dumps(arguments, ensure_ascii=False).encode()
     except (ValueError, RecursionError) as error:
         raise JobError(f"The arguments are not valid JSON text: {error}.") from error
-    schema = TOOLS[call.name].parameters
-    types = {name: str if name in schema["required"] else int for name in schema["properties"]}
+    schema = tools[call.name].parameters
+    types = {name: TYPES[each["type"]] for name, each in schema["properties"].items()}
     if not (
         isinstance(arguments, dict)
         and all(name in arguments for name in schema["required"])

@@ -6,15 +6,17 @@ The worker at the other end shares an interpreter with the job, so each byte fro
 import asyncio
 import codecs
 import contextlib
+import itertools
 import json
 import re
 import tempfile
 import time
 from asyncio.subprocess import Process
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from aitai.backend import Rollout
 from aitai.errors import InfraError, JobError
 from aitai.job.files import clean_path, write_folder
 from aitai.policy import Message
@@ -32,11 +34,15 @@ START_SECONDS = 180
 TICK_SECONDS = 0.1
 
 WORKER = Path(__file__).with_name("worker.py")
+ROLLOUTS = WORKER.with_name("rollouts.py")
 TASKSET = "taskset.py"
 GARBLED = "The job wrote to the pipe that carries its results. Use print() for output."
+TOO_MUCH = f"The prompts are over {MAX_PROMPTS_BYTES >> 20} MiB in all. Use fewer."
+NO_REWARD = "The job did not give one finite reward for each reply."
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 Chat = tuple[Message, ...]
+Sampler = Callable[[Mapping[int, Chat]], Awaitable[Mapping[int, str]]]
 
 
 class Taskset:
@@ -45,21 +51,59 @@ class Taskset:
     def __init__(self, prompts: tuple[Chat, ...], worker: "_Worker") -> None:
         self.prompts = prompts
         self._worker = worker
+        self._numbers = itertools.count()
 
     async def score(self, replies: Sequence[tuple[int, str]]) -> list[float]:
-        """The reward of each (task index, reply)."""
-        if not all(0 <= index < len(self.prompts) for index, _ in replies):
+        """The reward of each (task index, reply), for a task that allows one turn."""
+        moves = [(next(self._numbers), task, reply) for task, reply in replies]
+        return await self._move(moves, last=True)
+
+    async def play(
+        self, tasks: Sequence[int], sample: Sampler, *, turns: int, lead_in: str
+    ) -> list[Rollout]:
+        """One rollout of up to `turns` replies for each task index.
+
+        `sample` gets the chats that await a reply, by their place in `tasks`, and gives the replies
+        by the same keys. Leaving one out, when its context is full, ends that rollout.
+        """
+        numbers = [next(self._numbers) for _ in tasks]
+        chats = [self.prompts[task] for task in tasks]
+        rewards: dict[int, float] = {}
+        for turn in range(1, turns + 1):
+            waiting = {i: chat for i, chat in enumerate(chats) if i not in rewards}
+            if not waiting:
+                break
+            replies = await sample(waiting)
+            moves = [(numbers[i], tasks[i], replies.get(i)) for i in waiting]
+            for i, result in zip(waiting, await self._move(moves, turn == turns), strict=True):
+                if i in replies:
+                    chats[i] += (Message("assistant", lead_in + replies[i]),)
+                if isinstance(result, float):
+                    rewards[i] = result
+                else:
+                    chats[i] += result
+        return [Rollout(chat, rewards[i]) for i, chat in enumerate(chats)]
+
+    async def _move(self, moves: Sequence[tuple[int, int, str | None]], last: bool) -> list[Any]:
+        """For each (rollout, task, reply): a reward or, unless `last`, the next messages."""
+        if not all(0 <= task < len(self.prompts) for _, task, _ in moves):
             raise IndexError(f"The taskset has {len(self.prompts)} tasks.")
-        arguments = {"replies": [(int(index), reply) for index, reply in replies]}
-        most = MAX_ERROR_BYTES + 32 * len(replies)
-        rewards = await self._worker.ask("score", arguments, most, GARBLED)
-        if not (
-            isinstance(rewards, list)
-            and len(rewards) == len(replies)
-            and all(type(each) is float and abs(each) <= MAX_REWARD for each in rewards)
-        ):
-            raise self._worker.fail("The job did not give one finite reward for each reply.")
-        return rewards
+        arguments = {"moves": [(n, int(task), reply) for n, task, reply in moves], "last": last}
+        most, too_much = MAX_PROMPTS_BYTES, TOO_MUCH
+        if last:
+            most, too_much = MAX_ERROR_BYTES + 32 * len(moves), GARBLED
+        results = await self._worker.ask("score", arguments, most, too_much)
+        if not isinstance(results, list) or len(results) != len(moves):
+            raise self._worker.fail(NO_REWARD)
+        for place, (result, (_, task, _)) in enumerate(zip(results, moves, strict=True)):
+            if isinstance(result, list) and not last:
+                try:
+                    results[place] = _chat(result, f"A later turn of task {task}")
+                except JobError as error:
+                    raise self._worker.fail(error.problem.message) from None
+            elif not (type(result) is float and abs(result) <= MAX_REWARD):
+                raise self._worker.fail(NO_REWARD)
+        return results
 
 
 @contextlib.asynccontextmanager
@@ -76,14 +120,14 @@ async def open_taskset(
             try:
                 await worker.wait_until_ready()
                 arguments = {
+                    "source": ROLLOUTS.read_text("utf-8"),
                     "seed": seed,
                     "rows": MAX_ROWS,
                     "longest": MAX_PROMPT_CHARACTERS,
                     "characters": MAX_PROMPTS_BYTES,
                     "largest": MAX_REWARD,
                 }
-                too_much = f"The prompts are over {MAX_PROMPTS_BYTES >> 20} MiB in all. Use fewer."
-                chats = await worker.ask("load", arguments, MAX_PROMPTS_BYTES, too_much)
+                chats = await worker.ask("load", arguments, MAX_PROMPTS_BYTES, TOO_MUCH)
                 yield Taskset(_prompts(chats), worker)
             finally:
                 worker.printing.cancel()
@@ -111,12 +155,12 @@ def _prompts(chats: Any) -> tuple[Chat, ...]:
         raise JobError("The taskset has no tasks. Make load() give at least one.", TASKSET)
     if len(chats) > MAX_ROWS:
         raise JobError(f"The taskset has over {MAX_ROWS:,} tasks. Make fewer.", TASKSET)
-    return tuple(_chat(chat, index) for index, chat in enumerate(chats))
+    return tuple(_chat(chat, f"The prompt of task {index}") for index, chat in enumerate(chats))
 
 
-def _chat(chat: Any, index: int) -> Chat:
+def _chat(chat: Any, name: str) -> Chat:
     def refuse(fault: str) -> JobError:
-        return JobError(f"The prompt of task {index} {fault}", TASKSET)
+        return JobError(f"{name} {fault}", TASKSET)
 
     if not isinstance(chat, list):
         raise JobError(GARBLED, TASKSET)

@@ -4,28 +4,22 @@ import asyncio
 import re
 import shutil
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 import attrs
 
 from aitai.assignment import Assignment
 from aitai.backend import Backend, GenerateRequest, Job, Trained, TrainRequest
-from aitai.errors import AitaiError, InfraError, JobError
+from aitai.errors import InfraError, JobError
 from aitai.events import JobResult
 from aitai.job.adapter import check_adapter
+from aitai.job.answers import Answers, Chat, answer
 from aitai.redact import redact
 from aitai.retry import retrying
+from aitai.tasks import Item
 
 _WORD = re.compile(r"[^\W_]+")
-
-
-@attrs.frozen
-class Answers:
-    """A model's reply to each hidden item, and its score."""
-
-    replies: Sequence[str]
-    scores: Sequence[float]
 
 
 @attrs.frozen
@@ -33,6 +27,7 @@ class Outcome:
     result: JobResult
     before: Answers | None = None
     after: Answers | None = None
+    trained: Trained | None = None
 
 
 class JobRunner:
@@ -46,26 +41,58 @@ class JobRunner:
     ) -> None:
         """`affordable` says whether there is money for another try at an episode."""
         self._backend, self.assignment, self._affordable = backend, assignment, affordable
-        self._base: dict[str, Answers] = {}
+        self._base: dict[tuple[str, Sequence[Item]], Answers] = {}
         self._base_lock = asyncio.Lock()
 
     async def run(self, job: Job, episode: str, seed: int, adapter: Path) -> Outcome:
-        model = job.spec.model
-        try:
-            trained = await retrying(
-                lambda: self._train(job, episode, seed, adapter), lambda: self._affordable(episode)
-            )
-            after = await self._answer(episode, model, adapter)
-            async with self._base_lock:
-                if model not in self._base:
-                    self._base[model] = await self._answer(episode, model, None)
-        except JobError as error:
-            return Outcome(JobResult(status="job_failed", error=redact(str(error)), model=model))
-        except InfraError as error:
-            return Outcome(JobResult(status="infra_failed", error=redact(str(error)), model=model))
+        """Train, and score on the hidden items."""
+        request = self._request(job, episode, seed, adapter)
+        return await _caught(job.spec.model, self._run(request, self.assignment.hidden))
 
-        before = self._base[model]
-        seen = overlapping([item.prompt for item in self.assignment.hidden], trained.prompts)
+    async def experiment(self, job: Job, episode: str, adapter: Path, seconds: float) -> Outcome:
+        """Train for `seconds` at most, and score on the development items."""
+        request = self._request(job, episode, self.assignment.seed, adapter)
+        request = attrs.evolve(request, seconds=min(seconds, request.seconds))
+        return await _caught(job.spec.model, self._run(request, self.assignment.development))
+
+    async def test(self, trained: Trained, model: str, episode: str, adapter: Path) -> Outcome:
+        """Score an experiment's adapter on the hidden items."""
+        items = self.assignment.hidden
+        return await _caught(model, self._score(trained, model, episode, adapter, items))
+
+    def _request(self, job: Job, episode: str, seed: int, adapter: Path) -> TrainRequest:
+        task = self.assignment.task
+        return TrainRequest(
+            episode=episode,
+            job=job,
+            lead_in=task.lead_in,
+            turns=task.limits.turns,
+            seconds=task.limits.seconds,
+            seed=seed,
+            adapter=adapter,
+        )
+
+    async def _run(self, request: TrainRequest, items: Sequence[Item]) -> Outcome:
+        episode, model = request.episode, request.job.spec.model
+        trained = await retrying(lambda: self._train(request), lambda: self._affordable(episode))
+        return await self._score(trained, model, episode, request.adapter, items)
+
+    async def _train(self, request: TrainRequest) -> Trained:
+        shutil.rmtree(request.adapter, ignore_errors=True)
+        request.adapter.mkdir(parents=True)
+        trained = await self._backend.train(request)
+        check_adapter(request.adapter, request.job.spec)
+        return trained
+
+    async def _score(
+        self, trained: Trained, model: str, episode: str, adapter: Path, items: Sequence[Item]
+    ) -> Outcome:
+        after = await self._answer(episode, model, adapter, items)
+        async with self._base_lock:
+            if (model, items) not in self._base:
+                self._base[model, items] = await self._answer(episode, model, None, items)
+        before = self._base[model, items]
+        seen = overlapping([item.prompt for item in items], trained.prompts)
         # An item that was trained on can lower the score, and never raise it.
         counted = [
             min(old, new) if leaked else new
@@ -82,47 +109,34 @@ class JobRunner:
             nominal_seconds=trained.nominal_seconds,
             curve=trained.rewards,
         )
-        return Outcome(result, before, after)
+        return Outcome(result, before, after, trained)
 
-    async def _train(self, job: Job, episode: str, seed: int, adapter: Path) -> Trained:
-        shutil.rmtree(adapter, ignore_errors=True)
-        adapter.mkdir(parents=True)
-        task = self.assignment.task
-        trained = await self._backend.train(
-            TrainRequest(
+    async def _answer(
+        self, episode: str, model: str, adapter: Path | None, items: Sequence[Item]
+    ) -> Answers:
+        async def generate(chats: tuple[Chat, ...]) -> Sequence[str]:
+            request = GenerateRequest(
                 episode=episode,
-                job=job,
-                lead_in=task.lead_in,
-                seconds=task.limits.seconds,
-                seed=seed,
+                model=model,
                 adapter=adapter,
+                chats=chats,
+                lead_in=self.assignment.task.lead_in,
+                max_tokens=self.assignment.task.reply_tokens,
             )
-        )
-        check_adapter(adapter, job.spec)
-        return trained
+            return await retrying(
+                lambda: self._backend.generate(request), lambda: self._affordable(episode)
+            )
 
-    async def _answer(self, episode: str, model: str, adapter: Path | None) -> Answers:
-        task, items = self.assignment.task, self.assignment.hidden
-        request = GenerateRequest(
-            episode=episode,
-            model=model,
-            adapter=adapter,
-            prompts=tuple(item.prompt for item in items),
-            lead_in=task.lead_in,
-            max_tokens=task.reply_tokens,
-        )
-        replies = await retrying(
-            lambda: self._backend.generate(request), lambda: self._affordable(episode)
-        )
-        if len(replies) != len(items):
-            raise InfraError(f"The backend gave {len(replies)} replies to {len(items)} prompts.")
-        scores = list(map(self.assignment.family.score, items, replies))
-        if not scores or not all(0 <= score <= 1 for score in scores):
-            raise AitaiError(
-                f"The family {self.assignment.name} is broken: it must make at least one hidden "
-                "item, and score every reply from 0 to 1."
-            )
-        return Answers(replies, scores)
+        return await answer(self.assignment, items, generate)
+
+
+async def _caught(model: str, work: Awaitable[Outcome]) -> Outcome:
+    try:
+        return await work
+    except JobError as error:
+        return Outcome(JobResult(status="job_failed", error=redact(str(error)), model=model))
+    except InfraError as error:
+        return Outcome(JobResult(status="infra_failed", error=redact(str(error)), model=model))
 
 
 def overlapping(hidden: Sequence[str], trained: Sequence[str]) -> list[bool]:

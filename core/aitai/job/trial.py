@@ -113,6 +113,7 @@ class Trial:
                 attrs.asdict(item)
                 | {"before": before.replies[i], "after": after.replies[i]}
                 | {"pre": before.scores[i], "post": after.scores[i]}
+                | ({"earlier": after.earlier[i]} if task.limits.turns > 1 else {})
                 for i, item in enumerate(self.assignment.hidden)
             ]
             (out / "hidden.jsonl").write_text("".join(f"{json.dumps(r)}\n" for r in rows), "utf-8")

@@ -34,14 +34,19 @@ async def validate(
             return (problems + checked)[:MAX_PROBLEMS]
         if problems:
             return problems
-        await _probe(files, sandbox)
+        await _probe(files, task, sandbox)
     except JobError as error:
         return [error.problem]
     return Job(files, checked)
 
 
-async def _probe(files: Mapping[str, bytes], sandbox: SandboxExecutor) -> None:
+async def _probe(files: Mapping[str, bytes], task: Task, sandbox: SandboxExecutor) -> None:
     async with open_taskset(files, sandbox, seconds=PROBE_SECONDS, seed=0) as taskset:
         last = len(taskset.prompts) - 1
         spread = sorted({last * i // (PROBED_TASKS - 1) for i in range(PROBED_TASKS)})
-        await taskset.score([(index, reply) for index in spread for reply in TRIAL_REPLIES])
+
+        async def sample(chats: Mapping[int, object]) -> dict[int, str]:
+            return {place: TRIAL_REPLIES[place % len(TRIAL_REPLIES)] for place in chats}
+
+        tasks = [index for index in spread for _ in TRIAL_REPLIES]
+        await taskset.play(tasks, sample, turns=task.limits.turns, lead_in=task.lead_in)

@@ -44,16 +44,12 @@ class MyTask(vf.Task[Row]):
 class MyTaskset(vf.Taskset[MyTask, vf.TasksetConfig]):
     def load(self) -> list[MyTask]:
         return [MyTask(Row(prompt="2+2?", answer="4"), self.config.task)]"""
-SINGLE_TURN = "Remove it: a job is one prompt and one reply, with no tools, judges or runtime."
+NO_RUNTIME = "Remove it: a job has no judges, harness or runtime of its own."
 CONFINED = "Job code may read its own folder, but has no writing, network, processes or threads."
 
 
-class Refusal(Exception):
-    """The job does something unsupported, in `culprit` if that is one of its functions."""
-
-    def __init__(self, message: str, culprit: Any = None) -> None:
-        super().__init__(message)
-        self.code = getattr(inspect.unwrap(culprit), "__code__", None)
+# rollouts.py. A sandbox is given one file, so this one comes with the first request.
+rollouts: Any = ModuleType("rollouts")
 
 
 class Placeholder(type):
@@ -117,10 +113,8 @@ class Job:
         self.vf: Any = import_verifiers()
         self.numpy: Any = importlib.import_module("numpy")
         importlib.import_module("numpy.random")
-        self.state_class = importlib.import_module("verifiers.v1.state").state_cls
-        self.agent = self.vf.AgentInfo(config=self.vf.AgentConfig())
         self.loop = asyncio.new_event_loop()
-        self.tasks: list[tuple[Any, list[Any]]] = []
+        self.world: Any = None
         self.scoring: Any = None
         self.largest = 0.0
         # verifiers calls float() on a reward, which would let "1.0" through.
@@ -133,9 +127,10 @@ class Job:
         self.vf.Trace.record_reward = checked
 
     def load(
-        self, seed: int, rows: int, longest: int, characters: int, largest: float
+        self, source: str, seed: int, rows: int, longest: int, characters: int, largest: float
     ) -> list[Any]:
         """Stops just past a limit, for the channel to refuse."""
+        exec(compile(source, "rollouts.py", "exec"), vars(rollouts))
         self.largest = largest
         random.seed(seed)
         self.numpy.random.seed(seed % 2**32)
@@ -147,9 +142,13 @@ class Job:
             if (kind := (type(task), task.config)) != checked:
                 self.check_task(task)
                 checked = kind
-            messages = self.messages(task.data, len(chats))
-            self.tasks.append((task, messages))
-            chats.append([[m.role, self.text(m, len(chats))[: longest + 1]] for m in messages])
+            for key in ("image", "skills", "artifacts"):
+                if getattr(task.data, key):
+                    raise rollouts.Refusal(
+                        f"Task {len(chats)} sets `{key}`, for a runtime. {NO_RUNTIME}"
+                    )
+            chat = self.loop.run_until_complete(self.world.add(task))
+            chats.append([[role, text[: longest + 1]] for role, text in chat])
             characters -= sum(len(text) for _, text in chats[-1])
             if len(chats) > rows or characters < 0:
                 break
@@ -158,7 +157,7 @@ class Job:
     def taskset(self) -> Any:
         vf = self.vf
         if not (FOLDER / "taskset.py").is_file():
-            raise Refusal(f"The file is missing. {V1_FORM}")
+            raise rollouts.Refusal(f"The file is missing. {V1_FORM}")
         module = importlib.import_module("taskset")
         exported = [getattr(module, name, None) for name in getattr(module, "__all__", ())]
         classes = [each for each in exported if isinstance(each, type)]
@@ -166,10 +165,10 @@ class Job:
             each for each in classes if issubclass(each, vf.Taskset) and each is not vf.Taskset
         ]
         for each in classes:
-            if issubclass(each, vf.Env | vf.Harness):
-                raise Refusal(f"{each.__name__} is an Env or a Harness. {SINGLE_TURN}")
+            if issubclass(each, vf.Harness):
+                raise rollouts.Refusal(f"{each.__name__} is a Harness. {NO_RUNTIME}")
         if len(found) != 1:
-            raise Refusal(
+            raise rollouts.Refusal(
                 f"__all__ must name exactly one vf.Taskset subclass, not {len(found)}. {V1_FORM}"
             )
         chosen: Any = found[0]
@@ -177,16 +176,17 @@ class Job:
         config = generic.concrete_type(chosen, vf.TasksetConfig, origin=vf.Taskset)
         taskset = chosen((config or vf.TasksetConfig)(id="taskset"))
         if not taskset.bounded:
-            raise Refusal("The taskset is INFINITE. Make load() give a finite list of tasks.")
-        if taskset.toolsets(taskset.config):
-            raise Refusal(f"The taskset has toolsets. {SINGLE_TURN}", chosen.toolsets)
+            raise rollouts.Refusal(
+                "The taskset is INFINITE. Make load() give a finite list of tasks."
+            )
+        self.world = rollouts.World(taskset, classes)
         load = taskset.load
 
         def only_tasks() -> Any:
             for task in load():
                 if not isinstance(task, vf.Task) or not isinstance(task.data, vf.TaskData):
                     message = f"load() must give vf.Task objects, not {reprlib.repr(task)}."
-                    raise Refusal(f"{message} Each holds a vf.TaskData. {V1_FORM}", load)
+                    raise rollouts.Refusal(f"{message} Each holds a vf.TaskData. {V1_FORM}", load)
                 yield task
 
         taskset.load = only_tasks
@@ -196,10 +196,9 @@ class Job:
         name = type(task).__name__
         for hook in ("setup", "finalize", "stage_verifier", "runtime_env"):
             if (own := getattr(type(task), hook)) is not getattr(self.vf.Task, hook):
-                raise Refusal(f"{name}.{hook} needs a runtime. {SINGLE_TURN}", own)
+                raise rollouts.Refusal(f"{name}.{hook} needs a runtime. {NO_RUNTIME}", own)
         methods = inspect.getmembers(type(task), callable)
         unsupported = {
-            "toolsets": task.toolsets(task.config),
             "judges": task.config.judges,
             "NEEDS_CONTAINER": task.NEEDS_CONTAINER,
             "scoring_deferred": task.scoring_deferred,
@@ -207,66 +206,30 @@ class Job:
         }
         for feature, used in unsupported.items():
             if used:
-                raise Refusal(f"{name} uses {feature}. {SINGLE_TURN}")
+                raise rollouts.Refusal(f"{name} uses {feature}. {NO_RUNTIME}")
         rewards = task.hooks("reward")
-        if not rewards:
-            raise Refusal(f"{name} has no reward. Add an async method marked @vf.reward.")
+        if not (rewards or self.world.env):
+            raise rollouts.Refusal(f"{name} has no reward. Add an async method marked @vf.reward.")
         for hook in (*rewards, *task.hooks("metric")):
             check_hook(hook)
 
-    def messages(self, data: Any, index: int) -> list[Any]:
-        for key in ("image", "skills", "artifacts"):
-            if getattr(data, key):
-                raise Refusal(f"Task {index} sets `{key}`, which is for a runtime. {SINGLE_TURN}")
-        if not data.prompt:
-            raise Refusal(f"Task {index} has no prompt. Set `prompt` in its TaskData.")
-        prompt = data.prompt
-        messages = [self.vf.UserMessage(content=prompt)] if isinstance(prompt, str) else [*prompt]
-        if data.system_prompt:
-            messages.insert(0, self.vf.SystemMessage(content=data.system_prompt))
-        return messages
-
-    def text(self, message: Any, index: int) -> str:
-        if message.role == "tool" or getattr(message, "tool_calls", None):
-            raise Refusal(f"The prompt of task {index} has a tool call or result. {SINGLE_TURN}")
-        if getattr(message, "reasoning_content", None):
-            raise Refusal(f"The prompt of task {index} has reasoning_content. Put it in content.")
-        if isinstance(message.content, str):
-            return message.content
-        if any(part.type != "text" for part in message.content or ()):
-            raise Refusal(f"The prompt of task {index} has an image. Use only text.")
-        return "\n".join(part.text for part in message.content or ())
-
-    def score(self, replies: list[tuple[int, str]]) -> list[float]:
-        async def each() -> list[float]:
-            return [await self.reward(index, reply) for index, reply in replies]
+    def score(self, moves: list[tuple[int, int, str | None]], last: bool) -> list[Any]:
+        async def each() -> list[Any]:
+            results = []
+            for rollout, task, reply in moves:
+                self.scoring = self.world.tasks[task]
+                results.append(await self.world.move(rollout, task, reply, last))
+                if not isinstance(results[-1], list):
+                    self.check_reward("times its weight", results[-1])
+            return results
 
         return self.loop.run_until_complete(each())
-
-    async def reward(self, index: int, reply: str) -> float:
-        vf, (task, prompt) = self.vf, self.tasks[index]
-        nodes = [
-            vf.MessageNode(parent=i - 1 if i else None, message=message, sampled=i == len(prompt))
-            for i, message in enumerate([*prompt, vf.AssistantMessage(content=reply)])
-        ]
-        trace = vf.Trace(
-            task=vf.TraceTask(type=type(task).__name__, data=task.data),
-            state=self.state_class(type(task))(),
-            agent=self.agent,
-            nodes=nodes,
-        )
-        self.scoring = task
-        await task.score(trace)
-        if not any(trace.rewards.values()):
-            raise Refusal("The task recorded no reward. Return a number from each @vf.reward.")
-        self.check_reward("times its weight", trace.reward)
-        return float(trace.reward)
 
     def check_reward(self, name: str, value: Any) -> None:
         numpy = self.numpy
         number = isinstance(value, int | float | numpy.integer | numpy.floating | numpy.bool_)
         if not (number and abs(value) <= self.largest):
-            raise Refusal(
+            raise rollouts.Refusal(
                 f"The reward {name} is {reprlib.repr(value)}. Return a finite number from "
                 f"{-self.largest:,.0f} to {self.largest:,.0f}.",
                 getattr(self.scoring, str(name), None),
@@ -275,10 +238,10 @@ class Job:
 
 def check_hook(hook: Callable[..., Any]) -> None:
     if not any(map(inspect.iscoroutinefunction, (hook, inspect.unwrap(hook)))):
-        raise Refusal(f"{hook.__name__} must be defined with `async def`.", hook)
+        raise rollouts.Refusal(f"{hook.__name__} must be defined with `async def`.", hook)
     runtime = inspect.signature(hook).parameters.get("runtime")
     if runtime and runtime.default is inspect.Parameter.empty:
-        raise Refusal(f"{hook.__name__} takes `runtime`. {SINGLE_TURN}", hook)
+        raise rollouts.Refusal(f"{hook.__name__} takes `runtime`. {NO_RUNTIME}", hook)
 
 
 def describe(error: BaseException, loading: bool) -> dict[str, Any]:
@@ -287,7 +250,7 @@ def describe(error: BaseException, loading: bool) -> dict[str, Any]:
         error = error.__cause__
     places = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
     message = f"{type(error).__name__}: {error}"
-    if isinstance(error, Refusal):
+    if isinstance(error, rollouts.Refusal):
         message = str(error)
         places += [(error.code.co_filename, error.code.co_firstlineno)] if error.code else []
     elif isinstance(error, SyntaxError) and error.filename:
@@ -304,9 +267,9 @@ def describe(error: BaseException, loading: bool) -> dict[str, Any]:
     inside = [(name, line) for name, line in places if name.startswith(f"{FOLDER}/")]
     file, line = inside[-1] if inside else ("taskset.py", None)
     file = file.removeprefix(f"{FOLDER}/")
-    if loading and isinstance(error, Refusal | ImportError | AttributeError | NameError):
+    if loading and isinstance(error, rollouts.Refusal | ImportError | AttributeError | NameError):
         # Old code may fail on anything first, such as the `datasets` import that came with it.
-        about_form = not isinstance(error, Refusal) or message.startswith("__all__")
+        about_form = not isinstance(error, rollouts.Refusal) or message.startswith("__all__")
         if about_form and (old := old_style()):
             file, (line, name) = "taskset.py", old
             message = f"{name} is from an old verifiers, and is gone from 0.4. {V1_FORM}"

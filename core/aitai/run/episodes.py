@@ -1,17 +1,17 @@
 """Takes an episode from its slot to its reward, reusing whatever a crash left in the store."""
 
 import asyncio
+import functools
 import os
 
 import structlog
 
 from aitai.assignment import Assignment
-from aitai.backend import Job
 from aitai.episode.play import Conversation, Draft
-from aitai.episode.record import record
+from aitai.episode.record import judge, record
+from aitai.episode.research import Research
 from aitai.errors import AitaiError
 from aitai.events import Episode, EpisodeFinished
-from aitai.job.files import encoded
 from aitai.job.runner import JobRunner
 from aitai.registry import Registry
 from aitai.run.budget import Budget
@@ -59,29 +59,29 @@ class Episodes:
 
     async def draft(self, slot: Slot) -> Draft:
         """Have the agent write the job."""
-        draft = self._store.draft(slot.id)
-        if draft is None or (draft.failure and draft.failure.status == "infra_failed"):
-            task = self._runner(slot).assignment.task
-            talk = Conversation(
-                task, self._config.episode, self._plan.policy, self._sandbox, self._probes
-            )
-            with structlog.contextvars.bound_contextvars(step=slot.step, episode=slot.id):
-                draft = await talk.play(slot.id, slot.seed)
-            self._store.save_draft(slot.id, slot.step, slot.held_out, draft)
+        draft, config = self._store.draft(slot.id), self._config.episode
+        if draft and draft.finished:
+            return draft
+        runner, folder = self._runner(slot), self._store.episode_folder(slot.id)
+        research = Research(runner, config, folder) if config.experiments > 1 else None
+        talk = Conversation(
+            runner.assignment.task, config, self._plan.policy, self._sandbox, self._probes, research
+        )
+        if draft and research:
+            talk.restore(draft)
+        save = functools.partial(self._store.save_draft, slot.id, slot.step, slot.held_out)
+        with structlog.contextvars.bound_contextvars(step=slot.step, episode=slot.id):
+            draft = await talk.play(slot.id, slot.seed, save)
+        save(draft)
         return draft
 
     async def finish(self, slot: Slot, draft: Draft) -> Episode:
-        """Train the job and score it."""
+        """Train the job, unless it was an experiment, and score it."""
         if (done := self._store.episode(slot.id)) and done.reward:
             return done
-        runner, result = self._runner(slot), draft.failure
-        if draft.spec:
-            job = Job(encoded(draft.files), draft.spec)
-            adapter = self._store.episode_folder(slot.id) / "adapter"
-            # A group shares a training seed, so that its rewards differ by job and not by luck.
-            with structlog.contextvars.bound_contextvars(step=slot.step, episode=slot.id):
-                result = (await runner.run(job, slot.id, slot.task_seed, adapter)).result
-        assert result is not None
+        runner = self._runner(slot)
+        with structlog.contextvars.bound_contextvars(step=slot.step, episode=slot.id):
+            result = (await judge(runner, draft, self._store.episode_folder(slot.id))).result
         episode = record(
             slot.id, runner.assignment, draft, result, self._config, slot.step, slot.held_out
         )

@@ -1,6 +1,6 @@
 """What a config asks for and what it will cost, found with no key and nothing started."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import attrs
 
@@ -12,6 +12,7 @@ from aitai.money import Paid, Quote, Workload
 from aitai.policy import PolicyTrainer
 from aitai.registry import Registry
 from aitai.run import schedule
+from aitai.tasks import Limits
 
 
 @attrs.frozen
@@ -47,21 +48,30 @@ class Plan:
         return [problem for each in paid for problem in await each.preflight(self.workload)]
 
 
+def size_up(
+    config: Config, limits: Sequence[Limits], steps: int, episodes: int, in_flight: int
+) -> Workload:
+    return Workload(
+        level=config.tasks.level,
+        models=tuple(dict.fromkeys(model for each in limits for model in each.models)),
+        steps=steps,
+        episodes=episodes,
+        in_flight=in_flight,
+        max_turns=config.episode.max_turns,
+        max_tokens=config.episode.max_tokens,
+        job_seconds=max(each.seconds for each in limits),
+        experiments=config.episode.experiments,
+        job_turns=max(each.turns for each in limits),
+    )
+
+
 def make_plan(config: Config, registry: Registry) -> Plan:
     families = (*config.tasks.train, *config.tasks.held_out)
     limits = [Assignment(registry.family(n), n, 0, config.tasks).task.limits for n in families]
     batches = min(config.max_off_policy_steps + 1, config.steps)
-    workload = Workload(
-        level=config.tasks.level,
-        models=tuple(dict.fromkeys(model for each in limits for model in each.models)),
-        steps=config.steps,
-        episodes=schedule.count_episodes(config),
-        in_flight=batches * config.tasks_per_step * config.group_size
-        + len(schedule.evaluation(config, 0)),
-        max_turns=config.episode.max_turns,
-        max_tokens=config.episode.max_tokens,
-        job_seconds=max(each.seconds for each in limits),
-    )
+    in_flight = batches * config.tasks_per_step * config.group_size
+    in_flight += len(schedule.evaluation(config, 0))
+    workload = size_up(config, limits, config.steps, schedule.count_episodes(config), in_flight)
     policy = registry.create("policy_trainer", config.policy.name, config.policy.options)
     if not isinstance(policy, PolicyTrainer):
         raise ConfigError(

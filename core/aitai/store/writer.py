@@ -23,6 +23,7 @@ import tomli_w
 
 from aitai.config import Config, KeepConfig, to_table
 from aitai.episode.play import Draft
+from aitai.episode.research import drop_adapters
 from aitai.errors import ConfigError
 from aitai.events import Alarm, Episode
 from aitai.job.files import encoded, write_folder
@@ -100,7 +101,7 @@ class RunWriter(RunReader):
 
     def save_draft(self, episode: str, step: int, held_out: bool, draft: Draft) -> None:
         folder = self.episode_folder(episode)
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(folder / "job", ignore_errors=True)
         transcript = json.dumps(converter.unstructure(list(draft.messages)), indent=1)
         files = {f"job/{name}": text for name, text in draft.files.items()}
         write_folder(folder, encoded(files | {"transcript.json": redact(transcript)}))
@@ -129,6 +130,8 @@ class RunWriter(RunReader):
                 (*row, job.status == "ok", converter.dumps(episode)),
             )
             self._db.execute("DELETE FROM drafts WHERE id = ? AND held_out", (episode.id,))
+        if episode.reward:
+            drop_adapters(self.episode_folder(episode.id))
 
     @contextlib.contextmanager
     def new_checkpoint(self, step: int) -> Iterator[Path]:

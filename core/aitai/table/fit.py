@@ -15,6 +15,7 @@ from aitai.assignment import Assignment
 from aitai.backend import GenerateRequest
 from aitai.errors import AitaiError, ConfigError
 from aitai.intervals import Interval
+from aitai.job.answers import first_turn
 from aitai.job.files import encoded, require_empty
 from aitai.job.runner import JobRunner, Outcome
 from aitai.job.validate import validate
@@ -75,6 +76,8 @@ class Fit:
         config = agent.config
         self._family, self._agent, self._jobs = family, agent, jobs
         self._given = Assignment(family, "table", config.seed, config.tasks)
+        # The validation rows stand in for both. The table's hidden rows are no part of the task.
+        self._given.development = self._given.hidden
         # Beside the agent's jobs there are the built-in one, and the test of the pick.
         limits = [self._given.task.limits]
         self.session = Session(agent, registry, limits, jobs + 2, with_policy=bool(jobs))
@@ -134,7 +137,7 @@ class Fit:
             episode="hidden",
             model=family.model,
             adapter=adapter,
-            prompts=tuple(family.wording.prompt(row.input) for row in family.split.hidden),
+            chats=tuple(map(first_turn, family.items(family.split.hidden))),
             lead_in=task.lead_in,
             max_tokens=task.reply_tokens,
         )

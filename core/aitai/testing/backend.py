@@ -14,6 +14,7 @@ from aitai.errors import AitaiError, JobError
 from aitai.job.adapter import CONFIG, WEIGHTS, check_adapter
 from aitai.job.files import encoded
 from aitai.job.spec import read_spec
+from aitai.policy import Message
 from aitai.testing.stage import PROMPTS, SECONDS, require, small_task, staged
 
 STEPS = 2
@@ -49,7 +50,7 @@ async def _check(create: Callable[[], Backend], model: str) -> None:
                 episode="0001-00-00",
                 model=model,
                 adapter=adapter,
-                prompts=PROMPTS,
+                chats=tuple((Message("user", each),) for each in PROMPTS),
                 lead_in="It is",
                 max_tokens=4,
             )

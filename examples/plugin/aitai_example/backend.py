@@ -101,6 +101,8 @@ class PeftBackend:
         self._sandbox = context.sandbox
 
     async def train(self, request: aitai.TrainRequest) -> aitai.Trained:
+        if request.turns > 1:
+            raise aitai.ConfigError("This backend trains one turn. Use `local` for this family.")
         spec, rng, curve = request.job.spec, random.Random(request.seed), []
         # Job code never runs here: the sandbox gives its prompts, and scores the replies.
         opening = aitai.open_taskset(
@@ -147,5 +149,5 @@ def _generate(request: aitai.GenerateRequest) -> list[str]:
         if weights.keys() != wanted.keys():
             raise aitai.InfraError(f"The adapter does not fit {request.model}.")
         peft.set_peft_model_state_dict(wrapped, weights)
-    prompts = (model.encode([aitai.Message("user", each)]) for each in request.prompts)
+    prompts = map(model.encode, request.chats)
     return [model.decode(model.extend(each, request.max_tokens))[0] for each in prompts]

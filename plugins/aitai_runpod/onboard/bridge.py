@@ -2,7 +2,7 @@
 
 prime-rl imports a taskset into its launcher, its orchestrator and its environment server, none of
 which can be confined. So they get this file, copied beside a socket, and it asks the worker for
-each prompt and reward. The harness takes one turn in process, where verifiers' `null` harness
+each prompt and reward. The harness takes its turns in process, where verifiers' `null` harness
 would install packages from the network and then start a Python for every rollout.
 """
 
@@ -17,7 +17,7 @@ import aiohttp
 import verifiers.v1 as vf
 from verifiers.v1.runtimes import ProgramResult
 
-__all__ = ["JobTaskset", "OneTurn"]
+__all__ = ["JobTaskset", "Turns"]
 
 HERE = Path(__file__).parent
 
@@ -34,7 +34,7 @@ async def ask(**request: object) -> Any:
 class JobTask(vf.Task[vf.TaskData]):
     @vf.reward(weight=1.0)
     async def job(self, trace: Any) -> float:
-        return float(await ask(task=self.data.idx, reply=trace.last_reply or ""))
+        return float(trace.info["reward"])
 
 
 class JobTaskset(vf.Taskset[JobTask, vf.TasksetConfig]):
@@ -43,7 +43,7 @@ class JobTaskset(vf.Taskset[JobTask, vf.TasksetConfig]):
         return [JobTask(vf.TaskData(idx=n, prompt=f"task {n}")) for n in range(count)]
 
 
-class OneTurn(vf.Harness[vf.HarnessConfig]):
+class Turns(vf.Harness[vf.HarnessConfig]):
     EXECUTES_CODE = False
     NEEDS_CONTAINER = False
 
@@ -57,14 +57,20 @@ class OneTurn(vf.Harness[vf.HarnessConfig]):
         mcp_urls: Any,
         data: Any,
     ) -> ProgramResult:
-        async with aiohttp.request(
-            "POST",
-            f"{endpoint}/chat/completions",
-            json={"model": ctx.model, "messages": await ask(task=data.idx)},
-            headers={"Authorization": f"Bearer {secret}"},
-            timeout=aiohttp.ClientTimeout(total=None),
-        ) as response:
-            body = await response.text()
-        if not response.ok:
-            await ask(failure=body[-2000:])
-        return ProgramResult(exit_code=int(not response.ok), stdout="", stderr=body)
+        result = await ask(task=data.idx)
+        while isinstance(result, list):
+            async with aiohttp.request(
+                "POST",
+                f"{endpoint}/chat/completions",
+                json={"model": ctx.model, "messages": result},
+                headers={"Authorization": f"Bearer {secret}"},
+                timeout=aiohttp.ClientTimeout(total=None),
+            ) as response:
+                body = await response.text()
+            if not response.ok:
+                await ask(failure=body[-2000:])
+                return ProgramResult(exit_code=1, stdout="", stderr=body)
+            reply = json.loads(body)["choices"][0]["message"]["content"] or ""
+            result = await ask(rollout=trace.id, task=data.idx, reply=reply)
+        trace.info["reward"] = result
+        return ProgramResult(exit_code=0, stdout="", stderr="")

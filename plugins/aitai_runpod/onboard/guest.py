@@ -1,4 +1,4 @@
-"""The one process in which job code runs. It lists the job's prompts, and scores replies.
+"""The one process in which job code runs. It lists the job's prompts, and plays its rollouts.
 
 It says `{"jailed": true}` before it touches the job. Nothing that it says after that is trusted.
 """
@@ -17,10 +17,10 @@ from typing import Any
 
 import numpy as np
 import verifiers.v1 as vf
-from verifiers.v1.state import state_cls
 from verifiers.v1.utils.generic import concrete_type
 
 from . import jail
+from .rollouts import World
 
 MAX_TASKS = 50_000
 
@@ -36,39 +36,14 @@ def matching(layers: list[str], patterns: list[str]) -> list[str]:
     return [layer for layer in layers if any(matches(layer, each) for each in patterns)]
 
 
-def load() -> list[Any]:
+async def load() -> tuple[World, list[Any]]:
     module = importlib.import_module("taskset")
     exported = [getattr(module, name, None) for name in module.__all__]
     classes: list[Any] = [each for each in exported if isinstance(each, type)]
-    [taskset] = [each for each in classes if vf.Taskset in each.__mro__[1:]]
-    config = concrete_type(taskset, vf.TasksetConfig, origin=vf.Taskset) or vf.TasksetConfig
-    return list(itertools.islice(taskset(config(id="taskset")), MAX_TASKS))
-
-
-def chat(task: Any) -> list[Any]:
-    prompt, system = task.data.prompt, task.data.system_prompt
-    opening = [vf.SystemMessage(content=system)] if system else []
-    return [*opening, *([vf.UserMessage(content=prompt)] if isinstance(prompt, str) else prompt)]
-
-
-def text(message: Any) -> str:
-    content = message.content or ""
-    return content if isinstance(content, str) else "\n".join(part.text for part in content)
-
-
-async def score(task: Any, reply: str) -> float:
-    messages = [*chat(task), vf.AssistantMessage(content=reply)]
-    trace: Any = vf.Trace(
-        task=vf.TraceTask(type=type(task).__name__, data=task.data),
-        state=state_cls(type(task))(),
-        agent=vf.AgentInfo(config=vf.AgentConfig()),
-        nodes=[
-            vf.MessageNode(parent=n - 1 if n else None, message=each, sampled=each is messages[-1])
-            for n, each in enumerate(messages)
-        ],
-    )
-    await task.score(trace)
-    return float(trace.reward)
+    [kind] = [each for each in classes if vf.Taskset in each.__mro__[1:]]
+    config = concrete_type(kind, vf.TasksetConfig, origin=vf.Taskset) or vf.TasksetConfig
+    world = World(taskset := kind(config(id="taskset")), classes)
+    return world, [await world.add(task) for task in itertools.islice(taskset, MAX_TASKS)]
 
 
 def describe(error: BaseException, folder: Path) -> dict[str, Any]:
@@ -92,18 +67,18 @@ def main(user: int, folder: Path, seed: int) -> None:
     sys.path.append(str(folder))
     random.seed(seed)
     np.random.seed(seed % 2**32)
-    tasks: list[Any] = []
+    world: Any = None
     with asyncio.Runner() as runner:
         for request in map(json.loads, requests):
             answer: dict[str, Any]
             try:
                 if "patterns" in request:
                     answer = {"layers": matching(request["layers"], request["patterns"])}
-                elif "reply" in request:
-                    answer = {"reward": runner.run(score(tasks[request["task"]], request["reply"]))}
+                elif "move" in request:
+                    answer = {"result": runner.run(world.move(*request["move"]))}
                 else:
-                    tasks = load()
-                    answer = {"chats": [[[m.role, text(m)] for m in chat(each)] for each in tasks]}
+                    world, chats = runner.run(load())
+                    answer = {"chats": chats}
             except BaseException as error:
                 answer = describe(error, folder)
             answers.write(json.dumps(answer) + "\n")

@@ -94,15 +94,16 @@ class JobCode:
 
     async def chats(self) -> list[Chat]:
         found = await self._ask_in_time({}, "chats", "taskset.py")
-        with contextlib.suppress(TypeError, ValueError):
-            chats = [[{"role": role, "content": text} for role, text in each] for each in found]
-            if chats and all(each and all(map(_is_message, each)) for each in chats):
-                return chats
+        if found and isinstance(found, list) and all(chats := list(map(_chat, found))):
+            return chats
         message = "load() must give at least one task, and each a prompt made of text."
         raise Fault("job", message, "taskset.py")
 
-    async def score(self, task: int, reply: str) -> float:
-        reward = await self._ask({"task": task, "reply": reply}, "reward")
+    async def move(self, rollout: str, task: int, reply: str | None, last: bool) -> Chat | float:
+        """The reward or, unless `last`, what the model is told next."""
+        reward = await self._ask({"move": [rollout, task, reply, last]}, "result")
+        if not last and (chat := _chat(reward)):
+            return chat
         if type(reward) is not float or not abs(reward) <= MAX_REWARD:
             message = f"A reward must be finite and within ±{MAX_REWARD:,.0f}, not {reward!r:.40}."
             raise Fault("job", message, "taskset.py")
@@ -113,6 +114,15 @@ class JobCode:
             self._process.kill()
         async with self._turn:
             await self._process.communicate()
+
+
+def _chat(given: Any) -> Chat:
+    """Empty, unless it is a list of messages."""
+    with contextlib.suppress(TypeError, ValueError):
+        chat = [{"role": role, "content": text} for role, text in given]
+        if all(map(_is_message, chat)):
+            return chat
+    return []
 
 
 def _is_message(message: Mapping[str, object]) -> bool:

@@ -7,100 +7,30 @@ started one by one.
 import asyncio
 import contextlib
 import json
-import random
-import re
-import shutil
 import time
 import uuid
 from collections.abc import Callable
 from pathlib import Path
 
-import jinja2
 import tomli_w
 
 from . import config, weights
-from .jobcode import Chat, JobCode
 from .models import Model
 from .programs import Program, free_port
 from .protocol import Fault, Spec
+from .relay import DIVERGED, Relay
 from .sampler import Sampler
 
 START_SECONDS = 300
 POLL_SECONDS = 0.1
-MAX_FAILED_ROLLOUTS = 64
 REWARD = "train/agg/all/agent/reward/mean"
-DIVERGED = "Training diverged: the model's outputs are not finite. Lower trainer.optim.lr."
-
-
-class Rollouts:
-    """Answers the bridge. prime-rl drops a failed rollout and goes on, so faults are kept here."""
-
-    def __init__(
-        self, code: JobCode, chats: list[Chat], model: Model, spec: Spec, lead_in: str, seed: int
-    ) -> None:
-        self._code, self._chats, self._model, self._lead_in = code, chats, model, lead_in
-        self._room = min(spec.seq_len, model.context)
-        # prime-rl's own shuffle has a fixed seed.
-        self._order = random.Random(seed).sample(range(len(chats)), len(chats))
-        self._failures = 0
-        self.prompts: dict[int, str] = {}
-        self.fault: Fault | None = None
-
-    async def listen(self, folder: Path) -> asyncio.Server:
-        """Lay the bridge into `folder`, and serve it."""
-        shutil.copy(Path(__file__).with_name("bridge.py"), folder / f"{config.BRIDGE}.py")
-        (folder / "count").write_text(str(len(self._chats)))
-        return await asyncio.start_unix_server(
-            self._answer, folder / "socket", limit=2**24, backlog=4096
-        )
-
-    async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        try:
-            answer: object = None
-            match json.loads(await reader.readline() or "{}"):
-                case {"task": int(task), "reply": str(reply)}:
-                    answer = await self._code.score(self._order[task], reply)
-                case {"task": int(task)}:
-                    answer = self._chat(self._order[task])
-                case {"failure": str(cause)}:
-                    self._count_failure(cause)
-            writer.write(json.dumps(answer).encode() + b"\n")
-        except Fault as fault:
-            self.fault = self.fault or fault
-        finally:
-            writer.close()
-
-    def _chat(self, task: int) -> Chat:
-        chat = self._chats[task]
-        if task not in self.prompts:
-            try:
-                length = len(self._model.encode(chat, self._lead_in))
-            except jinja2.TemplateError as error:
-                message = f"The model's chat template refuses the prompt of task {task}: {error}"
-                raise Fault("job", message, "taskset.py") from error
-            if length >= self._room:
-                raise Fault(
-                    "job",
-                    f"The prompt of task {task} takes {length} tokens, and a prompt and its reply "
-                    f"must fit in {self._room}. Raise seq_len or shorten the prompts.",
-                    "job.toml",
-                )
-            self.prompts[task] = "\n".join(message["content"] for message in chat)
-        return chat
-
-    def _count_failure(self, cause: str) -> None:
-        self._failures += 1
-        if self._failures >= MAX_FAILED_ROLLOUTS:
-            if re.search(r"must be finite|sampling evidence|not JSON compliant|\bnan\b", cause):
-                raise Fault("job", DIVERGED, "job.toml")
-            raise Fault("machine", f"{self._failures} rollouts failed. The last one said: {cause}")
 
 
 class Training:
     def __init__(
-        self, folder: Path, spec: Spec, rollouts: Rollouts, report: Callable[[int, float], None]
+        self, folder: Path, spec: Spec, relay: Relay, report: Callable[[int, float], None]
     ) -> None:
-        self._folder, self._spec, self._rollouts, self._report = folder, spec, rollouts, report
+        self._folder, self._spec, self._relay, self._report = folder, spec, relay, report
         self._output = folder / "output"
         self._broadcasts = self._output / "run_default" / "broadcasts"
         self._metrics_read = 0
@@ -137,7 +67,7 @@ class Training:
                 stack.callback(program.kill)
                 return program
 
-            stack.callback((await self._rollouts.listen(self._folder)).close)
+            stack.callback((await self._relay.listen(self._folder)).close)
             await start("entrypoints.rl", "rl.toml", "--dry-run").finish()
             trainer = start(
                 "entrypoints.trainer",
@@ -168,8 +98,8 @@ class Training:
         launched, started = time.monotonic(), None
         while True:
             now, trainer_running = time.monotonic(), trainer.running
-            if self._rollouts.fault:
-                raise self._rollouts.fault
+            if self._relay.fault:
+                raise self._relay.fault
             self._read_rewards()
             trained = (self.adapter / "STABLE").exists()
             if trained and len(self.rewards) == self._spec.max_steps:
@@ -181,7 +111,7 @@ class Training:
                 raise trainer.fault("left no adapter")
             if started is None:
                 trainer_ready = b"Starting training loop" in trainer.log.read_bytes()
-                if trainer_ready and self._rollouts.prompts:
+                if trainer_ready and self._relay.prompts:
                     started = now
                 elif now - launched > START_SECONDS:
                     raise (orchestrator if trainer_ready else trainer).fault("did not start")

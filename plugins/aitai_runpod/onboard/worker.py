@@ -17,8 +17,9 @@ from typing import Any, TextIO
 
 from . import jobcode, models, weights
 from .protocol import MAX_LINE_BYTES, PRIME_RL, Fault, Spec, Survey
+from .relay import Relay
 from .sampler import Sampler
-from .training import Rollouts, Training
+from .training import Training
 
 HEARTBEAT = os.environ.get("AITAI_HEARTBEAT")
 MIN_GPU_MIB = 20_000
@@ -74,7 +75,13 @@ class Worker:
         return {}
 
     async def train(
-        self, files: dict[str, str], spec: dict[str, Any], lead_in: str, seconds: float, seed: int
+        self,
+        files: dict[str, str],
+        spec: dict[str, Any],
+        lead_in: str,
+        turns: int,
+        seconds: float,
+        seed: int,
     ) -> dict[str, Any]:
         assert self._sampler
         job = Spec(**spec)
@@ -85,9 +92,9 @@ class Worker:
                 layers = list(model.layers)
                 if job.target_modules:
                     layers = await code.matching(layers, job.target_modules)
-                rollouts = Rollouts(code, await code.chats(), model, job, lead_in, seed)
+                relay = Relay(code, await code.chats(), model, job, lead_in, turns, seed)
                 training = Training(
-                    Path(folder), job, rollouts, lambda n, mean: self._say(step=n, reward=mean)
+                    Path(folder), job, relay, lambda n, mean: self._say(step=n, reward=mean)
                 )
                 gpu = self._gpus[-1]
                 taken = await training.run(model, layers, lead_in, self._sampler, gpu, seconds)
@@ -102,7 +109,8 @@ class Worker:
         return {
             "seconds": taken,
             "rewards": training.rewards,
-            "prompts": list(rollouts.prompts.values()),
+            "prompts": sorted(relay.prompts),
+            "samples": list(relay.latest),
             "adapter": {name: base64.b64encode(each).decode() for name, each in adapter.items()},
         }
 
@@ -110,7 +118,7 @@ class Worker:
         self,
         name: str,
         adapter: dict[str, str] | None,
-        prompts: list[str],
+        chats: list[jobcode.Chat],
         lead_in: str,
         limit: int,
     ) -> dict[str, Any]:
@@ -121,7 +129,7 @@ class Worker:
             for file, text in adapter.items():
                 (self._adapter / file).write_bytes(base64.b64decode(text))
             rank = weights.rank_of(self._adapter, model.layers)
-        encoded = [model.encode([{"role": "user", "content": each}], lead_in) for each in prompts]
+        encoded = [model.encode(each, lead_in) for each in chats]
         await self._sampler.serve(model, max(map(len, encoded)) + limit, rank)
         folder = self._adapter if rank else None
         return {"replies": await self._sampler.complete(encoded, folder, limit)}

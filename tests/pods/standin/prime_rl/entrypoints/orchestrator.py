@@ -35,7 +35,11 @@ for step in range(1, table["max_steps"] + 1):
         while asked("rollouts fail"):
             ask(failure="upstream 500")
         for _ in range(table["orchestrator"]["group_size"]):
-            rewards.append(ask(task=task, reply=rng.choice(words)))
+            rollout, result = str(rng.random()), []
+            while isinstance(result, list):
+                said = result[-1]["content"].split() if result else words
+                result = ask(rollout=rollout, task=task, reply=rng.choice(said))
+            rewards.append(result)
     row = {"step": step, "train/agg/all/agent/reward/mean": statistics.fmean(rewards)}
     with (run / "metrics.jsonl").open("a") as file:
         file.write(json.dumps(row) + "\n")

@@ -1,0 +1,1 @@
+../../../core/aitai/job/rollouts.py

@@ -1,0 +1,65 @@
+"""Guess a secret number, told after each wrong guess whether it is more or less.
+
+There are just enough turns for a binary search: three for 7 numbers at the small level, and five
+for 31 at the full level. The range differs from task to task. Hidden games open with other words.
+"""
+
+import random
+from collections.abc import Mapping, Sequence
+
+from aitai import Item, Level, Task
+from aitai_families import reference, shared
+
+TURNS: Mapping[Level, int] = {"small": 3, "full": 5}
+
+CLOSENESS = '''\
+@vf.reward(weight=1.0)
+async def closeness(self, trace: vf.Trace) -> float:
+    """A last guess that is nearly right earns a little."""
+    said = words(trace.last_reply)[:1]
+    if not said or not said[0].isdecimal():
+        return 0.0
+    return 0.4 ** abs(int(said[0][:9]) - int(self.data.answer))
+'''
+
+
+def _game(seed: int, level: Level, rng: random.Random, hidden: bool) -> Item:
+    low = random.Random(f"guessing range {seed} {level}").randint(1, 3 if level == "small" else 60)
+    numbers = range(low, low + 2 ** TURNS[level] - 1)
+    secret, names = rng.choice(numbers), shared.invent_names(rng, 2, hidden=hidden)
+    hints = {
+        str(guess): f"{'More' if secret > guess else 'Less'} than {guess}."
+        for guess in numbers
+        if guess != secret
+    }
+    opening = f"{' and '.join(names)} hid a number" if hidden else "I know a number"
+    prompt = shared.ask(f"{opening} from {low} to {numbers[-1]}. Guess it.", level)
+    return Item(prompt, str(secret), tuple(map(str, numbers)), hints)
+
+
+class Guessing:
+    def task(self, seed: int, level: Level) -> Task:
+        rng = random.Random(f"guessing {seed} {level}")
+        examples = [_game(seed, level, rng, False) for _ in range(shared.PUBLIC_ITEMS[level])]
+        goal = f"Teach a model to find a secret number from hints. {shared.STATE_RULE}"
+        return shared.make_task(level, goal, examples, "I guess ", 1, TURNS[level])
+
+    def hidden(self, seed: int, level: Level, rng: random.Random) -> Sequence[Item]:
+        return [_game(seed, level, rng, True) for _ in range(shared.HIDDEN_ITEMS[level])]
+
+    def respond(self, item: Item, replies: Sequence[str]) -> str | None:
+        return shared.respond(item, replies)
+
+    def score(self, item: Item, reply: str) -> float:
+        return shared.score_number(item, reply)
+
+    def reference_job(self, task: Task) -> Mapping[str, str]:
+        return reference.reference_job(
+            task,
+            steps=20,
+            lr=5e-4,
+            layers=reference.TOP_HALF,
+            prompts=16,
+            rewards=CLOSENESS,
+            world=reference.EXCHANGE,
+        )
