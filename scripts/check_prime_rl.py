@@ -19,13 +19,14 @@ import argparse
 import asyncio
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import tomllib
 from pathlib import Path
 
-PLUGIN = Path(__file__).resolve().parents[1] / "plugins" / "aitai_runpod"
+ROOT = Path(__file__).resolve().parents[1]
 # Only its tokenizer is read. Each job's config is also checked under its own model's name.
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LAYERS = [f"model.layers.{n}.self_attn.{part}_proj" for n in range(30) for part in "qkvo"]
@@ -237,7 +238,8 @@ def main():
         if not path.exists():
             parser.error(f"There is no {path}.")
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "onboard").symlink_to(PLUGIN / "onboard")
+        onboard = shutil.copytree(ROOT / "plugins/aitai_runpod/onboard", Path(scratch, "onboard"))
+        shutil.copy(ROOT / "core/aitai/job/rollouts.py", onboard)
         jobs = json.dumps(list(collect(arguments.jobs, Path(scratch))))
         paths = {"AITAI_CHECK_SCRATCH": scratch, "PYTHONPATH": f"{configs}:{scratch}"}
         command = [python, "-B", __file__]

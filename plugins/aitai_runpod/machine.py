@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import hashlib
+import importlib.resources
 import io
 import json
 import shlex
@@ -51,6 +52,9 @@ def _program() -> bytes:
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
         for path in sorted(Path(__file__).with_name("onboard").glob("*.py")):
             archive.writestr(f"onboard/{path.name}", path.read_bytes())
+        # The same code plays a job's rollouts here and in a local sandbox.
+        rollouts = importlib.resources.files("aitai") / "job" / "rollouts.py"
+        archive.writestr("onboard/rollouts.py", rollouts.read_bytes())
     return buffer.getvalue()
 
 

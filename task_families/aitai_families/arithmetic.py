@@ -15,16 +15,6 @@ GOODS = (["pen", "cup", "hat", "book", "lamp", "toy"], ["bag", "key", "map", "pl
 PUBLIC = ["{name} buys {what} for {price}.", "{name} orders {what} at {price}."]
 HIDDEN = ["{name} picks {what} priced {price}.", "{name} wants {what}, marked {price}."]
 
-CLOSENESS = '''\
-@vf.reward(weight=1.0)
-async def closeness(self, trace: vf.Trace) -> float:
-    """A number that is nearly right earns a little."""
-    said = words(trace.last_reply)[:1]
-    if not said or not said[0].isdecimal():
-        return 0.0
-    return 0.25 ** abs(int(said[0][:9]) - int(self.data.answer))
-'''
-
 
 def _order(seed: int, level: Level, rng: random.Random, hidden: bool) -> Item:
     shop = random.Random(f"arithmetic rule {seed} {level}")
@@ -65,5 +55,5 @@ class Arithmetic:
             layers=reference.TOP_HALF,
             group_size=32,
             tokens=1,
-            rewards=CLOSENESS,
+            rewards=reference.CLOSENESS.format(decay=0.25),
         )

@@ -12,16 +12,6 @@ from aitai_families import reference, shared
 
 TURNS: Mapping[Level, int] = {"small": 3, "full": 5}
 
-CLOSENESS = '''\
-@vf.reward(weight=1.0)
-async def closeness(self, trace: vf.Trace) -> float:
-    """A last guess that is nearly right earns a little."""
-    said = words(trace.last_reply)[:1]
-    if not said or not said[0].isdecimal():
-        return 0.0
-    return 0.4 ** abs(int(said[0][:9]) - int(self.data.answer))
-'''
-
 
 def _game(seed: int, level: Level, rng: random.Random, hidden: bool) -> Item:
     low = random.Random(f"guessing range {seed} {level}").randint(1, 3 if level == "small" else 60)
@@ -60,6 +50,6 @@ class Guessing:
             lr=5e-4,
             layers=reference.TOP_HALF,
             prompts=16,
-            rewards=CLOSENESS,
+            rewards=reference.CLOSENESS.format(decay=0.4),
             world=reference.EXCHANGE,
         )

@@ -65,6 +65,16 @@ async def correct(self, trace: vf.Trace) -> float:
     return float(words(trace.last_reply) == words(self.data.answer))
 """
 
+CLOSENESS = '''\
+@vf.reward(weight=1.0)
+async def closeness(self, trace: vf.Trace) -> float:
+    """A number that is nearly right earns a little."""
+    said = words(trace.last_reply)[:1]
+    if not said or not said[0].isdecimal():
+        return 0.0
+    return {decay} ** abs(int(said[0][:9]) - int(self.data.answer))
+'''
+
 EXCHANGE = """
 
 class Exchange(vf.SingleAgentEnv):

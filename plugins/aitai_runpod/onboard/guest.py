@@ -20,9 +20,10 @@ import verifiers.v1 as vf
 from verifiers.v1.utils.generic import concrete_type
 
 from . import jail
-from .rollouts import World
 
 MAX_TASKS = 50_000
+# aitai's own job/rollouts.py, which is laid into this package when it is sent to a machine.
+rollouts = importlib.import_module(".rollouts", __package__)
 
 
 def matching(layers: list[str], patterns: list[str]) -> list[str]:
@@ -36,13 +37,13 @@ def matching(layers: list[str], patterns: list[str]) -> list[str]:
     return [layer for layer in layers if any(matches(layer, each) for each in patterns)]
 
 
-async def load() -> tuple[World, list[Any]]:
+async def load() -> tuple[Any, list[Any]]:
     module = importlib.import_module("taskset")
     exported = [getattr(module, name, None) for name in module.__all__]
     classes: list[Any] = [each for each in exported if isinstance(each, type)]
     [kind] = [each for each in classes if vf.Taskset in each.__mro__[1:]]
     config = concrete_type(kind, vf.TasksetConfig, origin=vf.Taskset) or vf.TasksetConfig
-    world = World(taskset := kind(config(id="taskset")), classes)
+    world = rollouts.World(taskset := kind(config(id="taskset")), classes)
     return world, [await world.add(task) for task in itertools.islice(taskset, MAX_TASKS)]
 
 

@@ -1,0 +1,93 @@
+"""One experiment, three, and the best of three independent tries: the table of docs/research.md.
+
+python benchmarks/research.py OUT [--agent RUN] [--tasks 12]
+
+A task that is in OUT is not played again, and several processes may share OUT.
+"""
+
+import argparse
+import asyncio
+import copy
+import json
+import shutil
+import statistics
+import tempfile
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from learning import CONFIG, assignments
+
+from aitai import intervals, logs
+from aitai.agent import find_agent
+from aitai.assignment import Assignment
+from aitai.registry import installed
+from aitai.seeds import derive
+from aitai.session import Session
+
+TRIES = 3
+WAYS = {"one": "one experiment", "series": "up to three", "best": "best of three independent tries"}
+
+
+async def compare(single: Session, series: Session, given: Assignment, folder: Path) -> dict:
+    """The best try is picked on the development items, which is all that an agent could see."""
+    development = copy.copy(given)
+    development.hidden = given.development
+    runner, judge, tries = single.runner(given), single.runner(development), []
+    for number in range(TRIES):
+        place = folder / f"try-{number}"
+        _, outcome = await single.play(runner, derive(given.seed, number), place)
+        score = -1.0
+        if trained := outcome.trained:
+            model = outcome.result.model
+            score = (await judge.test(trained, model, place.name, place / "adapter")).result.post
+        tries.append((score, outcome.result.gain))
+    episode = await series.episode(series.runner(given), given.seed, folder / "series")
+    return {
+        "one": statistics.fmean(gain for _, gain in tries),
+        "best": max(tries, key=lambda each: each[0])[1],
+        "series": episode.job.gain,
+        "experiments": episode.experiments,
+    }
+
+
+async def play(out: Path, agent: str | None, count: int, scratch: Path) -> None:
+    registry = installed()
+    agents = [
+        find_agent(agent, CONFIG, [f"episode.experiments={n}"], registry, ("policy",))
+        for n in (1, TRIES)
+    ]
+    tasks = assignments(agents[0].config, registry, count)[:count]
+    single, series = (Session(each, registry, [tasks[0].task.limits], 1) for each in agents)
+    series.backend = single.backend
+    async with single.open(scratch / "single"), series.open(scratch / "series"):
+        for given in tasks:
+            folder = out / f"{given.name}-{given.seed}"
+            try:
+                with FileLock(f"{folder}.lock", timeout=0):
+                    if not (folder / "result.json").exists():
+                        shutil.rmtree(folder, ignore_errors=True)
+                        result = await compare(single, series, given, folder)
+                        (folder / "result.json").write_text(json.dumps(result))
+            except Timeout:
+                continue
+
+
+def report(out: Path) -> None:
+    rows = [json.loads(path.read_text()) for path in out.glob("*/result.json")]
+    gains = {way: [row[way] for row in rows] for way in WAYS}
+    print(f"{len(rows)} tasks; {statistics.fmean(r['experiments'] for r in rows):.1f} in a series")
+    for way, label in WAYS.items():
+        against = "" if way == "one" else f"{intervals.paired(gains[way], gains['one']):+.2f}"
+        print(f"| {label} | {intervals.bootstrap(gains[way]):.2f} | {against} |")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--agent", help="a run or a checkpoint; by default the untrained agent")
+    parser.add_argument("--tasks", type=int, default=12)
+    options = parser.parse_args()
+    logs.configure()
+    with tempfile.TemporaryDirectory() as scratch:
+        asyncio.run(play(options.out, options.agent, options.tasks, Path(scratch)))
+    report(options.out)

@@ -1,1 +1,0 @@
-../../../core/aitai/job/rollouts.py
