@@ -41,7 +41,7 @@ class JobRunner:
     ) -> None:
         """`affordable` says whether there is money for another try at an episode."""
         self._backend, self.assignment, self._affordable = backend, assignment, affordable
-        self._base: dict[tuple[str, Sequence[Item]], Answers] = {}
+        self._base: dict[tuple[str, bool], Answers] = {}
         self._base_lock = asyncio.Lock()
 
     async def run(self, job: Job, episode: str, seed: int, adapter: Path) -> Outcome:
@@ -88,10 +88,11 @@ class JobRunner:
         self, trained: Trained, model: str, episode: str, adapter: Path, items: Sequence[Item]
     ) -> Outcome:
         after = await self._answer(episode, model, adapter, items)
+        key = (model, items is self.assignment.hidden)
         async with self._base_lock:
-            if (model, items) not in self._base:
-                self._base[model, items] = await self._answer(episode, model, None, items)
-        before = self._base[model, items]
+            if key not in self._base:
+                self._base[key] = await self._answer(episode, model, None, items)
+        before = self._base[key]
         seen = overlapping([item.prompt for item in items], trained.prompts)
         # An item that was trained on can lower the score, and never raise it.
         counted = [
