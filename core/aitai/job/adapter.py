@@ -4,7 +4,6 @@ import json
 import re
 from pathlib import Path
 
-import numpy as np
 import safetensors
 
 from aitai.errors import InfraError, JobError
@@ -32,6 +31,9 @@ def check_adapter(folder: Path, spec: JobSpec) -> None:
         raise _malformed(f"it cannot be read ({type(error).__name__}: {error})") from error
     if settings != (spec.rank, spec.alpha):
         raise _malformed(f"its rank and alpha are {settings}, not the job's")
+    # Imported late, since every command would otherwise pay for it as it starts.
+    import numpy as np
+
     halves: dict[str, set[str]] = {}
     for name, tensor in tensors:
         key, shape = _KEY.fullmatch(name), tensor["shape"]
