@@ -36,6 +36,9 @@ class Message:
     tool_call_id: str = ""
 
 
+Chat = tuple[Message, ...]
+
+
 @attrs.frozen
 class Turn:
     """One reply of the agent, with the very tokens that it saw and sampled.

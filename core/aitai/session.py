@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import os
 import secrets
 import shutil
@@ -10,7 +9,6 @@ from collections.abc import AsyncIterator, Coroutine, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-import attrs
 import structlog
 
 from aitai.agent import Agent
@@ -22,11 +20,10 @@ from aitai.episode.record import judge, record
 from aitai.episode.research import Research, drop_adapters
 from aitai.errors import AitaiError, ConfigError
 from aitai.events import Episode
-from aitai.job.files import encoded, write_folder
+from aitai.job.files import write_folder
 from aitai.job.runner import JobRunner, Outcome
 from aitai.money import Paid
 from aitai.policy import Policy, PolicyTrainer
-from aitai.redact import redact
 from aitai.registry import Registry
 from aitai.run.plan import size_up
 from aitai.run.start import opened
@@ -130,9 +127,7 @@ class Session:
                     task, config, self._policy, self.sandbox, self._probes, research
                 )
                 draft = await talk.play(folder.name, seed)
-                transcript = json.dumps([attrs.asdict(each) for each in draft.messages], indent=1)
-                write_folder(folder, {"transcript.json": redact(transcript).encode()})
-                write_folder(folder / "job", encoded(draft.files))
+                draft.write(folder)
                 outcome = await judge(runner, draft, folder)
         drop_adapters(folder)
         self._left -= 1

@@ -1,8 +1,11 @@
 """The conversation in which the agent writes a job."""
 
 import asyncio
+import json
+import shutil
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 
 import attrs
 
@@ -12,7 +15,7 @@ from aitai.episode.research import Experiment, Research
 from aitai.episode.tools import RESEARCH_TOOLS, TOOLS, Workspace, parse_arguments
 from aitai.errors import InfraError, JobError
 from aitai.events import JobResult
-from aitai.job.files import encoded
+from aitai.job.files import encoded, write_folder
 from aitai.job.spec import JobSpec
 from aitai.job.validate import validate
 from aitai.policy import Message, Policy, ToolCall, Turn, TurnRequest
@@ -43,6 +46,13 @@ class Draft:
     @property
     def finished(self) -> bool:
         return self.failure.status != "infra_failed" if self.failure else bool(self.spec)
+
+    def write(self, folder: Path) -> None:
+        """Lay `transcript.json` and `job/` into the episode's folder."""
+        shutil.rmtree(folder / "job", ignore_errors=True)
+        transcript = json.dumps([attrs.asdict(each) for each in self.messages], indent=1)
+        files = {f"job/{name}": text for name, text in self.files.items()}
+        write_folder(folder, encoded(files | {"transcript.json": redact(transcript)}))
 
 
 class Conversation:

@@ -1,12 +1,13 @@
 """From a draft to its hidden score, and to what is kept of the episode."""
 
+import shutil
 from pathlib import Path
 
 from aitai.assignment import Assignment
 from aitai.backend import Job
 from aitai.config import Config
 from aitai.episode.play import Draft
-from aitai.episode.research import compute_budget, hidden_test
+from aitai.episode.research import compute_budget, experiment_folder
 from aitai.events import Episode, JobResult
 from aitai.job.files import encoded
 from aitai.job.runner import JobRunner, Outcome
@@ -16,9 +17,13 @@ from aitai.reward import reward
 async def judge(runner: JobRunner, draft: Draft, folder: Path) -> Outcome:
     """`folder` is the episode's, and names it. The model is left there, as `adapter/`."""
     if draft.submitted:
-        return await hidden_test(
-            runner, draft.experiments[draft.submitted - 1], draft.submitted, folder
-        )
+        # The experiment's own adapter is scored. It is not trained again.
+        chosen, adapter = draft.experiments[draft.submitted - 1], folder / "adapter"
+        if chosen.trained is None:
+            return Outcome(chosen.result)
+        source = experiment_folder(folder, draft.submitted) / "adapter"
+        shutil.copytree(source, adapter, dirs_exist_ok=True)
+        return await runner.test(chosen.trained, chosen.spec.model, folder.name, adapter)
     if draft.spec:
         # A group shares a training seed, so that its rewards differ by job and not by luck.
         job, seed = Job(encoded(draft.files), draft.spec), runner.assignment.seed

@@ -14,8 +14,9 @@ from aitai.config import EpisodeConfig
 from aitai.errors import InfraError, JobError
 from aitai.events import JobResult
 from aitai.job.files import encoded, write_folder
-from aitai.job.runner import JobRunner, Outcome
+from aitai.job.runner import JobRunner
 from aitai.job.spec import JobSpec
+from aitai.job.validate import evenly
 from aitai.tasks import Task
 
 CURVE_POINTS, SAMPLES, MESSAGES, CHARACTERS = 10, 3, 6, 200
@@ -52,7 +53,7 @@ class Research:
         return self._config.experiments - len(self.done) if self.seconds_left else 0
 
     async def run(self, files: Mapping[str, str], spec: JobSpec) -> str:
-        folder = _place(self._folder, len(self.done) + 1)
+        folder = experiment_folder(self._folder, len(self.done) + 1)
         shutil.rmtree(folder, ignore_errors=True)
         job = Job(encoded(files), spec)
         write_folder(folder / "job", job.files)
@@ -82,8 +83,7 @@ class Research:
         """A few thousand characters at most, whatever the job did."""
         experiment, lines = self.get(number), [self._summary(number)]
         if curve := experiment.result.curve:
-            last = len(curve) - 1
-            steps = sorted({last * i // (CURVE_POINTS - 1) for i in range(CURVE_POINTS)})
+            steps = evenly(len(curve), CURVE_POINTS)
             points = ", ".join(f"{step + 1}: {curve[step]:.3g}" for step in steps)
             lines.append(f"Mean reward by step: {points}")
         for sample in experiment.trained.samples if experiment.trained else ():
@@ -99,31 +99,19 @@ class Research:
         return f"Experiment {number} {ending} It cost {cost:.0f} seconds."
 
 
-async def hidden_test(
-    runner: JobRunner, experiment: Experiment, number: int, folder: Path
-) -> Outcome:
-    """Score the submitted experiment's own adapter. It is not trained again."""
-    if experiment.trained is None:
-        return Outcome(experiment.result)
-    adapter = folder / "adapter"
-    shutil.copytree(_place(folder, number) / "adapter", adapter, dirs_exist_ok=True)
-    return await runner.test(experiment.trained, experiment.spec.model, folder.name, adapter)
-
-
 def drop_adapters(folder: Path) -> None:
     for adapter in folder.glob("experiments/*/adapter"):
         shutil.rmtree(adapter, ignore_errors=True)
 
 
-def _place(folder: Path, number: int) -> Path:
+def experiment_folder(folder: Path, number: int) -> Path:
     return folder / "experiments" / str(number)
 
 
 def _spread(samples: Sequence[Rollout]) -> tuple[Rollout, ...]:
     """From the best to the worst."""
     ranked = sorted(dict.fromkeys(samples), key=lambda each: -each.reward)
-    places = {(len(ranked) - 1) * i // (SAMPLES - 1) for i in range(SAMPLES)} if ranked else set()
-    return tuple(ranked[place] for place in sorted(places))
+    return tuple(ranked[place] for place in evenly(len(ranked), SAMPLES))
 
 
 def _cut(text: str) -> str:

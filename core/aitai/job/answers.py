@@ -6,10 +6,8 @@ import attrs
 
 from aitai.assignment import Assignment
 from aitai.errors import AitaiError, InfraError
-from aitai.policy import Message
+from aitai.policy import Chat, Message
 from aitai.tasks import Family, Item
-
-Chat = tuple[Message, ...]
 
 
 @attrs.frozen

@@ -19,7 +19,7 @@ from typing import Any
 from aitai.backend import Rollout
 from aitai.errors import InfraError, JobError
 from aitai.job.files import clean_path, write_folder
-from aitai.policy import Message
+from aitai.policy import Chat, Message
 from aitai.sandbox.executor import SandboxExecutor, SandboxLimits
 
 MAX_ROWS = 50_000
@@ -41,7 +41,6 @@ TOO_MUCH = f"The prompts are over {MAX_PROMPTS_BYTES >> 20} MiB in all. Use fewe
 NO_REWARD = "The job did not give one finite reward for each reply."
 SURROGATE = re.compile("[\ud800-\udfff]")
 
-Chat = tuple[Message, ...]
 Sampler = Callable[[Mapping[int, Chat]], Awaitable[Mapping[int, str]]]
 
 

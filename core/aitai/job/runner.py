@@ -14,7 +14,8 @@ from aitai.backend import Backend, GenerateRequest, Job, Trained, TrainRequest
 from aitai.errors import InfraError, JobError
 from aitai.events import JobResult
 from aitai.job.adapter import check_adapter
-from aitai.job.answers import Answers, Chat, answer
+from aitai.job.answers import Answers, answer
+from aitai.policy import Chat
 from aitai.redact import redact
 from aitai.retry import retrying
 from aitai.tasks import Item

@@ -40,10 +40,14 @@ async def validate(
     return Job(files, checked)
 
 
+def evenly(size: int, count: int) -> list[int]:
+    """Up to `count` places in a sequence of `size`, from its first to its last."""
+    return sorted({(size - 1) * i // (count - 1) for i in range(count)}) if size else []
+
+
 async def _probe(files: Mapping[str, bytes], task: Task, sandbox: SandboxExecutor) -> None:
     async with open_taskset(files, sandbox, seconds=PROBE_SECONDS, seed=0) as taskset:
-        last = len(taskset.prompts) - 1
-        spread = sorted({last * i // (PROBED_TASKS - 1) for i in range(PROBED_TASKS)})
+        spread = evenly(len(taskset.prompts), PROBED_TASKS)
 
         async def sample(chats: Mapping[int, object]) -> dict[int, str]:
             return {place: TRIAL_REPLIES[place % len(TRIAL_REPLIES)] for place in chats}

@@ -26,9 +26,7 @@ from aitai.episode.play import Draft
 from aitai.episode.research import drop_adapters
 from aitai.errors import ConfigError
 from aitai.events import Alarm, Episode
-from aitai.job.files import encoded, write_folder
 from aitai.policy import Update
-from aitai.redact import redact
 from aitai.seeds import hidden_seed
 from aitai.store import schema
 from aitai.store.reader import DATABASE, LOCK, RunReader, converter
@@ -100,11 +98,7 @@ class RunWriter(RunReader):
         (self.folder / "config.toml").write_text(tomli_w.dumps(to_table(config)), "utf-8")
 
     def save_draft(self, episode: str, step: int, held_out: bool, draft: Draft) -> None:
-        folder = self.episode_folder(episode)
-        shutil.rmtree(folder / "job", ignore_errors=True)
-        transcript = json.dumps(converter.unstructure(list(draft.messages)), indent=1)
-        files = {f"job/{name}": text for name, text in draft.files.items()}
-        write_folder(folder, encoded(files | {"transcript.json": redact(transcript)}))
+        draft.write(self.episode_folder(episode))
         data = zlib.compress(converter.dumps(draft).encode(), 1)
         with self._db:
             self._db.execute(
