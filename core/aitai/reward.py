@@ -1,5 +1,6 @@
 """From what a job did to the agent's reward, and from a group's rewards to advantages."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from typing import Literal
@@ -10,7 +11,11 @@ from attrs.validators import ge, le
 from aitai.events import JobResult, Reward
 
 FLAT = 1e-9
-Algorithm = Literal["grpo", "rest-em"]
+TILT = 0.1
+"""To the risk-seeking algorithm, a reward that is higher by this is worth e times as much."""
+SPREAD = 0.8
+"""Its advantages stay above minus this, so that one bad episode never rules an option out."""
+Algorithm = Literal["grpo", "risk-seeking", "rest-em"]
 
 
 @attrs.frozen(kw_only=True)
@@ -73,10 +78,16 @@ def advantages(rewards: Sequence[float]) -> list[float]:
 def credit(rewards: Sequence[float], algorithm: Algorithm) -> list[float]:
     """The weight of each episode of a group in the update.
 
+    The risk-seeking algorithm is GRPO on the exponential of the reward, so that a rare good job
+    outweighs the step from an invalid job to a useless one.
+
     ReST-EM imitates the best episodes and ignores the rest. On fresh samples, a weight of 1 in the
     importance-sampling loss gives the gradient of supervised learning.
     """
     relative = advantages(rewards)
-    if algorithm == "grpo":
+    if algorithm == "grpo" or not any(relative):
         return relative
+    if algorithm == "risk-seeking":
+        worth = [math.exp((each - max(rewards)) / TILT) for each in rewards]
+        return [SPREAD * (each / statistics.fmean(worth) - 1) for each in worth]
     return [float(0 < each == max(relative)) for each in relative]

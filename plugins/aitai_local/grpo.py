@@ -5,9 +5,11 @@
 It differs from the textbook as prime-rl's and Tinker's do. The advantage is the reward less its
 group's mean, not divided by the deviation. There is no reference model and no clipping, since
 each batch gives a single step. Tokens that a grammar forced have no gradient and are not counted.
+
+For several steps on one batch there is `fitting`, a loss that has a minimum.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import attrs
 import torch
@@ -38,10 +40,24 @@ class Sample:
     advantage: float
 
 
+def importance(advantages: Tensor, log_ratios: Tensor) -> Tensor:
+    return -advantages * log_ratios.exp()
+
+
+def fitting(advantages: Tensor, log_ratios: Tensor) -> Tensor:
+    """Least where a token is `1 + advantage` times as likely as when it was sampled.
+
+    At a ratio of 1 it has the gradient of `importance`. One step of that moves some choices ten
+    times as far as others; further steps of this bring each to its mark, and hold it there.
+    """
+    return log_ratios.exp() - (1 + advantages).clamp(min=0) * log_ratios
+
+
 def accumulate(
     forward: Forward,
     samples: Sequence[Sample],
     temperature: float,
+    loss: Callable[[Tensor, Tensor], Tensor] = importance,
 ) -> Update:
     """Add the loss's gradient to the weights. Either all choices have a mask, or none."""
     samples = [sample for sample in samples if sample.choices]
@@ -62,10 +78,9 @@ def accumulate(
         for number, chunk in chunks.items():
             logits = forward.logits(leaves[number * LOGIT_ROWS : (number + 1) * LOGIT_ROWS])
             change = _log_ratios(logits, chunk, temperature)
-            ratio = change.exp()
-            advantages = ratio.new_tensor([sample.advantage for _, sample, _ in chunk])
-            torch.autograd.backward(-(advantages * ratio).sum() / count)
-            ratios += ratio.sum().item()
+            advantages = change.new_tensor([sample.advantage for _, sample, _ in chunk])
+            torch.autograd.backward(loss(advantages, change).sum() / count)
+            ratios += change.exp().sum().item()
             drift += change.abs().sum().item()
         torch.autograd.backward(features, leaves.grad)
     return Update(

@@ -13,6 +13,8 @@ class PolicyOptions:
     model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     mode: Literal["guided", "free"] = "guided"
     lr: float = attrs.field(default=5e-4, validator=gt(0))
+    epochs: int = attrs.field(default=1, validator=ge(1))
+    """Optimizer steps on each batch. Above 1, they fit the odds that the advantages ask for."""
     rank: int = attrs.field(default=8, validator=ge(1))
     layers: int = attrs.field(default=8, validator=ge(1))
     """How many of the top layers get LoRA weights."""

@@ -42,8 +42,10 @@ class LocalPolicy:
         self._model = model = models.load(options.model, options.device)
         self._adapter = self._attach(context.seed)
         self._forward = model.forward()
+        # Fitting has a mark to stop at, and long momentum would carry it past.
+        betas = (0.9 if options.epochs == 1 else 0.5, 0.95)
         self._optimizer = torch.optim.AdamW(
-            self._adapter.weights.values(), options.lr, betas=(0.9, 0.95), weight_decay=0
+            self._adapter.weights.values(), options.lr, betas=betas, weight_decay=0
         )
         if options.mode == "guided":
             self._vocabulary = guide.vocabulary(model)
@@ -106,14 +108,17 @@ class LocalPolicy:
             for turn in each.turns
         ]
         self._forward = forward = self._model.forward()
-        update = grpo.accumulate(forward, samples, self._options.temperature)
+        options, updates = self._options, []
+        loss = grpo.importance if options.epochs == 1 else grpo.fitting
         try:
-            grpo.step(self._optimizer, forward, MAX_NORM)
+            for _ in range(options.epochs):
+                updates.append(grpo.accumulate(forward, samples, options.temperature, loss))
+                grpo.step(self._optimizer, forward, MAX_NORM)
         except Diverged:
-            return attrs.evolve(update, applied=False)
+            return attrs.evolve(updates[0], applied=len(updates) > 1)
         finally:
             compute.release_memory()
-        return update
+        return updates[0]
 
     def _choices(self, turn: Turn) -> Iterator[grpo.Choice]:
         start = len(turn.prompt_tokens)
