@@ -10,13 +10,13 @@ An episode that is in OUT is not played again, and several processes may share O
 import argparse
 import asyncio
 import itertools
-import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import attrs
+import results
 from arms import Arms
-from filelock import FileLock, Timeout
 
 import aitai
 from aitai import logs
@@ -28,7 +28,7 @@ from aitai.registry import Registry, installed
 from aitai.run.start import load_config
 from aitai.seeds import derive
 from aitai.session import Session
-from aitai.store.reader import RunReader, converter
+from aitai.store.reader import RunReader
 
 CONFIG = Path(__file__).parents[1] / "examples" / "learn.toml"
 ARMS = ("untrained", "random", "reference", "trained")
@@ -42,6 +42,18 @@ def assignments(config: Config, registry: Registry, count: int) -> list[Assignme
         for i in range(count)
         for name in map(next, sides)
     ]
+
+
+def row(episode: aitai.Episode) -> results.Row:
+    assert episode.reward, episode.job.error
+    job = episode.job
+    scores = {"reward": episode.reward.total, "pre": job.pre, "post": job.post}
+    return {
+        "id": episode.id,
+        "family": episode.family,
+        "status": job.status,
+        "submissions": episode.submissions,
+    } | {name: None if score is None else round(score, 4) for name, score in scores.items()}
 
 
 class Experiment:
@@ -68,19 +80,10 @@ class Experiment:
                 runner, self._policy.family = self._session.runner(given), given.family
                 for arm in self._arms:
                     folder = self._out / f"{arm}-{given.name}-{given.seed}"
-                    try:
-                        with FileLock(f"{folder}.lock", timeout=0):
-                            if not (folder / "episode.json").exists():
-                                await self._play(runner, folder)
-                    except Timeout:
-                        continue
+                    await results.once(folder, partial(self._play, runner))
 
-    async def _play(self, runner: JobRunner, folder: Path) -> None:
-        shutil.rmtree(folder, ignore_errors=True)
-        episode = await self._session.episode(runner, runner.assignment.seed, folder)
-        assert episode.reward, episode.job.error
-        (folder / "episode.json").write_text(converter.dumps(episode))
-        print(f"{folder.name} {episode.reward.total:.2f} {episode.job.gain:+.2f}", flush=True)
+    async def _play(self, runner: JobRunner, folder: Path) -> results.Row:
+        return row(await self._session.episode(runner, runner.assignment.seed, folder))
 
 
 if __name__ == "__main__":

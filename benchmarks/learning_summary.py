@@ -8,55 +8,57 @@ import shutil
 import statistics
 import sys
 import urllib.parse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import plotly.graph_objects as go
-from learning import ARMS
+from learning import ARMS, row
 from playwright.sync_api import sync_playwright
 from plotly.subplots import make_subplots
+from results import Row, read
 
-from aitai import Episode, intervals, read_run
-from aitai.store.reader import converter
-from aitai_report.analysis import MEASURES, by_step, by_task, training
+from aitai import bootstrap, read_run
+from aitai_report.analysis import by_step, training
 
 DATA = Path(__file__).parents[1] / "docs" / "learning"
 HELD_OUT = "triage"
+MEASURES = {
+    "Reward": lambda each: each["reward"],
+    "Gain in hidden score": lambda each: (each["post"] or 0) - (each["pre"] or 0),
+}
 
 
-def write_rows(path: Path, episodes: Sequence[Episode]) -> None:
+def write_rows(path: Path, rows: Sequence[Row]) -> None:
     with path.open("w", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["id", "family", "status", "submissions", "reward", "pre", "post"])
-        for each in episodes:
-            scores = (each.reward.total, each.job.pre, each.job.post)
-            cells = ["" if score is None else round(score, 4) for score in scores]
-            writer.writerow([each.id, each.family, each.job.status, each.submissions, *cells])
+        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
 
 
-def table(episodes: Sequence[Episode]) -> None:
-    print("| agent | tasks | reward | valid | gain |\n|---|---|---|---|---|")
-    arms = {arm: [each for each in episodes if each.id.startswith(arm)] for arm in ARMS}
+def table(rows: Sequence[Row]) -> None:
+    print("| agent | n | reward | valid | gain |\n|---|---|---|---|---|")
+    arms: dict[str, dict[str, Row]] = {arm: {} for arm in ARMS}
+    for each in rows:
+        arm, _, task = each["id"].partition("-")
+        arms[arm][task] = each
     for arm, played in arms.items():
         if played:
-            reward, valid, gain = ([*map(measure, played)] for measure in MEASURES.values())
-            cells = f"{intervals.bootstrap(reward):.2f} | {statistics.fmean(valid):.0%}"
-            print(f"| {arm} | {len(played)} | {cells} | {intervals.bootstrap(gain):.2f} |")
-    changes = []
-    for measure in (MEASURES["reward"], MEASURES["gain"]):
-        new, old = (by_task(arms[arm], measure) for arm in ("trained", "untrained"))
-        changes.append(intervals.bootstrap([new[task] - old[task] for task in new if task in old]))
-    print(
-        f"| trained less untrained | {changes[0].n} | {changes[0]:+.2f} | | {changes[1]:+.2f} |\n"
+            reward, gain = (bootstrap([*map(each, played.values())]) for each in MEASURES.values())
+            valid = statistics.fmean(each["status"] != "invalid" for each in played.values())
+            print(f"| {arm} | {len(played)} | {reward:.2f} | {valid:.0%} | {gain:.2f} |")
+    new, old = arms["trained"], arms["untrained"]
+    reward, gain = (
+        bootstrap([measure(new[task]) - measure(old[task]) for task in new if task in old])
+        for measure in MEASURES.values()
     )
+    print(f"| trained less untrained | {reward.n} | {reward:+.2f} | | {gain:+.2f} |\n")
 
 
-def plot(episodes: Sequence[Episode], window: int) -> None:
+def plot(steps: Mapping[int, Sequence[Row]], window: int) -> None:
     """A dot for each step's one task, and a line for the mean over one turn of the families."""
-    steps, names = by_step(episodes), ("reward", "gain")
-    figure = make_subplots(cols=2, subplot_titles=["Reward", "Gain in hidden score"])
-    for column, name in enumerate(names, 1):
-        means = [statistics.fmean(map(MEASURES[name], each)) for each in steps.values()]
+    figure = make_subplots(cols=2, subplot_titles=list(MEASURES))
+    for column, measure in enumerate(MEASURES.values(), 1):
+        means = [statistics.fmean(map(measure, each)) for each in steps.values()]
         smooth = [statistics.fmean(means[i - window : i]) for i in range(window, len(means) + 1)]
         dots = go.Scatter(x=list(steps), y=means, mode="markers", marker_color="#9cc7e0")
         line = go.Scatter(x=list(steps)[window - 1 :], y=smooth, mode="lines", line_color="#0072B2")
@@ -74,14 +76,13 @@ def plot(episodes: Sequence[Episode], window: int) -> None:
 
 
 def main(out: Path, folder: Path) -> None:
-    DATA.mkdir(exist_ok=True)
-    run, paths = read_run(folder), sorted(out.glob("*/episode.json"))
-    played = [converter.loads(path.read_bytes(), Episode) for path in paths]
+    run, played = read_run(folder), read(out)
     for held_out in (False, True):
-        table([each for each in played if (each.family == HELD_OUT) == held_out])
+        table([each for each in played if (each["family"] == HELD_OUT) == held_out])
+    steps = {step: [*map(row, each)] for step, each in by_step(training(run)).items()}
     write_rows(DATA / "comparison.csv", played)
-    write_rows(DATA / "training.csv", training(run))
-    plot(training(run), len(run.config["tasks.train"]))
+    write_rows(DATA / "training.csv", [each for rows in steps.values() for each in rows])
+    plot(steps, len(run.config["tasks.train"]))
 
 
 if __name__ == "__main__":

@@ -8,13 +8,12 @@ A task that is in OUT is not played again, and several processes may share OUT.
 import argparse
 import asyncio
 import copy
-import json
-import shutil
 import statistics
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+import results
 from learning import CONFIG, assignments
 
 from aitai import intervals, logs
@@ -28,7 +27,7 @@ TRIES = 3
 WAYS = {"one": "one experiment", "series": "up to three", "best": "best of three independent tries"}
 
 
-async def compare(single: Session, series: Session, given: Assignment, folder: Path) -> dict:
+async def compare(single: Session, series: Session, given: Assignment, folder: Path) -> results.Row:
     """The best try is picked on the development items, which is all that an agent could see."""
     development = copy.copy(given)
     development.hidden = given.development
@@ -43,10 +42,13 @@ async def compare(single: Session, series: Session, given: Assignment, folder: P
         tries.append((score, outcome.result.gain))
     episode = await series.episode(series.runner(given), given.seed, folder / "series")
     return {
+        "task": folder.name,
         "one": statistics.fmean(gain for _, gain in tries),
         "best": max(tries, key=lambda each: each[0])[1],
         "series": episode.job.gain,
         "experiments": episode.experiments,
+        "submitted_best": bool(episode.submitted)
+        and episode.series[episode.submitted - 1].gain == max(e.gain for e in episode.series),
     }
 
 
@@ -62,18 +64,11 @@ async def play(out: Path, agent: str | None, count: int, scratch: Path) -> None:
     async with single.open(scratch / "single"), series.open(scratch / "series"):
         for given in tasks:
             folder = out / f"{given.name}-{given.seed}"
-            try:
-                with FileLock(f"{folder}.lock", timeout=0):
-                    if not (folder / "result.json").exists():
-                        shutil.rmtree(folder, ignore_errors=True)
-                        result = await compare(single, series, given, folder)
-                        (folder / "result.json").write_text(json.dumps(result))
-            except Timeout:
-                continue
+            await results.once(folder, partial(compare, single, series, given))
 
 
 def report(out: Path) -> None:
-    rows = [json.loads(path.read_text()) for path in out.glob("*/result.json")]
+    rows = results.read(out)
     gains = {way: [row[way] for row in rows] for way in WAYS}
     print(f"{len(rows)} tasks; {statistics.fmean(r['experiments'] for r in rows):.1f} in a series")
     for way, label in WAYS.items():
