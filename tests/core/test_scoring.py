@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 
 import attrs
 import numpy as np
@@ -13,7 +14,7 @@ from aitai.assignment import Assignment
 from aitai.config import TasksConfig
 from aitai.job.runner import JobRunner
 from aitai.job.spec import read_spec
-from aitai.reward import RewardWeights, reward
+from aitai.reward import RewardWeights, credit, reward
 from support.plugins import Echo, InstantBackend, prompts
 
 GIVEN = Assignment(Echo(), "echo", 0, TasksConfig(), "secret")
@@ -137,3 +138,13 @@ def test_an_episode_that_could_not_be_scored_has_no_reward():
 def test_a_flat_group_has_no_advantage_even_with_a_rounding_residue():
     assert advantages([0.35] * 8) == advantages([0.1 + 0.2] * 4 + [0.3] * 4) == [0.0] * 8
     assert advantages([1, 0, 0, 0]) == [0.75, -0.25, -0.25, -0.25]
+
+
+def test_risk_seeking_credit_goes_to_the_rare_good_job_and_not_to_the_merely_valid():
+    rewards = [0.0, 0.0, 0.6, 0.6, 0.6, 0.9]
+    assert credit(rewards, "grpo")[2] > 0
+    invalid, _, useless, _, _, good = weights = credit(rewards, "risk-seeking")
+    assert -0.8 < invalid < useless < 0 and sum(weights) == pytest.approx(0)
+    assert good == pytest.approx(0.8 * (6 / (1 + 3 * math.exp(-3) + 2 * math.exp(-9)) - 1))
+    assert credit([each + 1000 for each in rewards], "risk-seeking") == pytest.approx(weights)
+    assert credit([0.1 + 0.2, 0.3], "risk-seeking") == [0, 0] and credit([], "risk-seeking") == []

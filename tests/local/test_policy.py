@@ -98,6 +98,21 @@ def test_the_guided_gradient_matches_the_naive_one_under_the_same_mask(
     naive.assert_same(ours, naive.gradient(network, terms))
 
 
+def test_further_epochs_bring_each_token_to_the_odds_that_its_advantage_asks_for(
+    tiny_model, context, tmp_path
+):
+    policy = opened(context, tiny_model, mode="free", epochs=80, lr=3e-3)
+    turns = [ask(policy, context, seed, max_tokens=1) for seed in range(3)]
+    assert len({turn.tokens for turn in turns}) == 3
+    batch = [Trajectory("", (t,), a) for t, a in zip(turns, [1, 0.2, -0.5], strict=True)]
+    assert asyncio.run(policy.update(batch)).drift < 1e-4
+
+    asyncio.run(policy.save(tmp_path))
+    network = naive.load(tiny_model, tmp_path)
+    changes = [naive.logprobs(network, t.prompt_tokens, t.tokens, 1) - t.logprobs[0] for t in turns]
+    assert [each.exp().item() for each in changes] == pytest.approx([2, 1.2, 0.5], rel=0.1)
+
+
 def test_the_grammar_allows_good_jobs_and_jobs_past_the_limits(tiny_model, context):
     policy, task = opened(context, tiny_model, temperature=50), Echo().task(0, "small")
     task = attrs.evolve(task, limits=attrs.evolve(task.limits, models=context.models))
