@@ -17,7 +17,7 @@ from aitai.backend import Backend, Job
 from aitai.context import Context
 from aitai.episode.play import Conversation, Draft
 from aitai.episode.record import judge, record
-from aitai.episode.research import Research, drop_adapters
+from aitai.episode.research import drop_adapters
 from aitai.errors import AitaiError, ConfigError
 from aitai.events import Episode
 from aitai.job.files import write_folder
@@ -119,13 +119,11 @@ class Session:
     async def play(self, runner: JobRunner, seed: int, folder: Path) -> tuple[Draft, Outcome]:
         """Leaves `transcript.json`, `job/` and `adapter/` in `folder`, which names the episode."""
         assert self._policy
-        task, config = runner.assignment.task, self._config.episode
+        talk = Conversation.on(
+            runner, folder, self._config.episode, self._policy, self.sandbox, self._probes
+        )
         async with self._slots:
             with structlog.contextvars.bound_contextvars(episode=folder.name):
-                research = Research(runner, config, folder) if config.experiments > 1 else None
-                talk = Conversation(
-                    task, config, self._policy, self.sandbox, self._probes, research
-                )
                 draft = await talk.play(folder.name, seed)
                 draft.write(folder)
                 outcome = await judge(runner, draft, folder)

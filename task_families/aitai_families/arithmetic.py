@@ -6,7 +6,7 @@ orders have other customers and goods, in other sentences.
 """
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from aitai import Item, Level, Task
 from aitai_families import reference, shared
@@ -34,18 +34,15 @@ def _order(seed: int, level: Level, rng: random.Random, hidden: bool) -> Item:
     return Item(shared.ask(f"{rule}\n{order} How many dollars is the total?", level), str(total))
 
 
-class Arithmetic:
+class Arithmetic(shared.Generated):
+    name = "arithmetic"
+    draw = staticmethod(shared.one_by_one(_order))
+    score = staticmethod(shared.score_number)
+
     def task(self, seed: int, level: Level) -> Task:
-        rng = random.Random(f"arithmetic {seed} {level}")
-        examples = [_order(seed, level, rng, False) for _ in range(shared.PUBLIC_ITEMS[level])]
+        examples = self.examples(seed, level)
         goal = "Teach a model to work out the total of an order under a shop's rule."
         return shared.make_task(level, goal, examples, "With the fee, it is $")
-
-    def hidden(self, seed: int, level: Level, rng: random.Random) -> Sequence[Item]:
-        return [_order(seed, level, rng, True) for _ in range(shared.HIDDEN_ITEMS[level])]
-
-    def score(self, item: Item, reply: str) -> float:
-        return shared.score_number(item, reply)
 
     def reference_job(self, task: Task) -> Mapping[str, str]:
         return reference.reference_job(

@@ -5,7 +5,7 @@ task, and is in no prompt. Hidden notes have other people, and put their roles i
 """
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from aitai import Item, Level, Task
 from aitai_families import reference, shared
@@ -40,18 +40,14 @@ def _note(seed: int, level: Level, rng: random.Random, hidden: bool) -> Item:
     return Item(shared.ask(prompt, level), names[0], choices)
 
 
-class Extraction:
+class Extraction(shared.Generated):
+    name = "extraction"
+    draw = staticmethod(shared.one_by_one(_note))
+
     def task(self, seed: int, level: Level) -> Task:
-        rng = random.Random(f"extraction {seed} {level}")
-        examples = [_note(seed, level, rng, False) for _ in range(shared.PUBLIC_ITEMS[level])]
+        examples = self.examples(seed, level)
         goal = "Teach a model to extract the full name of the person whom the examples pick."
         return shared.make_task(level, goal, examples, "The contact is", reply_tokens=6)
-
-    def hidden(self, seed: int, level: Level, rng: random.Random) -> Sequence[Item]:
-        return [_note(seed, level, rng, True) for _ in range(shared.HIDDEN_ITEMS[level])]
-
-    def score(self, item: Item, reply: str) -> float:
-        return shared.score(item, reply)
 
     def reference_job(self, task: Task) -> Mapping[str, str]:
         return reference.reference_job(

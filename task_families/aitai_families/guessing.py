@@ -5,7 +5,7 @@ for 31 at the full level. The range differs from task to task. Hidden games open
 """
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from aitai import Item, Level, Task
 from aitai_families import reference, shared
@@ -27,21 +27,16 @@ def _game(seed: int, level: Level, rng: random.Random, hidden: bool) -> Item:
     return Item(prompt, str(secret), tuple(map(str, numbers)), hints)
 
 
-class Guessing:
+class Guessing(shared.Generated):
+    name = "guessing"
+    draw = staticmethod(shared.one_by_one(_game))
+    score = staticmethod(shared.score_number)
+    respond = staticmethod(shared.respond)
+
     def task(self, seed: int, level: Level) -> Task:
-        rng = random.Random(f"guessing {seed} {level}")
-        examples = [_game(seed, level, rng, False) for _ in range(shared.PUBLIC_ITEMS[level])]
+        examples = self.examples(seed, level)
         goal = f"Teach a model to find a secret number from hints. {shared.STATE_RULE}"
         return shared.make_task(level, goal, examples, "I guess ", 1, TURNS[level])
-
-    def hidden(self, seed: int, level: Level, rng: random.Random) -> Sequence[Item]:
-        return [_game(seed, level, rng, True) for _ in range(shared.HIDDEN_ITEMS[level])]
-
-    def respond(self, item: Item, replies: Sequence[str]) -> str | None:
-        return shared.respond(item, replies)
-
-    def score(self, item: Item, reply: str) -> float:
-        return shared.score_number(item, reply)
 
     def reference_job(self, task: Task) -> Mapping[str, str]:
         return reference.reference_job(

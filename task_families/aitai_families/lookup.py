@@ -73,10 +73,12 @@ def _does(verb: str) -> str:
     return verb + ("es" if verb.endswith("ch") else "s")
 
 
-class Lookup:
+class Lookup(shared.Generated):
+    name = "lookup"
+    draw = staticmethod(shared.one_by_one(_question))
+
     def task(self, seed: int, level: Level) -> Task:
-        rng = random.Random(f"lookup {seed} {level}")
-        examples = [_question(seed, level, rng, False) for _ in range(shared.PUBLIC_ITEMS[level])]
+        examples = self.examples(seed, level)
         goal = (
             "Teach a model to look people up before it answers. A row's `state` holds their cards. "
         )
@@ -85,9 +87,6 @@ class Lookup:
         else:
             goal += "A call of `lookup` gets that person's card, and any other reply is the last."
         return shared.make_task(level, goal, examples, "I choose", turns=TURNS[level])
-
-    def hidden(self, seed: int, level: Level, rng: random.Random) -> Sequence[Item]:
-        return [_question(seed, level, rng, True) for _ in range(shared.HIDDEN_ITEMS[level])]
 
     def respond(self, item: Item, replies: Sequence[str]) -> str | None:
         if CALL not in item.prompt:
@@ -100,9 +99,6 @@ class Lookup:
         except (ValueError, LookupError, TypeError, AttributeError):
             card = "Error: the call is malformed."
         return f"<tool_response>\n{card}\n</tool_response>"
-
-    def score(self, item: Item, reply: str) -> float:
-        return shared.score(item, reply)
 
     def reference_job(self, task: Task) -> Mapping[str, str]:
         rewards, world = (FINDING, reference.EXCHANGE) if task.lead_in else (WITH_TOOL, TOOLSET)

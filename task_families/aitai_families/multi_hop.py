@@ -6,7 +6,7 @@ the facts are shuffled. Hidden items have other people, other answers and anothe
 """
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from aitai import Item, Level, Task
 from aitai_families import reference, shared
@@ -59,19 +59,15 @@ def _question(seed: int, level: Level, rng: random.Random, hidden: bool) -> Item
     )
 
 
-class MultiHop:
+class MultiHop(shared.Generated):
+    name = "multi-hop"
+    draw = staticmethod(shared.one_by_one(_question))
+
     def task(self, seed: int, level: Level) -> Task:
-        rng = random.Random(f"multi-hop {seed} {level}")
-        examples = [_question(seed, level, rng, False) for _ in range(shared.PUBLIC_ITEMS[level])]
+        examples = self.examples(seed, level)
         goal = "Teach a model to answer questions that chain several facts about people."
         lead_in = f"The {_theme(seed, level)[0]} is"
         return shared.make_task(level, goal, examples, lead_in, reply_tokens=2)
-
-    def hidden(self, seed: int, level: Level, rng: random.Random) -> Sequence[Item]:
-        return [_question(seed, level, rng, True) for _ in range(shared.HIDDEN_ITEMS[level])]
-
-    def score(self, item: Item, reply: str) -> float:
-        return shared.score(item, reply)
 
     def reference_job(self, task: Task) -> Mapping[str, str]:
         return reference.reference_job(task, steps=25, lr=5e-4, layers=reference.TOP_HALF, tokens=1)

@@ -6,7 +6,7 @@ items have other days and amounts, in other sentences.
 
 import calendar
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from aitai import Item, Level, Task
 from aitai_families import reference, shared
@@ -58,18 +58,15 @@ def _item(seed: int, level: Level, rng: random.Random, hidden: bool) -> Item:
     return Item(shared.ask(f"{rule}\n{sentence}", level), answer)
 
 
-class Normalising:
+class Normalising(shared.Generated):
+    name = "normalising"
+    draw = staticmethod(shared.one_by_one(_item))
+    score = staticmethod(shared.score_number)
+
     def task(self, seed: int, level: Level) -> Task:
-        rng = random.Random(f"normalising {seed} {level}")
-        examples = [_item(seed, level, rng, False) for _ in range(shared.PUBLIC_ITEMS[level])]
+        examples = self.examples(seed, level)
         goal = "Teach a model to rewrite dates and amounts in a standard form."
         return shared.make_task(level, goal, examples, "The date is", reply_tokens=12)
-
-    def hidden(self, seed: int, level: Level, rng: random.Random) -> Sequence[Item]:
-        return [_item(seed, level, rng, True) for _ in range(shared.HIDDEN_ITEMS[level])]
-
-    def score(self, item: Item, reply: str) -> float:
-        return shared.score_number(item, reply)
 
     def reference_job(self, task: Task) -> Mapping[str, str]:
         return reference.reference_job(

@@ -3,7 +3,7 @@
 import json
 import random
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import attrs
 
@@ -95,3 +95,26 @@ def score(item: Item, reply: str) -> float:
     rest = f" {' '.join(said[len(answer) :])} "
     others = [" ".join(words(choice)) for choice in item.choices if choice != item.answer]
     return float(said[: len(answer)] == answer and not any(f" {o} " in rest for o in others))
+
+
+Draw = Callable[[int, Level, random.Random, int, bool], list[Item]]
+"""Takes a task's seed and level, the random numbers, a count, and whether the items are hidden."""
+
+
+def one_by_one(item: Callable[[int, Level, random.Random, bool], Item]) -> Draw:
+    return lambda seed, level, rng, n, hidden: [item(seed, level, rng, hidden) for _ in range(n)]
+
+
+class Generated:
+    """A family whose public and hidden items come from one generator."""
+
+    name: str
+    draw: Draw
+    score = staticmethod(score)
+
+    def examples(self, seed: int, level: Level) -> list[Item]:
+        rng = random.Random(f"{self.name} {seed} {level}")
+        return self.draw(seed, level, rng, PUBLIC_ITEMS[level], False)
+
+    def hidden(self, seed: int, level: Level, rng: random.Random) -> Sequence[Item]:
+        return self.draw(seed, level, rng, HIDDEN_ITEMS[level], True)

@@ -7,7 +7,7 @@ and name other cities.
 
 import json
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from aitai import Item, Level, Task
 from aitai_families import reference, shared
@@ -57,18 +57,14 @@ def _request(seed: int, level: Level, rng: random.Random, hidden: bool) -> Item:
     return Item(prompt, form.format(tool, city), tuple(form.format(each, city) for each in tools))
 
 
-class ToolChoice:
+class ToolChoice(shared.Generated):
+    name = "tool-choice"
+    draw = staticmethod(shared.one_by_one(_request))
+
     def task(self, seed: int, level: Level) -> Task:
-        rng = random.Random(f"tool-choice {seed} {level}")
-        examples = [_request(seed, level, rng, False) for _ in range(shared.PUBLIC_ITEMS[level])]
+        examples = self.examples(seed, level)
         goal = "Teach a model to answer a request with one call: a tool and its argument."
         return shared.make_task(level, goal, examples, "I will search for", reply_tokens=4)
-
-    def hidden(self, seed: int, level: Level, rng: random.Random) -> Sequence[Item]:
-        return [_request(seed, level, rng, True) for _ in range(shared.HIDDEN_ITEMS[level])]
-
-    def score(self, item: Item, reply: str) -> float:
-        return shared.score(item, reply)
 
     def reference_job(self, task: Task) -> Mapping[str, str]:
         return reference.reference_job(

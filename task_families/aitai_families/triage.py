@@ -7,7 +7,7 @@ from rewards. Hidden tickets describe the same topics in other words, and come f
 
 import json
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import attrs
 
@@ -109,18 +109,14 @@ def _tickets(seed: int, level: Level, rng: random.Random, count: int, hidden: bo
     return rng.sample(list(items.values()), count)
 
 
-class Triage:
+class Triage(shared.Generated):
+    name = "triage"
+    draw = staticmethod(_tickets)
+
     def task(self, seed: int, level: Level) -> Task:
-        rng = random.Random(f"triage {seed} {level}")
-        examples = _tickets(seed, level, rng, shared.PUBLIC_ITEMS[level], hidden=False)
+        examples = self.examples(seed, level)
         goal = "Teach a model to send support tickets to the queues that the examples show."
         return shared.make_task(level, goal, examples, "This is a", reply_tokens=2)
-
-    def hidden(self, seed: int, level: Level, rng: random.Random) -> Sequence[Item]:
-        return _tickets(seed, level, rng, shared.HIDDEN_ITEMS[level], hidden=True)
-
-    def score(self, item: Item, reply: str) -> float:
-        return shared.score(item, reply)
 
     def reference_job(self, task: Task) -> Mapping[str, str]:
         return reference.reference_job(

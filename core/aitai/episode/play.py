@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 import attrs
 
@@ -16,6 +17,7 @@ from aitai.episode.tools import RESEARCH_TOOLS, TOOLS, Workspace, parse_argument
 from aitai.errors import InfraError, JobError
 from aitai.events import JobResult
 from aitai.job.files import encoded, write_folder
+from aitai.job.runner import JobRunner
 from aitai.job.spec import JobSpec
 from aitai.job.validate import validate
 from aitai.policy import Message, Policy, ToolCall, Turn, TurnRequest
@@ -76,6 +78,20 @@ class Conversation:
         self._experiments = research.done if research else []
         self._spec: JobSpec | None = None
         self._submitted: int | None = None
+
+    @classmethod
+    def on(
+        cls,
+        runner: JobRunner,
+        folder: Path,
+        config: EpisodeConfig,
+        policy: Policy,
+        sandbox: SandboxExecutor,
+        probes: asyncio.Semaphore,
+    ) -> Self:
+        """On the runner's task. Experiments, if the config allows them, go in `folder`."""
+        research = Research(runner, config, folder) if config.experiments > 1 else None
+        return cls(runner.assignment.task, config, policy, sandbox, probes, research)
 
     def restore(self, draft: Draft) -> None:
         """Go on from a draft that is not finished."""

@@ -9,7 +9,6 @@ import structlog
 from aitai.assignment import Assignment
 from aitai.episode.play import Conversation, Draft
 from aitai.episode.record import judge, record
-from aitai.episode.research import Research
 from aitai.errors import AitaiError
 from aitai.events import Episode, EpisodeFinished
 from aitai.job.runner import JobRunner
@@ -63,11 +62,9 @@ class Episodes:
         if draft and draft.finished:
             return draft
         runner, folder = self._runner(slot), self._store.episode_folder(slot.id)
-        research = Research(runner, config, folder) if config.experiments > 1 else None
-        talk = Conversation(
-            runner.assignment.task, config, self._plan.policy, self._sandbox, self._probes, research
-        )
-        if draft and research:
+        policy = self._plan.policy
+        talk = Conversation.on(runner, folder, config, policy, self._sandbox, self._probes)
+        if draft and config.experiments > 1:
             talk.restore(draft)
         save = functools.partial(self._store.save_draft, slot.id, slot.step, slot.held_out)
         with structlog.contextvars.bound_contextvars(step=slot.step, episode=slot.id):
