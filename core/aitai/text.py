@@ -3,6 +3,7 @@
 import codecs
 import re
 import tomllib
+import unicodedata
 from typing import Any
 
 MAX_TOML_BYTES = 64 * 1024
@@ -28,6 +29,15 @@ def decode(data: bytes) -> str:
     raise TextError("This is not UTF-8 text. Save the file as UTF-8.", line)
 
 
+def _stray(line: str) -> str:
+    """Text pasted from a page or a word processor has spaces and quotes that only look right."""
+    for each in _STRING_OR_COMMENT.sub("", line):
+        if not each.isascii():
+            name = unicodedata.name(each, ascii(each)).lower()
+            return f" The line has a {name}: type it again with plain spaces and quotes."
+    return ""
+
+
 def parse_toml(data: bytes) -> dict[str, Any]:
     if len(data) > MAX_TOML_BYTES:
         raise TextError(f"The file is over the limit of {MAX_TOML_BYTES:,} bytes. Shorten it.")
@@ -44,7 +54,9 @@ def parse_toml(data: bytes) -> dict[str, Any]:
         raise TextError(too_deep) from None
     except ValueError as error:
         place = re.search(r"at line (\d+)", str(error))
-        raise TextError(f"This is not valid TOML: {error}.", place and int(place[1])) from error
+        number = int(place[1]) if place else 0
+        hint = _stray(text.split("\n")[number - 1]) if number else ""
+        raise TextError(f"This is not valid TOML: {error}.{hint}", number or None) from error
     level: list[Any] = [table]
     for _ in range(MAX_TOML_DEPTH + 1):
         nested = [each for each in level if isinstance(each, dict | list)]

@@ -54,6 +54,8 @@ def test_a_job_is_read_with_the_defaults_of_prime_rl():
         ("seq_len = 256", "", "job.toml: seq_len is missing"),
         ("seq_len = 256", "seq_len = 256\nlr = 1", "Did you mean trainer.optim.lr?"),
         ("[model]", "[model", "job.toml:4: This is not valid TOML"),
+        ("lr = 1e-3", "lr =\u00a01e-3", "The line has a no-break space"),
+        ('"small"', "\u201csmall\u201d", "The line has a left double quotation mark"),
     ],
 )
 def test_a_fault_is_given_with_its_line(old, new, message):
