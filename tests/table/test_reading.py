@@ -6,8 +6,9 @@ import zipfile
 
 import openpyxl
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from structlog.testing import capture_logs
 
 from aitai import ConfigError
 from aitai.table import read, workbook
@@ -174,7 +175,17 @@ cells = st.text("ab é,;|\t\n\"'{}", min_size=1, max_size=8).filter(lambda t: t 
 @given(rows=st.lists(st.tuples(cells, cells), min_size=1, max_size=4), by=st.sampled_from(",;\t|"))
 def test_whatever_a_csv_writer_wrote_comes_back(tmp_path_factory, rows, by):
     path = tmp_path_factory.getbasetemp() / "written.csv"
-    # A quoted tab with a line break after it can also be read as two rows with bare quotes.
-    assume(by != "\t" or not any("\t" in cell and "\n" in cell for row in rows for cell in row))
     path.write_text(delimited(rows, delimiter=by), "utf-8")
-    assert pairs(read_table(path, Columns("text", "label"))) == rows
+    with capture_logs() as logs:
+        found = pairs(read_table(path, Columns("text", "label")))
+    # A quoted tab with a line break after it can also be read as two rows with bare quotes.
+    ambiguous = by == "\t" and any("\t" in cell and "\n" in cell for row in rows for cell in row)
+    assert found == rows or (ambiguous and logs)
+
+
+@pytest.mark.parametrize(("last", "warnings"), [('c"\td', 1), ("c\td", 0)])
+def test_a_tsv_that_reads_both_with_and_without_quoting_gets_a_warning(tmp_path, last, warnings):
+    (path := tmp_path / "both.tsv").write_text(f'text\tlabel\n"a\tb\n{last}\n')
+    with capture_logs() as logs:
+        assert pairs(read_table(path, Columns("text", "label")))[0] == ('"a', "b")
+    assert ["save the table as CSV" in each["event"] for each in logs] == [True] * warnings

@@ -3,9 +3,14 @@
 import csv
 import io
 from collections.abc import Iterator
+from typing import Any
+
+import structlog
 
 from aitai.errors import ConfigError
 from aitai.table.columns import TITLE_ROWS, Columns, Record
+
+log = structlog.get_logger()
 
 DELIMITERS = ",;\t|"
 WIDEST_HEADER = 100_000
@@ -27,15 +32,21 @@ def records(text: str, columns: Columns) -> Iterator[Record]:
     raise columns.missing(tried)
 
 
+def _reader(text: str, delimiter: str, quoted: bool) -> Any:
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    return csv.reader(
+        io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True, quoting=quoting
+    )
+
+
 def _body(text: str, delimiter: str, places: tuple[int, int], above: int) -> Iterator[Record]:
     quoted = not (delimiter == "\t" and _has_bare_quotes(text))
-    reader = csv.reader(
-        io.StringIO(text),
-        delimiter=delimiter,
-        skipinitialspace=True,
-        strict=True,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-    )
+    if not quoted and _reads_with_quotes(text):
+        log.warning(
+            "each line is read as a row, and its quotes as text; if a quoted cell spans lines, "
+            "save the table as CSV"
+        )
+    reader = _reader(text, delimiter, quoted)
     line = above + 1
     try:
         width = len(next(reader))
@@ -54,6 +65,13 @@ def _body(text: str, delimiter: str, places: tuple[int, int], above: int) -> Ite
             f"The quotes of the row that starts on line {line} do not pair up ({error}). "
             'Inside a quoted field, write each " twice.'
         ) from None
+
+
+def _reads_with_quotes(text: str) -> bool:
+    try:
+        return len({len(row) for row in _reader(text, "\t", quoted=True) if row}) == 1
+    except csv.Error:
+        return False
 
 
 def _has_bare_quotes(text: str) -> bool:
