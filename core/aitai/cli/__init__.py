@@ -57,7 +57,7 @@ def root() -> None:
     """Train an agent to write RL training jobs for smaller models."""
 
 
-def main() -> None:
+def with_commands() -> click.Group:
     for command in [
         *installed().commands,
         run,
@@ -73,4 +73,8 @@ def main() -> None:
         doctor,
     ]:
         root.add_command(command)
-    root(prog_name="aitai")
+    return root
+
+
+def main() -> None:
+    with_commands()(prog_name="aitai")
