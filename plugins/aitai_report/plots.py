@@ -148,7 +148,9 @@ def shifts(run: Run, chosen: Mapping[str, Mapping[str, str]]) -> list[Any]:
             if members
         ]
         title = setting[0].upper() + setting[1:]
-        figures.append(_figure(title, bars, barmode="stack", yaxis_tickformat=".0%"))
+        # The last window may be short, and on a numeric axis would make every bar thin.
+        axes = {"xaxis_type": "category", "yaxis_tickformat": ".0%"}
+        figures.append(_figure(title, bars, barmode="stack", **axes))
     return figures
 
 

@@ -3,11 +3,13 @@
 import csv
 import shutil
 
+import attrs
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from aitai import read_run
 from report.story import FORMULA, MARKUP
+from run.harness import Harness
 from run.researcher import RESEARCH, experiment, make_lab, submit
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
@@ -41,6 +43,7 @@ def test_plots_are_drawn_filters_work_and_markup_stays_text(page, story):
     expect(page.locator("#choices .legendtext", has_text="</script>")).to_have_count(1)
 
     expect(page.get_by_text("Always the same: base model SmolLM2")).to_have_count(1)
+    assert page.evaluate("document.querySelector('#choices .plot').layout.xaxis.type") == "category"
 
     rows = page.locator("#episodes tr")
     expect(rows).to_have_count(50)
@@ -63,6 +66,22 @@ def test_plots_are_drawn_filters_work_and_markup_stays_text(page, story):
     expect(page.locator("#curve .point")).to_have_count(1)
     expect(page.locator("#failures")).to_contain_text("<b>bold</b>")
     assert page.locator("img, td b, pre b").count() == 0 and page.title() == "run · aitai"
+
+
+class TestAlarms:
+    @pytest.fixture
+    def story(self, tmp_path):
+        lab = Harness(tmp_path / "run")
+        sample = lab.policy.sample
+        lab.policy.sample = lambda request: sample(attrs.evolve(request, seed=0))
+        lab.run({"steps": 6})
+        return lab.folder
+
+    def test_each_kind_of_alarm_is_shown_once_with_its_count(self, page):
+        expect(page.locator(".warning", has_text="Step ")).to_contain_text(
+            ["Step 6, and 5 before it: Every group", "Step 6, and 5 before it: In each group"]
+        )
+        expect(page.locator(".warning", has_text="Step ")).to_have_count(2)
 
 
 class TestResearch:
