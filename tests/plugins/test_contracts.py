@@ -93,6 +93,15 @@ def test_a_backend_that_never_runs_the_job_fails():
         testing.check_gpu_backend(plugins.InstantBackend, model="any")
 
 
+def test_a_backend_that_cuts_a_conversation_short_fails(tiny_model):
+    def one_turn(real, request):
+        return real(attrs.evolve(request, turns=1))
+
+    create = broken(maker("gpu_backend", "local"), train=one_turn)
+    with pytest.raises(AssertionError, match="as many `turns`"):
+        testing.check_gpu_backend(create, model=tiny_model)
+
+
 def test_a_family_that_pays_any_reply_fails():
     with pytest.raises(AssertionError, match="scor"):
         testing.check_task_family(broken(maker("task_family", "triage"), score=lambda *_: 1.0))

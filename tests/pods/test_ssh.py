@@ -15,6 +15,7 @@ from safetensors.numpy import load_file, save_file
 
 from aitai import AitaiError, ConfigError, InfraError, JobError
 from aitai.registry import installed
+from aitai.testing.backend import CONVERSATION
 from pods.container import Image, free_port
 from pods.work import asking, context, opened, training, until
 
@@ -115,19 +116,11 @@ class TestOneGpu:
     async def test_a_job_of_several_turns_is_passed_through(self, machine, model, tmp_path):
         request = training(tmp_path, model, "return trace.num_turns", seq_len=256)
         files = dict(request.job.files)
-        files["taskset.py"] += b"""
-__all__.append("Again")
-class Again(vf.SingleAgentEnv):
-    async def run(self, task, agents):
-        async with agents.agent.interaction(task) as talk:
-            turn = await talk.turn()
-            while not turn.terminated:
-                turn = await talk.turn("again")
-"""
+        files["taskset.py"] += CONVERSATION.encode()
         job = attrs.evolve(request.job, files=files)
         trained = await machine[0].train(attrs.evolve(request, job=job, turns=3))
         assert trained.rewards == (2.0 * 3,) * 3
-        assert [each.content for each in trained.samples[0].chat[-4:]] == ["again"] * 4
+        assert [each.content for each in trained.samples[0].chat[-4:]] == ["Again."] * 4
 
     async def test_job_code_is_confined(self, machine, model, tmp_path):
         backend, image, _ = machine

@@ -27,7 +27,7 @@ __all__ = ["Prompts"]
 class Reply(vf.Task[vf.TaskData]):
     @vf.reward
     async def varied(self, trace):
-        {fault}
+        {first}
         return 2 + zlib.crc32(trace.last_reply.encode()) / 2**32
 
 class Prompts(vf.Taskset[Reply, vf.TasksetConfig]):
@@ -35,10 +35,20 @@ class Prompts(vf.Taskset[Reply, vf.TasksetConfig]):
         rows = [vf.TaskData(idx=i, prompt=text) for i, text in enumerate({prompts!r})]
         return [Reply(row, self.config.task) for row in rows]
 """
+CONVERSATION = """
+__all__.append("Again")
+
+class Again(vf.SingleAgentEnv):
+    async def run(self, task, agents):
+        async with agents.agent.interaction(task) as talk:
+            turn = await talk.turn()
+            while not turn.terminated:
+                turn = await talk.turn("Again.")
+"""
 
 
 def check_gpu_backend(create: Callable[[], Backend], *, model: str) -> None:
-    """Trains three tiny jobs on `model`, which can be tiny too: random weights will do."""
+    """Trains four tiny jobs on `model`, which can be tiny too: random weights will do."""
     block_on(_check(create, model))
 
 
@@ -79,8 +89,14 @@ async def _check(create: Callable[[], Backend], model: str) -> None:
         (misfit / WEIGHTS).write_bytes(weights.replace(b".lora_", b".lost_"))
         await _fails(answer(misfit), AitaiError, "An adapter whose keys do not fit")
 
+        talking = _request(model, folder, 3, "if trace.num_turns != 2: return 0", turns=2)
+        await _converses(backend, talking)
 
-def _request(model: str, folder: Path, number: int, fault: str = "pass") -> TrainRequest:
+
+def _request(
+    model: str, folder: Path, number: int, first: str = "pass", turns: int = 1
+) -> TrainRequest:
+    """`first` is the first line of the job's reward."""
     sampling = {"max_completion_tokens": 4}
     table = {
         "max_steps": STEPS,
@@ -89,7 +105,7 @@ def _request(model: str, folder: Path, number: int, fault: str = "pass") -> Trai
         "trainer": {"optim": {"lr": 0.01}, "model": {"lora": {"rank": 8, "alpha": 24}}},
         "orchestrator": {"batch_size": 12, "group_size": 4, "train": {"sampling": sampling}},
     }
-    taskset = TASKSET.format(fault=fault, prompts=PROMPTS)
+    taskset = TASKSET.format(first=first, prompts=PROMPTS) + (CONVERSATION if turns > 1 else "")
     files = encoded({"job.toml": tomli_w.dumps(table), "taskset.py": taskset})
     spec = read_spec(files["job.toml"], small_task(model).limits)
     assert not isinstance(spec, list), spec
@@ -98,6 +114,7 @@ def _request(model: str, folder: Path, number: int, fault: str = "pass") -> Trai
         episode=f"0001-00-{number:02}",
         job=Job(files, spec),
         lead_in="It is",
+        turns=turns,
         seconds=SECONDS,
         seed=0,
         adapter=adapter,
@@ -126,6 +143,19 @@ async def _train(backend: Backend, request: TrainRequest) -> Path:
         "Every lora_B is still zero, so training changed nothing.",
     )
     return request.adapter
+
+
+async def _converses(backend: Backend, request: TrainRequest) -> None:
+    try:
+        trained = await backend.train(request)
+    except AitaiError as error:
+        require(not isinstance(error, JobError), f"A sound job of several turns failed: {error}")
+        return
+    require(
+        min(trained.rewards, default=0) >= 2,
+        "A rollout must go on for as many `turns` as its job asks. Play it with `Taskset.play`, "
+        "or raise ConfigError when `turns` is above 1.",
+    )
 
 
 async def _fails(work: Awaitable[object], kind: type[AitaiError], case: str) -> None:
