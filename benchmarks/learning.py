@@ -31,7 +31,7 @@ from aitai.session import Session
 from aitai.store.reader import RunReader
 
 CONFIG = Path(__file__).parents[1] / "examples" / "learn.toml"
-ARMS = ("untrained", "random", "reference", "trained")
+ARMS = ("random", "untrained", "trained", "reference")
 
 
 def assignments(config: Config, registry: Registry, count: int) -> list[Assignment]:
@@ -57,7 +57,9 @@ def row(episode: aitai.Episode) -> results.Row:
 
 
 class Experiment:
-    def __init__(self, out: Path, run: Path | None, arms: list[str], count: int) -> None:
+    def __init__(
+        self, out: Path, run: Path | None, arms: list[str], count: int, held_out: bool
+    ) -> None:
         registry, self._out, self._arms = installed(), out, arms
         self._config = config = load_config(CONFIG, [], registry)
         checkpoints: dict[str, Path | None] = {"untrained": None} if "untrained" in arms else {}
@@ -66,7 +68,8 @@ class Experiment:
                 checkpoints["trained"] = store.checkpoint()
         self._policy = Arms(dict(config.policy.options), checkpoints)
         registry.add(self)
-        self._tasks = assignments(config, registry, count)
+        tasks = assignments(config, registry, count)
+        self._tasks = [t for t in tasks if t.name in config.tasks.held_out or not held_out]
         agent = Agent(attrs.evolve(config, policy=Choice("arms")))
         self._session = Session(agent, registry, [self._tasks[0].task.limits], 1)
 
@@ -92,10 +95,13 @@ if __name__ == "__main__":
     parser.add_argument("--run", type=Path, help="its last checkpoint is the trained agent")
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
     parser.add_argument("--tasks", type=int, default=24, help="a side")
+    parser.add_argument("--held-out", action="store_true", help="play that side only")
     options = parser.parse_args()
     if "trained" in options.arms and not options.run:
         parser.error("The trained arm needs --run.")
     logs.configure()
     with tempfile.TemporaryDirectory() as scratch:
-        experiment = Experiment(options.out, options.run, options.arms, options.tasks)
+        experiment = Experiment(
+            options.out, options.run, options.arms, options.tasks, options.held_out
+        )
         asyncio.run(experiment.run(Path(scratch)))

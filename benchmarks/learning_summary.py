@@ -1,14 +1,18 @@
-"""Prints the tables of docs/learning.md, and writes its data and plot. It needs Chromium.
+"""Prints the tables of docs/learning.md from the data beside it.
 
-python benchmarks/learning_summary.py OUT RUN
+    python benchmarks/learning_summary.py [OUT RUN]
+
+With OUT and RUN, it first writes that data and its plot, which needs Chromium.
 """
 
+import collections
 import csv
+import re
 import shutil
 import statistics
 import sys
 import urllib.parse
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import plotly.graph_objects as go
@@ -19,39 +23,62 @@ from results import Row, read
 
 from aitai import bootstrap, read_run
 from aitai_report.analysis import by_step, training
+from aitai_report.choices import choices
 
 DATA = Path(__file__).parents[1] / "docs" / "learning"
 HELD_OUT = "triage"
 MEASURES = {
-    "Reward": lambda each: each["reward"],
-    "Gain in hidden score": lambda each: (each["post"] or 0) - (each["pre"] or 0),
+    "Reward": lambda each: float(each["reward"]),
+    "Gain in hidden score": lambda each: float(each["post"] or 0) - float(each["pre"] or 0),
 }
+CHOICES = ("learning rate", "steps", "batch size", "temperature", "reply tokens", "reward design")
 
 
-def write_rows(path: Path, rows: Sequence[Row]) -> None:
-    with path.open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
+def of_arm(rows: Sequence[Row], arm: str) -> dict[str, Row]:
+    """By task."""
+    return {each["id"].partition("-")[2]: each for each in rows if each["id"].startswith(arm)}
 
 
-def table(rows: Sequence[Row]) -> None:
-    print("| agent | n | reward | valid | gain |\n|---|---|---|---|---|")
-    arms: dict[str, dict[str, Row]] = {arm: {} for arm in ARMS}
-    for each in rows:
-        arm, _, task = each["id"].partition("-")
-        arms[arm][task] = each
-    for arm, played in arms.items():
-        if played:
-            reward, gain = (bootstrap([*map(each, played.values())]) for each in MEASURES.values())
-            valid = statistics.fmean(each["status"] != "invalid" for each in played.values())
-            print(f"| {arm} | {len(played)} | {reward:.2f} | {valid:.0%} | {gain:.2f} |")
-    new, old = arms["trained"], arms["untrained"]
+def progress(rows: Sequence[Row]) -> tuple[str, str, str]:
+    """The number of tasks, and the trained agent's lead on them in reward and in gain."""
+    new, old = of_arm(rows, "trained"), of_arm(rows, "untrained")
     reward, gain = (
-        bootstrap([measure(new[task]) - measure(old[task]) for task in new if task in old])
+        bootstrap([measure(new[task]) - measure(old[task]) for task in new])
         for measure in MEASURES.values()
     )
-    print(f"| trained less untrained | {reward.n} | {reward:+.2f} | | {gain:+.2f} |\n")
+    return str(reward.n), f"{reward:+.2f}", f"{gain:+.2f}"
+
+
+def scores(title: str, rows: Sequence[Row]) -> Iterator[list[str]]:
+    yield [title, "tasks", "reward", "valid", "gain"]
+    for arm in ARMS:
+        played = of_arm(rows, arm).values()
+        reward, gain = (bootstrap([*map(each, played)]) for each in MEASURES.values())
+        valid = statistics.fmean(each["status"] != "invalid" for each in played)
+        yield [arm, str(reward.n), f"{reward:.2f}", f"{valid:.0%}", f"{gain:.2f}"]
+    tasks, in_reward, in_gain = progress(rows)
+    yield ["trained less untrained", tasks, in_reward, "", in_gain]
+
+
+def gains(rows: Sequence[Row]) -> Iterator[list[str]]:
+    yield ["gain", *ARMS]
+    for family in sorted({each["family"] for each in rows}):
+        own = [each for each in rows if each["family"] == family]
+        played = (map(MEASURES["Gain in hidden score"], of_arm(own, arm).values()) for arm in ARMS)
+        yield [f"`{family}`", *(f"{statistics.fmean(each):z.2f}" for each in played)]
+
+
+def habits(rows: Sequence[Row]) -> Iterator[list[str]]:
+    """The commonest choice in each agent's valid jobs."""
+    arms = ("untrained", "trained")
+    yield ["choice", *arms]
+    for name in CHOICES:
+        cells = []
+        for arm in arms:
+            made = [each[name] for each in of_arm(rows, arm).values() if each[name]]
+            ((option, count),) = collections.Counter(made).most_common(1)
+            cells.append(f"`{option}`, {count / len(made):.0%}")
+        yield [name, *cells]
 
 
 def plot(steps: Mapping[int, Sequence[Row]], window: int) -> None:
@@ -75,15 +102,37 @@ def plot(steps: Mapping[int, Sequence[Row]], window: int) -> None:
     (DATA / "curve.svg").write_text(urllib.parse.unquote(url.partition(",")[2]), "utf-8")
 
 
-def main(out: Path, folder: Path) -> None:
-    run, played = read_run(folder), read(out)
-    for held_out in (False, True):
-        table([each for each in played if (each["family"] == HELD_OUT) == held_out])
+def write_rows(path: Path, rows: Sequence[Row], episodes: Path) -> None:
+    with path.open("w", newline="") as file:
+        names = [*rows[0], *CHOICES]
+        writer = csv.DictWriter(file, names, extrasaction="ignore", lineterminator="\n")
+        writer.writeheader()
+        for each in rows:
+            valid = each["status"] != "invalid"
+            writer.writerow(each | (choices(episodes / each["id"] / "job") if valid else {}))
+
+
+def write_data(out: Path, folder: Path) -> None:
+    run = read_run(folder)
     steps = {step: [*map(row, each)] for step, each in by_step(training(run)).items()}
-    write_rows(DATA / "comparison.csv", played)
-    write_rows(DATA / "training.csv", [each for rows in steps.values() for each in rows])
+    trained_on = [each for rows in steps.values() for each in rows]
+    write_rows(DATA / "comparison.csv", read(out), out)
+    write_rows(DATA / "training.csv", trained_on, folder / "episodes")
     plot(steps, len(run.config["tasks.train"]))
 
 
+def print_tables() -> None:
+    with (DATA / "comparison.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    seen, unseen = ([r for r in rows if (r["family"] == HELD_OUT) == out] for out in (False, True))
+    sides = scores("training families", seen), scores(f"`{HELD_OUT}`, held out", unseen)
+    for head, *body in (*sides, gains(rows), habits(rows)):
+        head_line, *lines = (f"| {' | '.join(cells)} |" for cells in (head, *body))
+        text = "\n".join([head_line, "|---" * len(head) + "|", *lines])
+        print(re.sub(r"-(?=\d\.\d)", "\N{MINUS SIGN}", text), end="\n\n")
+
+
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    if sys.argv[1:]:
+        write_data(*map(Path, sys.argv[1:]))
+    print_tables()

@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import subprocess
+import sys
 
 import click
 import pytest
@@ -49,3 +51,14 @@ def test_every_command_and_flag_in_the_docs_exists():
 def test_the_readme_lists_every_page():
     listed = re.findall(r"\((docs/[\w-]+\.md)\)", (ROOT / "README.md").read_text("utf-8"))
     assert {ROOT / each for each in listed} == set(PAGES[2:])
+
+
+def test_the_learning_tables_are_those_of_the_stored_episodes():
+    script = [sys.executable, ROOT / "benchmarks" / "learning_summary.py"]
+    printed = subprocess.run(script, capture_output=True, encoding="utf-8", check=True).stdout
+    tables = printed.strip().split("\n\n")
+    assert len(tables) == 4
+    for table in tables:
+        assert table in (ROOT / "docs" / "learning.md").read_text("utf-8")
+    for table in tables[:2]:
+        assert table in (ROOT / "README.md").read_text("utf-8")
