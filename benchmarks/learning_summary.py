@@ -34,9 +34,12 @@ MEASURES = {
 CHOICES = ("learning rate", "steps", "batch size", "temperature", "reply tokens", "reward design")
 
 
+def task_of(episode: Row) -> str:
+    return episode["id"].partition("-")[2]
+
+
 def of_arm(rows: Sequence[Row], arm: str) -> dict[str, Row]:
-    """By task."""
-    return {each["id"].partition("-")[2]: each for each in rows if each["id"].startswith(arm)}
+    return {task_of(each): each for each in rows if each["id"].startswith(arm)}
 
 
 def progress(rows: Sequence[Row]) -> tuple[str, str, str]:
@@ -58,6 +61,12 @@ def scores(title: str, rows: Sequence[Row]) -> Iterator[list[str]]:
         yield [arm, str(reward.n), f"{reward:.2f}", f"{valid:.0%}", f"{gain:.2f}"]
     tasks, in_reward, in_gain = progress(rows)
     yield ["trained less untrained", tasks, in_reward, "", in_gain]
+
+
+def retest(first: Sequence[Row], more: Sequence[Row]) -> Iterator[list[str]]:
+    yield [f"trained less untrained, on `{HELD_OUT}`", "tasks", "reward", "gain"]
+    yield ["the further tasks alone", *progress(more)]
+    yield ["all tasks", *progress([*first, *more])]
 
 
 def gains(rows: Sequence[Row]) -> Iterator[list[str]]:
@@ -123,10 +132,14 @@ def write_data(out: Path, folder: Path) -> None:
 
 def print_tables() -> None:
     with (DATA / "comparison.csv").open(newline="") as file:
-        rows = list(csv.DictReader(file))
+        every = list(csv.DictReader(file))
+    # All four agents played the first tasks, and only two the further ones.
+    first = of_arm(every, "reference")
+    rows = [each for each in every if task_of(each) in first]
+    more = [each for each in every if task_of(each) not in first]
     seen, unseen = ([r for r in rows if (r["family"] == HELD_OUT) == out] for out in (False, True))
     sides = scores("training families", seen), scores(f"`{HELD_OUT}`, held out", unseen)
-    for head, *body in (*sides, gains(rows), habits(rows)):
+    for head, *body in (*sides, gains(rows), habits(rows), retest(unseen, more)):
         head_line, *lines = (f"| {' | '.join(cells)} |" for cells in (head, *body))
         text = "\n".join([head_line, "|---" * len(head) + "|", *lines])
         print(re.sub(r"-(?=\d\.\d)", "\N{MINUS SIGN}", text), end="\n\n")
