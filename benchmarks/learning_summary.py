@@ -22,6 +22,7 @@ from plotly.subplots import make_subplots
 from results import Row, read
 
 from aitai import bootstrap, read_run
+from aitai.intervals import paired
 from aitai_report.analysis import by_step, training
 from aitai_report.choices import choices
 
@@ -46,7 +47,7 @@ def progress(rows: Sequence[Row]) -> tuple[str, str, str]:
     """The number of tasks, and the trained agent's lead on them in reward and in gain."""
     new, old = of_arm(rows, "trained"), of_arm(rows, "untrained")
     reward, gain = (
-        bootstrap([measure(new[task]) - measure(old[task]) for task in new])
+        paired([measure(new[task]) for task in new], [measure(old[task]) for task in new])
         for measure in MEASURES.values()
     )
     return str(reward.n), f"{reward:+.2f}", f"{gain:+.2f}"
