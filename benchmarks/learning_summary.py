@@ -140,7 +140,10 @@ def print_tables() -> None:
     more = [each for each in every if task_of(each) not in first]
     seen, unseen = ([r for r in rows if (r["family"] == HELD_OUT) == out] for out in (False, True))
     sides = scores("training families", seen), scores(f"`{HELD_OUT}`, held out", unseen)
-    for head, *body in (*sides, gains(rows), habits(rows), retest(unseen, more)):
+    tables = [*sides, gains(rows), habits(rows)]
+    if more:
+        tables.append(retest(unseen, more))
+    for head, *body in tables:
         head_line, *lines = (f"| {' | '.join(cells)} |" for cells in (head, *body))
         text = "\n".join([head_line, "|---" * len(head) + "|", *lines])
         print(re.sub(r"-(?=\d\.\d)", "\N{MINUS SIGN}", text), end="\n\n")
