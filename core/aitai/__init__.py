@@ -6,7 +6,7 @@ The names below are the public API, with those of `aitai.testing`. Other submodu
 from aitai.api import choose_sandbox, create_plugin, run_job, train_agent
 from aitai.backend import Backend, GenerateRequest, Job, Rollout, Trained, TrainRequest
 from aitai.context import Context
-from aitai.errors import AitaiError, ConfigError, InfraError, JobError
+from aitai.errors import AitaiError, ConfigError, InfraError, JobError, suggest
 from aitai.events import (
     Alarm,
     Episode,
@@ -99,5 +99,6 @@ __all__ = [
     "open_taskset",
     "read_run",
     "run_job",
+    "suggest",
     "train_agent",
 ]

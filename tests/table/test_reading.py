@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
 from aitai import ConfigError
-from aitai.table import read, workbook
-from aitai.table.columns import Columns
-from aitai.table.read import read_table
+from aitai_table.reading import read, workbook
+from aitai_table.reading.columns import Columns
+from aitai_table.reading.read import read_table
 
 ROWS = [
     ("Où est mon colis, s'il vous plaît?", "007"),

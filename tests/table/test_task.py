@@ -8,11 +8,11 @@ import pytest
 from aitai import ConfigError, open_taskset
 from aitai.job.files import encoded
 from aitai.job.validate import validate
-from aitai.table.columns import Columns
-from aitai.table.read import Row, Table
-from aitai.table.split import split
-from aitai.table.task import TableFamily, default_steps
-from aitai.table.wording import choose_wording
+from aitai_table.reading.columns import Columns
+from aitai_table.reading.read import Row, Table
+from aitai_table.split import split
+from aitai_table.task import TableFamily, default_steps
+from aitai_table.wording import choose_wording
 
 
 def table(labels, each=8, text="ticket"):

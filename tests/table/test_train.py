@@ -12,12 +12,12 @@ import pytest
 
 from aitai import AitaiError, JobError
 from aitai.agent import find_agent
-from aitai.table.columns import Columns
-from aitai.table.fit import Fit
-from aitai.table.read import read_table
-from aitai.table.split import split
-from aitai.table.task import TableFamily
-from aitai.table.wording import choose_wording
+from aitai_table.reading.columns import Columns
+from aitai_table.reading.read import read_table
+from aitai_table.selection import Fit
+from aitai_table.split import split
+from aitai_table.task import TableFamily
+from aitai_table.wording import choose_wording
 from support import guides, plugins
 from support.chat_server import ChatServer, research
 from support.cli import sets

@@ -16,7 +16,6 @@ from aitai.cli.job import job
 from aitai.cli.run import run
 from aitai.cli.sandbox import sandbox
 from aitai.cli.status import episodes, status
-from aitai.cli.train import train
 from aitai.errors import AitaiError, ConfigError
 from aitai.redact import redact
 from aitai.registry import installed
@@ -63,7 +62,6 @@ def with_commands() -> click.Group:
         run,
         status,
         episodes,
-        train,
         evaluate,
         export,
         job,

@@ -11,9 +11,9 @@ from typing import Literal
 
 import attrs
 
-from aitai.errors import ConfigError
-from aitai.table.columns import fold
-from aitai.table.read import Table
+from aitai import ConfigError
+from aitai_table.reading.columns import fold
+from aitai_table.reading.read import Table
 
 MOST_LISTED = 20
 MOST_LABELS = 900

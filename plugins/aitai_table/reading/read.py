@@ -8,10 +8,10 @@ from pathlib import Path
 
 import attrs
 
-from aitai.errors import ConfigError
-from aitai.table import delimited, objects
-from aitai.table.columns import Columns, Record, fold
-from aitai.table.encoding import decode
+from aitai import ConfigError
+from aitai_table.reading import delimited, objects
+from aitai_table.reading.columns import Columns, Record, fold
+from aitai_table.reading.encoding import decode
 
 MAX_BYTES = 100 * 2**20
 MAX_ROWS = 1_000_000
@@ -58,7 +58,7 @@ def _records(
         raise ConfigError("This is an old or password-protected workbook. Save it as plain xlsx.")
     if data.startswith(ZIP):
         # openpyxl takes a quarter of a second to import.
-        from aitai.table import workbook
+        from aitai_table.reading import workbook
 
         return workbook.records(data, columns, sheet)
     if sheet:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import attrs
 
-from aitai.errors import ConfigError
-from aitai.table.columns import fold
-from aitai.table.read import Row
+from aitai import ConfigError
+from aitai_table.reading.columns import fold
+from aitai_table.reading.read import Row
 
 FEWEST_ROWS = 10
 MOST_VALIDATION, MOST_HIDDEN = 200, 500

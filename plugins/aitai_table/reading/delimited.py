@@ -7,8 +7,8 @@ from typing import Any
 
 import structlog
 
-from aitai.errors import ConfigError
-from aitai.table.columns import TITLE_ROWS, Columns, Record
+from aitai import ConfigError
+from aitai_table.reading.columns import TITLE_ROWS, Columns, Record
 
 log = structlog.get_logger()
 

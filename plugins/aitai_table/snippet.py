@@ -2,7 +2,7 @@
 
 import pprint
 
-from aitai.table.wording import Wording
+from aitai_table.wording import Wording
 
 SOURCE = '''\
 """Predicts with the adapter beside this file. Needs: pip install torch transformers peft

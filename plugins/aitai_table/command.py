@@ -10,19 +10,19 @@ from pathlib import Path
 import attrs
 import click
 
+from aitai import ConfigError
 from aitai.agent import find_agent
 from aitai.cli import shared
 from aitai.cli.shared import PATH, number, print_json, print_table, until_stopped
-from aitai.errors import ConfigError
 from aitai.logs import printable
 from aitai.registry import installed
 from aitai.run.start import new_folder
-from aitai.table.columns import Columns, fold
-from aitai.table.fit import Candidate, Fit, Result
-from aitai.table.read import Table, read_table
-from aitai.table.split import split
-from aitai.table.task import MODEL, TableFamily, default_steps
-from aitai.table.wording import MOST_LISTED, choose_wording
+from aitai_table.reading.columns import Columns, fold
+from aitai_table.reading.read import Table, read_table
+from aitai_table.selection import Candidate, Fit, Result
+from aitai_table.split import split
+from aitai_table.task import MODEL, TableFamily, default_steps
+from aitai_table.wording import MOST_LISTED, choose_wording
 
 SHOWN_LABELS = 12
 KINDS = {

@@ -9,11 +9,10 @@ from typing import Literal
 
 import attrs
 
-from aitai import intervals
+from aitai import AitaiError, ConfigError, intervals
 from aitai.agent import Agent
 from aitai.assignment import Assignment
 from aitai.backend import GenerateRequest
-from aitai.errors import AitaiError, ConfigError
 from aitai.intervals import Interval
 from aitai.job.answers import first_turn
 from aitai.job.files import encoded, require_empty
@@ -23,8 +22,8 @@ from aitai.registry import Registry
 from aitai.retry import retrying
 from aitai.seeds import derive
 from aitai.session import Session, together
-from aitai.table.snippet import snippet
-from aitai.table.task import TableFamily
+from aitai_table.snippet import snippet
+from aitai_table.task import TableFamily
 
 Author = Literal["built-in", "agent"]
 

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from aitai.table import baseline
-from aitai.table.read import Row
-from aitai.table.split import Split
-from aitai.table.wording import Wording
-from aitai.tasks import Item, Level, Limits, Task
+from aitai import Item, Level, Limits, Task
+from aitai_table import baseline
+from aitai_table.reading.read import Row
+from aitai_table.split import Split
+from aitai_table.wording import Wording
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SECONDS = 900

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from aitai.errors import ConfigError
-from aitai.table.columns import Columns, Record
+from aitai import ConfigError
+from aitai_table.reading.columns import Columns, Record
 
 # Python writes a missing value as a bare NaN.
 _DECODER = json.JSONDecoder(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
-from aitai.errors import ConfigError, suggest
+from aitai import ConfigError, suggest
 
 TITLE_ROWS = 50
 """How far down a header may stand."""

@@ -5,7 +5,7 @@ import re
 
 import structlog
 
-from aitai.errors import ConfigError
+from aitai import ConfigError
 
 log = structlog.get_logger()
 

@@ -12,8 +12,8 @@ from typing import Any
 import openpyxl
 from openpyxl.utils.escape import unescape
 
-from aitai.errors import AitaiError, ConfigError, suggest
-from aitai.table.columns import TITLE_ROWS, Columns, Record
+from aitai import AitaiError, ConfigError, suggest
+from aitai_table.reading.columns import TITLE_ROWS, Columns, Record
 
 MAX_UNPACKED_BYTES = 200 * 2**20
 

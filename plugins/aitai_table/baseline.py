@@ -13,8 +13,8 @@ from pathlib import Path
 import attrs
 import tomli_w
 
-from aitai.table.wording import Wording
-from aitai.tasks import Limits
+from aitai import Limits
+from aitai_table.wording import Wording
 
 TOP_LAYERS = 8
 LR = 7e-4

@@ -1,1 +1,0 @@
-"""A model for the user's own table: what `aitai train` does."""
