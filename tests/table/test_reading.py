@@ -117,7 +117,7 @@ def test_skipped_rows_are_counted_by_reason(load):
     assert (pairs(table), table.skipped) == ([("a", "false")], {"no target": 2})
 
 
-RUSSIAN = "text,label\nПривет,да\n".encode("cp1251")  # noqa: RUF001
+RUSSIAN = delimited([("Где моя посылка", "да")] * 9).encode("cp1251")
 TWO_SHEETS = xlsx(A=[["text", "label"], ["a", "x"]], B=[["text", "label"], ["b", "y"]])
 
 
@@ -131,8 +131,7 @@ TWO_SHEETS = xlsx(A=[["text", "label"], ["a", "x"]], B=[["text", "label"], ["b",
         ("t.csv", "Title\ntext,label\na,x\nwell, then,y\n", "Line 4 has 3 fields"),
         ("t.csv", 'text,label\na,x\n"open,y\nb,z\n', "starts on line 3"),
         ("t.csv", RUSSIAN, "--encoding"),
-        ("t.csv", "text,label\nété,x\n".encode() + b"\xe9,y", "Line 3 is not utf-8"),
-        ("t.csv", bytes(range(256)), "not"),
+        ("t.csv", bytes(range(256)), "neither Unicode nor"),
         ("t.xls", read.OLD_OFFICE + bytes(99), "Save it as plain xlsx"),
         ("t.xlsx", TWO_SHEETS[:500], "not a readable xlsx"),
         ("t.xlsx", TWO_SHEETS, "A, B have both columns"),
@@ -149,8 +148,25 @@ def test_what_is_broken_or_ambiguous_is_refused_with_its_cause(load, name, conte
     assert cause in str(caught.value)
 
 
+@pytest.mark.parametrize(
+    ("cell", "samples"),
+    [
+        ("½ € ™ ♥♥ … ★".encode(), []),
+        ("déjà vu".encode("cp1252"), ["éjà vu,x"]),
+        ("łąka".encode("cp1250"), ["³¹ka,x"]),
+        ("été ".encode() + b"\xe9", ["Ã©tÃ© é,x"]),
+    ],
+)
+def test_a_guessed_encoding_is_shown_with_a_sample_of_what_it_gave(load, cell, samples):
+    with capture_logs() as logs:
+        load(b"text,label\n" + b"plain words,y\n" * 20 + cell + b",x\n")
+    assert [each["sample"] for each in logs] == samples
+
+
 def test_an_option_settles_what_is_ambiguous(load):
-    assert pairs(load(RUSSIAN, encoding="cp1251")) == [("Привет", "да")]
+    assert pairs(load(RUSSIAN, encoding="cp1251")) == [("Где моя посылка", "да")] * 9
+    with pytest.raises(ConfigError, match="cannot be read as ascii"):
+        load(RUSSIAN, encoding="ascii")
     assert pairs(load(TWO_SHEETS, sheet="B")) == [("b", "y")]
 
 
