@@ -29,8 +29,8 @@ from aitai import config as configs
 from aitai.errors import Problem
 from aitai.registry import Registry
 from aitai.run.start import train
+from aitai_prime_rl.pool import Pool
 from aitai_runpod.options import RunpodOptions
-from aitai_runpod.pool import Pool
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "reproduce.toml"
 TARGET = 0.9

@@ -4,11 +4,11 @@ import logging
 import os
 import re
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
-import attrs
-
 from aitai import AitaiError, ConfigError, InfraError
+from aitai_prime_rl import Offer, Pod, Refused
 from aitai_runpod.options import RunpodOptions
 
 # On import the SDK turns on every library's logging, unless the root logger has a handler.
@@ -19,46 +19,26 @@ try:
 finally:
     logging.root.removeHandler(_placeholder)
 
-POD_NAME = re.compile(r"aitai-(?P<run>[a-z0-9]+)-[0-9a-f]{8}")
 DISK_GB = 80
 DISK_USD_PER_HOUR = DISK_GB * 0.10 / 730
 # The image is built on CUDA 12.8, and does not start under an older driver.
 CUDA_VERSIONS = ["12.8", "12.9", "13.0"]
 
 
-class Refused(InfraError):
-    """Runpod answered, and said no. After any other failure, the call may yet have worked."""
-
-
-@attrs.frozen(kw_only=True)
-class Pod:
-    id: str
-    name: str
-    run: str
-    status: str
-    gpu: str | None
-    usd_per_hour: float
-    started: bool
-    ssh: tuple[str, int] | None
-
-
-@attrs.frozen
-class Offer:
-    usd_per_hour: float | None
-    """None when the chosen cloud has no such GPU."""
-    in_stock: bool
-
-
 class Account:
-    def __init__(self) -> None:
+    name = "Runpod"
+    switch = Path(__file__).with_name("switch.py")
+
+    def __init__(self, options: RunpodOptions) -> None:
+        self._options = options
         self._key = os.environ.get("RUNPOD_API_KEY", "").strip()
+
+    def _call(self, call: Callable[[], Any]) -> Any:
         if not re.fullmatch(r"[!-~]+", self._key):
             raise ConfigError(
                 "RUNPOD_API_KEY does not hold a key. Make one with read and write access under "
                 "Settings in Runpod's console, and export it."
             )
-
-    def _call(self, call: Callable[[], Any]) -> Any:
         # The calls that create and end a pod take no key of their own.
         runpod.api_key = self._key
         try:
@@ -75,7 +55,6 @@ class Account:
         raise Refused(f"Runpod says: {text}") if answered else InfraError(f"Runpod failed: {text}")
 
     def pods(self) -> list[Pod]:
-        """Only the pods that aitai named."""
         return list(self._call(lambda: filter(None, [_pod(each) for each in runpod.get_pods()])))
 
     def gpu_types(self) -> list[str]:
@@ -87,7 +66,9 @@ class Account:
             self._call(lambda: float(run_graphql_query(query)["data"]["myself"]["clientBalance"]))
         )
 
-    def offer(self, gpu: str, options: RunpodOptions) -> Offer:
+    def offer(self, gpu: str) -> Offer:
+        options = self._options
+
         def ask() -> Offer:
             found = runpod.get_gpu(gpu, options.gpu_count)
             price = found[f"{options.cloud}Cloud"] and found[f"{options.cloud}Price"]
@@ -99,10 +80,9 @@ class Account:
         offer: Offer = self._call(ask)
         return offer
 
-    def create(
-        self, name: str, gpu: str, options: RunpodOptions, command: str, env: Mapping[str, str]
-    ) -> str:
+    def create(self, name: str, gpu: str, command: str, env: Mapping[str, str]) -> str:
         """`command` and `env` go into the query as they are: no double quotes, no newlines."""
+        options = self._options
         pod: str = self._call(
             lambda: runpod.create_pod(
                 name,
@@ -127,18 +107,17 @@ class Account:
 
 
 def _pod(entry: Mapping[str, Any]) -> Pod | None:
-    name = POD_NAME.fullmatch(entry["name"] or "")
-    if not name or entry["desiredStatus"] == "TERMINATED":
+    if entry["desiredStatus"] == "TERMINATED":
         return None
     ports = (entry["runtime"] or {}).get("ports") or []
     ssh = [(p["ip"], p["publicPort"]) for p in ports if p["isIpPublic"] and p["privatePort"] == 22]
     return Pod(
         id=entry["id"],
-        name=name[0],
-        run=name["run"],
+        name=entry["name"] or "",
         status=entry["desiredStatus"],
         gpu=(entry["machine"] or {}).get("gpuDisplayName"),
         usd_per_hour=(entry["costPerHr"] or 0) + DISK_USD_PER_HOUR,
         started=bool(entry["runtime"]),
+        stopped=entry["desiredStatus"] in ("EXITED", "DEAD"),
         ssh=ssh[0] if ssh else None,
     )

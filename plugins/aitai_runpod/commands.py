@@ -2,28 +2,25 @@
 
 import json
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import click
 
 from aitai import AitaiError
-from aitai_runpod.extras import missing
-
-if TYPE_CHECKING:
-    from aitai_runpod.account import Account, Pod
+from aitai_prime_rl import Cloud, Pod
+from aitai_runpod.options import RunpodOptions, unavailable
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 
 
-def _account() -> "Account":
-    if reason := missing("runpod"):
+def _account() -> Cloud:
+    if reason := unavailable():
         raise AitaiError(reason)
     from aitai_runpod.account import Account
 
-    return Account()
+    return Account(RunpodOptions())
 
 
-def _show(found: Sequence["Pod"], as_json: bool, summary: str) -> None:
+def _show(found: Sequence[Pod], as_json: bool, summary: str) -> None:
     fields = ("id", "name", "run", "status", "gpu", "usd_per_hour")
     if as_json:
         click.echo(json.dumps([{field: getattr(pod, field) for field in fields} for pod in found]))
@@ -42,7 +39,7 @@ def pods() -> None:
 @as_json
 def list_pods(as_json: bool) -> None:
     """List aitai's pods, of every run."""
-    found = _account().pods()
+    found = [pod for pod in _account().pods() if pod.run]
     total = sum(pod.usd_per_hour for pod in found if pod.status == "RUNNING")
     _show(found, as_json, f"{len(found)} of aitai's pods, at ${total:.2f} an hour.")
 
@@ -54,7 +51,7 @@ def reap(run: str | None, as_json: bool) -> None:
     """End aitai's pods. A run that is still going will rent new ones."""
     account, ended, failures = _account(), [], []
     for pod in account.pods():
-        if run in (None, pod.run):
+        if pod.run and run in (None, pod.run):
             try:
                 account.terminate(pod.id)
                 ended.append(pod)

@@ -1,57 +1,19 @@
-"""The `[backend]` tables of the `ssh` and `runpod` backends."""
+"""The `[backend]` table of the `runpod` backend, and the libraries that it needs."""
 
-import re
-from typing import Any, Literal
+from importlib.util import find_spec
+from typing import Literal
 
 import attrs
-from attrs import validators
 
-HOST = re.compile(
-    r"(?:(?P<user>[^@\s]+)@)?(?:\[(?P<ipv6>[0-9a-fA-F:]+)\]|(?P<name>\w[\w.-]*))"
-    r"(?::(?P<port>\d{1,5}))?(?:#(?P<gpus>\d+(?:,\d+)?))?"
-)
-
-
-def _shaped(pattern: str | re.Pattern[str], example: str) -> Any:
-    def check(_: object, field: Any, value: str | tuple[str, ...]) -> None:
-        values = (value,) if isinstance(value, str) else value
-        if not values or len(set(values)) < len(values):
-            raise ValueError(f"'{field.name}' must list at least one, each once, such as {example}")
-        for each in values:
-            if not re.fullmatch(pattern, each):
-                raise ValueError(f"'{field.name}' must look like {example}, not {each[:80]!r}")
-
-    return check
+from aitai_prime_rl import RentalOptions
 
 
 @attrs.frozen(kw_only=True)
-class SshOptions:
-    hosts: tuple[str, ...] = attrs.field(validator=_shaped(HOST, '"me@gpu-box:22#0,1"'))
-    """Each runs one job at a time. After `#` come the one or two GPUs to use."""
-    python: str = "python"
-    """The Python of prime-rl's environment on those machines."""
-    allow_weak_isolation: bool = False
-    """Run job code even where it cannot be fully confined."""
-
-
-@attrs.frozen(kw_only=True)
-class RunpodOptions:
-    # The SDK pastes these two into its queries as they are, so their letters are limited.
-    gpus: tuple[str, ...] = attrs.field(
-        default=("NVIDIA A40", "NVIDIA GeForce RTX 4090"),
-        validator=_shaped(r"[\w .-]+", '"NVIDIA A40"'),
-    )
-    """Runpod's ids of GPU types, the best liked first."""
-    image: str = attrs.field(
-        default="ghcr.io/primeintellect-ai/prime-rl:v0.8.0",
-        validator=_shaped(r"[\w./:@-]+", '"ghcr.io/owner/name:tag"'),
-    )
-    gpu_count: int = attrs.field(default=1, validator=[validators.ge(1), validators.le(2)])
+class RunpodOptions(RentalOptions):
     cloud: Literal["secure", "community"] = "secure"
-    max_pods: int = attrs.field(default=16, validator=[validators.ge(1), validators.le(16)])
-    max_usd_per_hour: float = attrs.field(default=0.75, validator=validators.gt(0))
-    """For one pod, with its disk."""
-    boot_minutes: float = attrs.field(default=20.0, validator=validators.gt(0))
-    """The time that a new pod has to become ready for work."""
-    idle_minutes: float = attrs.field(default=5.0, validator=validators.gt(0))
-    """A pod ends after this long without work, or without word from the orchestrator."""
+
+
+def unavailable() -> str | None:
+    if absent := [name for name in ("asyncssh", "runpod") if not find_spec(name)]:
+        return f'It needs {" and ".join(absent)}. In the checkout, run: pip install ".[runpod]"'
+    return None

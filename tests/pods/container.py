@@ -2,13 +2,10 @@
 
 import json
 import os
-import shlex
 import shutil
 import socket
 import subprocess
 import sys
-import sysconfig
-import venv
 from pathlib import Path
 
 import huggingface_hub.constants
@@ -17,15 +14,7 @@ import pytest
 import tokenizers
 from safetensors.numpy import save_file
 
-from aitai.job import worker
-
 STANDIN = Path(__file__).with_name("standin")
-# Three quarters of these tests' time would go on the service clients that verifiers imports for
-# each job. The machines' Python skips them, as the orchestrator's sandbox does.
-START_UP = (
-    f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})\n"
-    "import sys; 'onboard.guest' in sys.orig_argv and __import__('quick').import_verifiers()\n"
-)
 TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n"
@@ -72,15 +61,11 @@ class Image:
         self.metadata = record / "METADATA"
         self.metadata.write_text("Name: prime-rl\nVersion: 0.8.0\n")
         self._cache = Path(huggingface_hub.constants.HF_HUB_CACHE)
-        venv.create(folder / "venv", symlinks=True)
-        [packages] = folder.glob("venv/lib/python*/site-packages")
-        (packages / "start.pth").write_text(START_UP)
-        shutil.copy(worker.__file__, packages / "quick.py")
         self.script(
             "python",
             f"export STANDIN={self.control} PYTHONPATH={folder}/site:{STANDIN}\n"
             f"export HF_HUB_CACHE={self._cache} HF_HUB_OFFLINE=1\n"
-            'exec /run/venv/bin/python "$@"',
+            f'exec {sys.executable} "$@"',
         )
         self.script("sshd", 'exec /usr/sbin/sshd -o ListenAddress=127.0.0.1 -p "$SSH_PORT" "$@"')
         self.gpus(46068)
@@ -100,8 +85,9 @@ class Image:
     def start(self, command, env, port):
         """Killing the process that this returns ends everything in the container."""
         steps = ["mount -t tmpfs -o mode=755 run /run", "mkdir -m 1777 /run/tmp"]
-        steps += [f"cp -r {self.folder}/venv /run/venv"]
-        steps += [*self._open_private_folders(), f"exec {command}"]
+        # The login must not pick up another Python from this machine's own start-up file.
+        steps += ["[ ! -e ~root/.bashrc ] || mount --bind /dev/null ~root/.bashrc"]
+        steps += [f"exec {command}"]
         namespaces = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
         own = {"PATH": f"{self.bin}:/usr/sbin:/usr/bin:/sbin:/bin", "TMPDIR": "/run/tmp"}
         with (self.folder / "containers.log").open("a") as log:
@@ -113,18 +99,3 @@ class Image:
                 stderr=log,
                 start_new_session=True,
             )
-
-    def _open_private_folders(self):
-        """Job code's user must read Python, which here may lie under a private home folder."""
-        python = [Path(sys.base_prefix).resolve(), Path(sys.prefix).resolve()]
-        needed = [each for each in (*python, self._cache, self.folder, STANDIN) if each.exists()]
-        private = {up for path in python for up in path.parents if not up.stat().st_mode & 0o001}
-        for number, folder in enumerate(sorted(private)):
-            old, cover = f"/run/private/{number}", shlex.quote(str(folder))
-            yield f"mkdir -p {old}; chmod 700 /run/private; mount --rbind {cover} {old}"
-            yield f"mount -t tmpfs -o mode=755 cover {cover}"
-            inside = {
-                path.relative_to(folder).parts[0] for path in needed if folder in path.parents
-            }
-            for name in map(shlex.quote, inside):
-                yield f"mkdir {cover}/{name}; mount --rbind {old}/{name} {cover}/{name}"

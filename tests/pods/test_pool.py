@@ -6,8 +6,8 @@ import contextlib
 import pytest
 
 from aitai import AitaiError, InfraError, JobError
-from aitai_runpod.limits import MAX_FAILED_BOOTS
-from aitai_runpod.pool import Pool
+from aitai_prime_rl.limits import MAX_FAILED_BOOTS
+from aitai_prime_rl.pool import Pool
 from pods.work import asking, training, until
 
 pytestmark = pytest.mark.anyio

@@ -7,7 +7,7 @@ import textwrap
 import time
 from pathlib import Path
 
-from aitai import Context, GenerateRequest, Job, JobSpec, Message, TrainRequest
+from aitai import Context, GenerateRequest, Job, JobSpec, Message, TrainRequest, create_plugin
 
 TASKSET = """\
 import verifiers.v1 as vf
@@ -40,8 +40,9 @@ class Charges(list):
 
 
 def context(folder, model, run="run1"):
+    sandbox = create_plugin("sandbox_executor", "landlock")
     return Context(
-        run=run, folder=folder / "state", seed=7, models=(model,), sandbox=None, ledger=Charges()
+        run=run, folder=folder / "state", seed=7, models=(model,), sandbox=sandbox, ledger=Charges()
     )
 
 

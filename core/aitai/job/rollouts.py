@@ -1,8 +1,8 @@
 """Plays a job's tasks turn by turn, where its code is confined. It imports nothing of aitai.
 
 verifiers runs an agent as a program that calls a model server, and each toolset as another
-server. Job code has no processes and no network, so `Seat` stands in for the agent, and tools are
-called directly. Tasks, traces, state, toolsets, stops and rewards are the library's own.
+server. Job code has no processes and no network, so `RolloutAgent` stands in for the agent, and
+tools are called directly. Tasks, traces, state, toolsets, stops and rewards are the library's own.
 
 Tools are offered and called in tagged JSON, so a backend only ever sees chats of plain text.
 """
@@ -69,7 +69,7 @@ def as_text(messages: Sequence[Any]) -> Chat:
     return chat
 
 
-class World:
+class LoadedJob:
     """A loaded job: its `Env` if it has one, and the rollouts that are under way."""
 
     def __init__(self, taskset: Any, exported: Sequence[type]) -> None:
@@ -79,7 +79,7 @@ class World:
         self.env: Any = None
         self.role, self.max_turns = "agent", None
         self._openings: list[Chat] = []
-        self._seats: dict[int, Seat] = {}
+        self._agents: dict[int, RolloutAgent] = {}
         self._started = False
         if found := [each for each in exported if issubclass(each, vf.Env)]:
             self._make_env(found, taskset)
@@ -117,11 +117,11 @@ class World:
             if self.env:
                 await self.env.start()
         if self.env or self.shared or task.toolsets(task.config):
-            seat = Seat(self, task)
-            chat = await seat.next()
+            agent = RolloutAgent(self, task)
+            chat = await agent.next()
             if not isinstance(chat, list):
                 raise Refusal(f"The rollout of task {len(self.tasks)} ends before its first turn.")
-            await seat.abandon()
+            await agent.abandon()
         else:
             chat = as_text(opening(task.data)) if task.data.prompt else []
         if not chat:
@@ -132,28 +132,28 @@ class World:
 
     async def move(self, rollout: int, task: int, reply: str | None, last: bool) -> Chat | float:
         """What the model is told next, or the reward. A reply of None ends the rollout."""
-        if (seat := self._seats.pop(rollout, None)) is None:
-            seat = Seat(self, self.tasks[task])
-            if await seat.next() != self._openings[task]:
+        if (agent := self._agents.pop(rollout, None)) is None:
+            agent = RolloutAgent(self, self.tasks[task])
+            if await agent.next() != self._openings[task]:
                 raise Refusal(
                     f"The rollouts of task {task} start with different prompts, and a group "
                     "shares one. Draw what the prompt shows in load()."
                 )
-        result = await seat.answer(reply)
+        result = await agent.answer(reply)
         while last and isinstance(result, list):
-            result = await seat.answer(None)
+            result = await agent.answer(None)
         if isinstance(result, list):
-            self._seats[rollout] = seat
+            self._agents[rollout] = agent
         return result
 
 
-class Seat:
+class RolloutAgent:
     """One rollout. To an `Env` it is the `vf.Agent`, and that agent's `vf.Interaction`."""
 
     trainable = True
 
-    def __init__(self, world: World, task: Any) -> None:
-        self._world, self._task = world, task
+    def __init__(self, job: LoadedJob, task: Any) -> None:
+        self._job, self._task = job, task
         self.trace: Any = None
         self._tools: dict[str, Any] = {}
         self._unsent: Chat = []
@@ -178,8 +178,8 @@ class Seat:
         await asyncio.wait([self._running])
 
     async def _play(self) -> float:
-        if env := self._world.env:
-            agents = SimpleNamespace(**{self._world.role: self})
+        if env := self._job.env:
+            agents = SimpleNamespace(**{self._job.role: self})
             await env.setup(agents)
             await env.run(self._task, agents)
             if not self._closed:
@@ -199,14 +199,14 @@ class Seat:
         return self.trace
 
     @contextlib.asynccontextmanager
-    async def interaction(self, task: Any) -> AsyncIterator["Seat"]:
+    async def interaction(self, task: Any) -> AsyncIterator["RolloutAgent"]:
         if self.trace is not None:
             raise Refusal(ONE_RUN)
         self._played = task
         self.trace = vf.Trace(
             task=vf.TraceTask(type=type(task).__name__, data=task.data),
             state=state_cls(type(task))(),
-            agent=self._world.agent,
+            agent=self._job.agent,
         )
         await self._equip(task)
         self._tell(opening(task.data))
@@ -242,7 +242,7 @@ class Seat:
         return vf.Segment(messages=messages, terminated=self._over)
 
     async def _sample(self) -> str | None:
-        most = self._world.max_turns
+        most = self._job.max_turns
         if self._ended or (most is not None and self.trace.num_turns >= most):
             self.trace.stop("max_turns")
             return None
@@ -273,7 +273,7 @@ class Seat:
         for toolset in own:
             await toolset.setup()
             await toolset.setup_task(task.data)
-        for toolset in (*self._world.shared, *own):
+        for toolset in (*self._job.shared, *own):
             if getattr(toolset.config, "url", None):
                 raise Refusal(f"{type(toolset).__name__} is a remote server. Write its tools here.")
             for tool in discover_decorated(toolset, "tool"):

@@ -108,13 +108,13 @@ def import_verifiers() -> ModuleType:
     return importlib.import_module("verifiers.v1")
 
 
-class Job:
+class JobHost:
     def __init__(self) -> None:
         self.vf: Any = import_verifiers()
         self.numpy: Any = importlib.import_module("numpy")
         importlib.import_module("numpy.random")
         self.loop = asyncio.new_event_loop()
-        self.world: Any = None
+        self.loaded: Any = None
         self.scoring: Any = None
         self.largest = 0.0
         # verifiers calls float() on a reward, which would let "1.0" through.
@@ -147,7 +147,7 @@ class Job:
                     raise rollouts.Refusal(
                         f"Task {len(chats)} sets `{key}`, for a runtime. {NO_RUNTIME}"
                     )
-            chat = self.loop.run_until_complete(self.world.add(task))
+            chat = self.loop.run_until_complete(self.loaded.add(task))
             chats.append([[role, text[: longest + 1]] for role, text in chat])
             characters -= sum(len(text) for _, text in chats[-1])
             if len(chats) > rows or characters < 0:
@@ -179,7 +179,7 @@ class Job:
             raise rollouts.Refusal(
                 "The taskset is INFINITE. Make load() give a finite list of tasks."
             )
-        self.world = rollouts.World(taskset, classes)
+        self.loaded = rollouts.LoadedJob(taskset, classes)
         load = taskset.load
 
         def only_tasks() -> Any:
@@ -208,7 +208,7 @@ class Job:
             if used:
                 raise rollouts.Refusal(f"{name} uses {feature}. {NO_RUNTIME}")
         rewards = task.hooks("reward")
-        if not (rewards or self.world.env):
+        if not (rewards or self.loaded.env):
             raise rollouts.Refusal(f"{name} has no reward. Add an async method marked @vf.reward.")
         for hook in (*rewards, *task.hooks("metric")):
             check_hook(hook)
@@ -217,8 +217,8 @@ class Job:
         async def each() -> list[Any]:
             results = []
             for rollout, task, reply in moves:
-                self.scoring = self.world.tasks[task]
-                results.append(await self.world.move(rollout, task, reply, last))
+                self.scoring = self.loaded.tasks[task]
+                results.append(await self.loaded.move(rollout, task, reply, last))
                 if not isinstance(results[-1], list):
                     self.check_reward("times its weight", results[-1])
             return results
@@ -301,14 +301,14 @@ def main() -> None:
     os.dup2(empty, 0)
     os.dup2(2, 1)
     gc.disable()
-    job = Job()
+    host = JobHost()
     gc.freeze()
     gc.enable()
     send(answers, {"result": "ready"})
     while header := requests.read(4):
         name, arguments = json.loads(requests.read(int.from_bytes(header)))
         try:
-            send(answers, {"result": getattr(job, name)(**arguments)})
+            send(answers, {"result": getattr(host, name)(**arguments)})
         except BaseException as error:
             send(answers, describe(error, loading=name == "load"))
 

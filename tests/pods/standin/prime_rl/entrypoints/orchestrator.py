@@ -31,14 +31,12 @@ for step in range(1, table["max_steps"] + 1):
     rewards = []
     for _ in range(table["orchestrator"]["batch_size"] // table["orchestrator"]["group_size"]):
         task, drawn = drawn % count, drawn + 1
-        words = ask(task=task)[-1]["content"].split()
         while asked("rollouts fail"):
             ask(failure="upstream 500")
         for _ in range(table["orchestrator"]["group_size"]):
-            rollout, result = str(rng.random()), []
+            result = ask(rollout=(rollout := str(rng.random())), task=task)
             while isinstance(result, list):
-                said = result[-1]["content"].split() if result else words
-                result = ask(rollout=rollout, task=task, reply=rng.choice(said))
+                result = ask(rollout=rollout, reply=rng.choice(result[-1]["content"].split()))
             rewards.append(result)
     row = {"step": step, "train/agg/all/agent/reward/mean": statistics.fmean(rewards)}
     with (run / "metrics.jsonl").open("a") as file:

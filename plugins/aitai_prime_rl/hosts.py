@@ -5,15 +5,12 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Sequence
 
 import asyncssh
-import structlog
 
 from aitai import AitaiError, Context, GenerateRequest, InfraError, Trained, TrainRequest
-from aitai_runpod.machine import SshMachine, session
-from aitai_runpod.options import HOST, SshOptions
-from aitai_runpod.pool import Pool
-from aitai_runpod.selftest import self_test
-
-log = structlog.get_logger()
+from aitai_prime_rl.machine import SshMachine, session
+from aitai_prime_rl.options import HOST, SshOptions
+from aitai_prime_rl.pool import Pool
+from aitai_prime_rl.selftest import self_test
 
 SILENCE_SECONDS = 300
 RETRY_SECONDS = 30
@@ -52,7 +49,7 @@ class SshBackend:
         host = self._free.pop(0)
         try:
             async with self._surveyed(host) as machine:
-                await machine.prepare(self._context.models, self._context.seed)
+                await machine.prepare(self._context)
                 if host not in self._tested:
                     await self_test(machine, self._context.models)
                     self._tested.add(host)
@@ -83,12 +80,5 @@ class SshBackend:
                 "with no question asked: its key in known_hosts, and yours in an agent or ~/.ssh."
             ) from error
         async with session(connection, host, self._options.python, SILENCE_SECONDS) as machine:
-            survey = await machine.survey(parts["gpus"].split(",") if parts["gpus"] else ())
-            if survey.gaps and not self._options.allow_weak_isolation:
-                raise AitaiError(
-                    f"On {host}, job code could {' and '.join(survey.gaps)}. Mend that, or accept "
-                    "the risk with backend.allow_weak_isolation = true."
-                )
-            for gap in survey.gaps:
-                log.warning("job code is not fully confined", machine=host, could=gap)
+            await machine.survey(parts["gpus"].split(",") if parts["gpus"] else ())
             yield machine

@@ -13,7 +13,6 @@ SOURCE = "job"
 def training(
     spec: Spec,
     *,
-    layers: list[str],
     template_arguments: dict[str, Any],
     adapter_name: str,
     output: Path,
@@ -38,7 +37,7 @@ def training(
                 "lora": {
                     "rank": spec.rank,
                     "alpha": spec.alpha,
-                    "target_modules": [f"^{re.escape(layer)}$" for layer in layers],
+                    "target_modules": [f"^{re.escape(layer)}$" for layer in spec.target_modules],
                 },
             },
         },

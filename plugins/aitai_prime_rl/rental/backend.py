@@ -1,4 +1,4 @@
-"""The `runpod` backend: a pool of rented pods."""
+"""A backend that trains on a pool of rented pods."""
 
 import asyncio
 import base64
@@ -21,13 +21,14 @@ from aitai import (
     TrainRequest,
     Workload,
 )
-from aitai_runpod import preflight
-from aitai_runpod.fleet import Fleet, NoSupply
-from aitai_runpod.machine import SshMachine, session
-from aitai_runpod.options import RunpodOptions
-from aitai_runpod.pool import Pool, Unwanted
-from aitai_runpod.quote import quote
-from aitai_runpod.selftest import self_test
+from aitai_prime_rl.cloud import Cloud
+from aitai_prime_rl.machine import SshMachine, session
+from aitai_prime_rl.options import RentalOptions
+from aitai_prime_rl.pool import Pool, Unwanted
+from aitai_prime_rl.rental import preflight
+from aitai_prime_rl.rental.fleet import Fleet, NoSupply
+from aitai_prime_rl.rental.quote import quote
+from aitai_prime_rl.selftest import self_test
 
 log = structlog.get_logger()
 
@@ -35,9 +36,9 @@ COMMAND = "bash -c 'printenv AITAI_BOOT | base64 -d | python -'"
 SUPPLY_WAIT_IN_BOOTS = 3
 
 
-class RunpodBackend:
-    def __init__(self, options: RunpodOptions) -> None:
-        self._options = options
+class RentedBackend:
+    def __init__(self, cloud: Cloud, options: RentalOptions) -> None:
+        self._cloud, self._options = cloud, options
         self._boot_seconds, self._idle_seconds = (
             options.boot_minutes * 60,
             options.idle_minutes * 60,
@@ -47,14 +48,16 @@ class RunpodBackend:
         self._tested = False
 
     def quote(self, workload: Workload) -> Quote:
-        return quote(self._options, workload)
+        return quote(self._cloud.name, self._options, workload)
 
     async def preflight(self, workload: Workload) -> Sequence[str]:
-        return await asyncio.to_thread(preflight.problems, self._options, workload.models)
+        return await asyncio.to_thread(
+            preflight.problems, self._cloud, self._options, workload.models
+        )
 
     async def open(self, context: Context) -> None:
         self._context = context
-        self._fleet = Fleet(self._options, context, self._pool.stop)
+        self._fleet = Fleet(self._cloud, self._options, context, self._pool.stop)
         await self._fleet.open()
         await self._pool.open()
 
@@ -92,7 +95,7 @@ class RunpodBackend:
                         await self._check(machine)
                         if rental := fleet.meter.rentals.get(name):
                             rental.contacted = True
-                        await machine.prepare(self._context.models, self._context.seed)
+                        await machine.prepare(self._context)
                 except TimeoutError:
                     raise InfraError(
                         f"{name} did not {stage} within backend.boot_minutes "
@@ -116,6 +119,7 @@ class RunpodBackend:
     ) -> str:
         files = {
             "AITAI_BOOT": Path(__file__).with_name("boot.py").read_bytes(),
+            "AITAI_SWITCH": self._cloud.switch.read_bytes(),
             "AITAI_HOST_KEY": host_key.export_private_key(),
             "AITAI_LOGIN_KEY": login_key.export_public_key(),
         }
@@ -134,9 +138,9 @@ class RunpodBackend:
                     waited := time.monotonic() - began
                 ) > SUPPLY_WAIT_IN_BOOTS * self._boot_seconds:
                     raise AitaiError(
-                        f"Runpod had no pod to rent for {waited / 60:.0f} minutes ({error}). Use "
-                        "--resume later. Or start a new run from this one's latest checkpoint, "
-                        "with more backend.gpus or a higher backend.max_usd_per_hour."
+                        f"{self._cloud.name} had no pod to rent for {waited / 60:.0f} minutes "
+                        f"({error}). Use --resume later. Or start a new run from this one's latest "
+                        "checkpoint, with more backend.gpus or a higher backend.max_usd_per_hour."
                     ) from error
                 if not warned:
                     log.warning("waiting for a GPU", reason=str(error))
@@ -157,12 +161,12 @@ class RunpodBackend:
                 raise InfraError(
                     f"{name} costs ${pod.usd_per_hour:.2f} an hour, over backend.max_usd_per_hour."
                 )
-            if pod.status in ("EXITED", "DEAD"):
+            if pod.stopped:
                 raise InfraError(f"{name} was stopped before it had started.")
             if not pod.started:
                 trouble, since = "left the listing", time.monotonic()
             elif not pod.ssh:
-                trouble = 'has no public address, as may happen unless backend.cloud = "secure"'
+                trouble = "has no public address"
             else:
                 try:
                     return await asyncssh.connect(
@@ -179,13 +183,9 @@ class RunpodBackend:
         raise InfraError(f"{name} {trouble}.")
 
     async def _check(self, machine: SshMachine) -> None:
-        survey = await machine.survey()
-        flaws = [f"job code could {gap}" for gap in survey.gaps]
-        if not survey.watched:
-            flaws.append("it has no key with which to end itself, should the orchestrator die")
-        if flaws:
+        if not (await machine.survey()).watched:
             # Once a pod has passed, one that does not is on an odd host, and can be replaced.
             raise (InfraError if self._tested else AitaiError)(
-                f"{machine.name} is not safe to use: {'; '.join(flaws)}. Check backend.image, "
-                "or run again to be given another host."
+                f"{machine.name} has no key with which to end itself, should the orchestrator die. "
+                "Check backend.image, or run again to be given another host."
             )

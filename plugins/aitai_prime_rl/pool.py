@@ -12,7 +12,7 @@ import attrs
 import structlog
 
 from aitai import AitaiError, GenerateRequest, InfraError, Trained, TrainRequest
-from aitai_runpod.limits import HOLD_SECONDS, MAX_FAILED_BOOTS
+from aitai_prime_rl.limits import HOLD_SECONDS, MAX_FAILED_BOOTS
 
 log = structlog.get_logger()
 
@@ -54,7 +54,9 @@ class _Call:
 
 
 @attrs.define(eq=False)
-class _Seat:
+class _Slot:
+    """A place in the pool for one machine, which may still be booting."""
+
     machine: Machine | None = None
     call: _Call | None = None
     held_for: str | None = None
@@ -68,7 +70,7 @@ class Pool:
     def __init__(self, rent: Rent, size: int, idle_seconds: float = math.inf) -> None:
         self._rent, self._size, self._idle_seconds = rent, size, idle_seconds
         self._queue: list[_Call] = []
-        self._seats: dict[_Seat, asyncio.Task[None]] = {}
+        self._slots: dict[_Slot, asyncio.Task[None]] = {}
         self._failed_boots, self._boot_error = 0, ""
         self._trained_since_failure = 0
         self._opened = asyncio.Event()
@@ -101,17 +103,17 @@ class Pool:
             return
         self._stopped = error
         self._opened.set()
-        for call in [*self._queue, *(seat.call for seat in self._seats if seat.call)]:
+        for call in [*self._queue, *(slot.call for slot in self._slots if slot.call)]:
             if not call.outcome.done():
                 call.outcome.set_exception(error)
-        for seat, task in self._seats.items():
-            if not seat.leaving:
+        for slot, task in self._slots.items():
+            if not slot.leaving:
                 task.cancel()
 
     async def close(self) -> None:
         self.stop(AitaiError("The backend is closed."))
-        if self._seats:
-            await asyncio.wait(self._seats.values())
+        if self._slots:
+            await asyncio.wait(self._slots.values())
 
     async def _submit(
         self,
@@ -129,8 +131,8 @@ class Pool:
             return await outcome
         except asyncio.CancelledError:
             # Giving up the machine is the one sure way to end what runs on it.
-            for seat, task in self._seats.items():
-                if seat.call is call and not self._stopped:
+            for slot, task in self._slots.items():
+                if slot.call is call and not self._stopped:
                     task.cancel()
             raise
 
@@ -140,90 +142,90 @@ class Pool:
             return
         self._queue = [call for call in self._queue if not call.outcome.done()]
         for call in list(self._queue):
-            if seat := self._seat_for(call):
+            if slot := self._slot_for(call):
                 self._queue.remove(call)
-                seat.call = call
-                seat.wake.set()
+                slot.call = call
+                slot.wake.set()
         wanted = len(self._queue) if self._opened.is_set() else 1
-        coming = sum(not (seat.machine or seat.leaving) for seat in self._seats)
+        coming = sum(not (slot.machine or slot.leaving) for slot in self._slots)
         # While boots fail, fewer are tried at once, so that the failures cannot pass their limit.
         allowed = self._size if not self._failed_boots else MAX_FAILED_BOOTS - self._failed_boots
-        for _ in range(min(min(wanted, allowed) - coming, self._size - len(self._seats))):
-            seat = _Seat()
-            self._seats[seat] = asyncio.create_task(self._keep(seat))
-            self._seats[seat].add_done_callback(functools.partial(self._vacate, seat))
+        for _ in range(min(min(wanted, allowed) - coming, self._size - len(self._slots))):
+            slot = _Slot()
+            self._slots[slot] = asyncio.create_task(self._keep(slot))
+            self._slots[slot].add_done_callback(functools.partial(self._vacate, slot))
 
-    def _seat_for(self, call: _Call) -> _Seat | None:
-        def merit(seat: _Seat) -> tuple[bool, bool]:
-            return bool(seat.held_for), bool(seat.machine and seat.machine.model == call.model)
+    def _slot_for(self, call: _Call) -> _Slot | None:
+        def merit(slot: _Slot) -> tuple[bool, bool]:
+            return bool(slot.held_for), bool(slot.machine and slot.machine.model == call.model)
 
         free = [
-            seat
-            for seat in self._seats
-            if seat.machine and not (seat.call or seat.leaving or seat.machine.lost)
-            if seat.held_for in (None, call.request.episode)
+            slot
+            for slot in self._slots
+            if slot.machine and not (slot.call or slot.leaving or slot.machine.lost)
+            if slot.held_for in (None, call.request.episode)
         ]
         return max(free, key=merit, default=None)
 
-    def _vacate(self, seat: _Seat, _: object) -> None:
-        del self._seats[seat]
-        if seat.call and not seat.call.outcome.done():
-            self._queue.insert(0, seat.call)
-        if not self._seats and self._failed_boots >= MAX_FAILED_BOOTS:
+    def _vacate(self, slot: _Slot, _: object) -> None:
+        del self._slots[slot]
+        if slot.call and not slot.call.outcome.done():
+            self._queue.insert(0, slot.call)
+        if not self._slots and self._failed_boots >= MAX_FAILED_BOOTS:
             message = f"{self._failed_boots} machines in a row failed to start. The last:"
             self.stop(AitaiError(f"{message} {self._boot_error}"))
         self._arrange()
 
-    async def _keep(self, seat: _Seat) -> None:
+    async def _keep(self, slot: _Slot) -> None:
         # A machine does not belong to the episode that happened to call for it.
         structlog.contextvars.unbind_contextvars("step", "episode")
         try:
             async with self._rent(
                 lambda: bool(self._queue) or not self._opened.is_set()
             ) as machine:
-                seat.machine, self._failed_boots = machine, 0
+                slot.machine, self._failed_boots = machine, 0
                 self._opened.set()
                 log.info("machine ready", machine=machine.name)
                 try:
-                    await self._serve(seat, machine)
+                    await self._serve(slot, machine)
                 finally:
-                    seat.leaving = True
+                    slot.leaving = True
         except Unwanted:
             pass
         except InfraError as error:
-            seat.leaving = True
+            slot.leaving = True
             self._failed_boots += 1
             self._boot_error, self._trained_since_failure = str(error), 0
             log.warning("machine did not start", error=str(error))
         except Exception as error:
-            seat.leaving = True
+            slot.leaving = True
             self.stop(error)
 
-    async def _serve(self, seat: _Seat, machine: Machine) -> None:
+    async def _serve(self, slot: _Slot, machine: Machine) -> None:
         now = asyncio.get_running_loop().time
         failures, hold, free_since = 0, 0.0, now()
         while not machine.lost and failures < MAX_FAILED_CALLS:
             waited = now() - free_since
-            if waited >= hold and not seat.call:
-                seat.held_for = None
+            if waited >= hold and not slot.call:
+                slot.held_for = None
                 machine.bill(None)
             self._arrange()
-            if call := seat.call:
-                seat.held_for = None
+            if call := slot.call:
+                slot.held_for = None
                 machine.bill(call.request.episode)
                 error = await _run(call, machine)
                 failures = failures + 1 if isinstance(error, InfraError) else 0
                 hold = 0 if error else _hold_after(call.request)
-                seat.call, seat.held_for = None, call.request.episode
+                slot.call, slot.held_for = None, call.request.episode
                 free_since = now()
             elif waited >= self._idle_seconds:
                 log.info("machine idle", machine=machine.name)
                 return
             else:
-                seat.wake.clear()
+                slot.wake.clear()
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(min(1, hold - waited) if seat.held_for else 1):
-                        await seat.wake.wait()
+                    async with asyncio.timeout(min(1, hold - waited) if slot.held_for else 1):
+                        await slot.wake.wait()
         log.warning("machine given up", machine=machine.name)
 
 

@@ -15,8 +15,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TextIO
 
-from . import jobcode, models, weights
-from .protocol import MAX_LINE_BYTES, PRIME_RL, Fault, Spec, Survey
+from . import models, weights
+from .protocol import MAX_LINE_BYTES, PRIME_RL, Chat, Fault, Spec, Survey
 from .relay import Relay
 from .sampler import Sampler
 from .training import Training
@@ -51,6 +51,8 @@ class Worker:
         self._models: dict[str, models.Model] = {}
         self._gpus: list[str] = []
         self._sampler: Sampler | None = None
+        self._relay: Relay | None = None
+        self._calls: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
 
     def _say(self, **message: object) -> None:
         self._answers.write(json.dumps(message) + "\n")
@@ -66,38 +68,26 @@ class Worker:
             found = f"prime-rl {versions[0]}" if versions else "no prime-rl"
             raise Fault("setup", f"{sys.executable} has {found}. Install prime-rl {PRIME_RL}.")
         self._gpus = find_gpus(gpus)
-        return asdict(Survey(await jobcode.gaps(), watched=bool(HEARTBEAT)))
+        return asdict(Survey(watched=bool(HEARTBEAT)))
 
     async def prepare(self, names: list[str], seed: int) -> dict[str, Any]:
         fetched = [await self._model(name) for name in names]
         self._sampler = Sampler(self._folder, self._gpus[0], len(self._gpus) == 1, seed)
         await self._sampler.serve(fetched[-1])
-        return {}
+        return {model.name: list(model.layers) for model in fetched}
 
     async def train(
-        self,
-        files: dict[str, str],
-        spec: dict[str, Any],
-        lead_in: str,
-        turns: int,
-        seconds: float,
-        seed: int,
+        self, spec: dict[str, Any], tasks: int, lead_in: str, seconds: float, seed: int
     ) -> dict[str, Any]:
         assert self._sampler
         job = Spec(**spec)
         model = await self._model(job.model)
-        contents = {name: base64.b64decode(text) for name, text in files.items()}
+        self._relay = Relay(self._say, tasks, model, job, lead_in, seed)
         with tempfile.TemporaryDirectory(dir=self._folder) as folder:
-            async with jobcode.running(contents, seed) as code:
-                layers = list(model.layers)
-                if job.target_modules:
-                    layers = await code.matching(layers, job.target_modules)
-                relay = Relay(code, await code.chats(), model, job, lead_in, turns, seed)
-                training = Training(
-                    Path(folder), job, relay, lambda n, mean: self._say(step=n, reward=mean)
-                )
-                gpu = self._gpus[-1]
-                taken = await training.run(model, layers, lead_in, self._sampler, gpu, seconds)
+            training = Training(
+                Path(folder), job, self._relay, lambda n, mean: self._say(step=n, reward=mean)
+            )
+            taken = await training.run(model, lead_in, self._sampler, self._gpus[-1], seconds)
             adapter = {
                 weights.CONFIG: (training.adapter / weights.CONFIG).read_bytes(),
                 weights.WEIGHTS: weights.with_peft_keys(
@@ -109,8 +99,6 @@ class Worker:
         return {
             "seconds": taken,
             "rewards": training.rewards,
-            "prompts": sorted(relay.prompts),
-            "samples": list(relay.latest),
             "adapter": {name: base64.b64encode(each).decode() for name, each in adapter.items()},
         }
 
@@ -118,7 +106,7 @@ class Worker:
         self,
         name: str,
         adapter: dict[str, str] | None,
-        chats: list[jobcode.Chat],
+        chats: list[Chat],
         lead_in: str,
         limit: int,
     ) -> dict[str, Any]:
@@ -134,9 +122,15 @@ class Worker:
         folder = self._adapter if rank else None
         return {"replies": await self._sampler.complete(encoded, folder, limit)}
 
-    async def answer(self, requests: asyncio.Queue[dict[str, Any]]) -> None:
+    def hear(self, message: dict[str, Any]) -> None:
+        if "call" in message:
+            self._calls.put_nowait(message)
+        elif self._relay:
+            self._relay.hear(**message)
+
+    async def answer(self) -> None:
         try:
-            while request := await requests.get():
+            while request := await self._calls.get():
                 try:
                     self._say(result=await getattr(self, request.pop("call"))(**request))
                 except Fault as fault:
@@ -159,8 +153,8 @@ async def serve(folder: Path, silence: float) -> None:
     await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(lines), sys.stdin)
     for number in (signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, lines.feed_eof)
-    requests: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
-    answering = asyncio.create_task(Worker(folder, answers).answer(requests))
+    worker = Worker(folder, answers)
+    answering = asyncio.create_task(worker.answer())
     pending = bytearray()
     # Any bytes count as a heartbeat, since an adapter can take minutes to arrive.
     with contextlib.suppress(TimeoutError):
@@ -170,7 +164,7 @@ async def serve(folder: Path, silence: float) -> None:
             *ends, rest = chunk.split(b"\n")
             for end in ends:
                 if line := pending + end:
-                    requests.put_nowait(json.loads(line))
+                    worker.hear(json.loads(line))
                 pending.clear()
             pending += rest
     answering.cancel()

@@ -2,6 +2,10 @@
 
 A request is `{"call": NAME, ...fields}`, and an empty line is a heartbeat. The machine answers with
 any number of `{"step": N, "reward": R}`, and then `{"result": {...}}` or `{"fault": {...}}`.
+
+While it trains, the machine begins a rollout with `{"rollout": ID, "task": N}` and continues it
+with `{"rollout": ID, "reply": TEXT}`, where null ends the rollout. Each of those is answered with
+`{"rollout": ID, "result": R}`: the chat to reply to, the reward, or null if the job's code failed.
 """
 
 from dataclasses import dataclass
@@ -9,6 +13,8 @@ from typing import Literal
 
 PRIME_RL = "0.8.0"
 MAX_LINE_BYTES = 2**31
+
+Chat = list[dict[str, str]]
 
 
 @dataclass(frozen=True)
@@ -23,7 +29,8 @@ class Spec:
     max_norm: float
     rank: int
     alpha: float
-    target_modules: list[str] | None
+    target_modules: list[str]
+    """The full name of each layer that the job's patterns match."""
     batch_size: int
     group_size: int
     temperature: float
@@ -34,8 +41,6 @@ class Spec:
 class Survey:
     """What a machine can enforce."""
 
-    gaps: list[str]
-    """Each way in which job code would not be confined."""
     watched: bool
     """Whether a watchdog will end the machine when the heartbeats stop."""
 

@@ -40,7 +40,6 @@ class Training:
     async def run(
         self,
         model: Model,
-        layers: list[str],
         lead_in: str,
         sampler: Sampler,
         gpu: str,
@@ -51,7 +50,6 @@ class Training:
         inference = await sampler.serve(model, spec.seq_len + spec.max_completion_tokens, spec.rank)
         table = config.training(
             spec,
-            layers=layers,
             template_arguments=model.template_arguments(lead_in),
             adapter_name=uuid.uuid4().hex,
             output=self._output,
@@ -67,6 +65,7 @@ class Training:
                 stack.callback(program.kill)
                 return program
 
+            stack.callback(self._relay.close)
             stack.callback((await self._relay.listen(self._folder)).close)
             await start("entrypoints.rl", "rl.toml", "--dry-run").finish()
             trainer = start(
@@ -111,7 +110,7 @@ class Training:
                 raise trainer.fault("left no adapter")
             if started is None:
                 trainer_ready = b"Starting training loop" in trainer.log.read_bytes()
-                if trainer_ready and self._relay.prompts:
+                if trainer_ready and self._relay.asked:
                     started = now
                 elif now - launched > START_SECONDS:
                     raise (orchestrator if trainer_ready else trainer).fault("did not start")

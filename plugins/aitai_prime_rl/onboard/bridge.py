@@ -57,7 +57,7 @@ class Turns(vf.Harness[vf.HarnessConfig]):
         mcp_urls: Any,
         data: Any,
     ) -> ProgramResult:
-        result = await ask(task=data.idx)
+        result = await ask(rollout=trace.id, task=data.idx)
         while isinstance(result, list):
             async with aiohttp.request(
                 "POST",
@@ -71,6 +71,6 @@ class Turns(vf.Harness[vf.HarnessConfig]):
                 await ask(failure=body[-2000:])
                 return ProgramResult(exit_code=1, stdout="", stderr=body)
             reply = json.loads(body)["choices"][0]["message"]["content"] or ""
-            result = await ask(rollout=trace.id, task=data.idx, reply=reply)
+            result = await ask(rollout=trace.id, reply=reply)
         trace.info["reward"] = result
         return ProgramResult(exit_code=0, stdout="", stderr="")

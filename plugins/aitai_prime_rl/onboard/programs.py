@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes
 import os
 import signal
 import socket
@@ -10,7 +11,6 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from . import jail
 from .protocol import Fault
 
 # prime-rl's launcher sets the first three.
@@ -23,6 +23,11 @@ ENVIRONMENT = {
     "PRIME_LOG_LEVEL": "info",
     "PRIME_VF_LOG_LEVEL": "warning",
 }
+
+
+def _die_with_parent() -> None:
+    set_death_signal = 1
+    ctypes.CDLL(None).prctl(set_death_signal, signal.SIGKILL)
 
 
 def free_port() -> int:
@@ -50,7 +55,7 @@ class Program:
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
-                preexec_fn=jail.die_with_parent,
+                preexec_fn=_die_with_parent,
             )
 
     @property

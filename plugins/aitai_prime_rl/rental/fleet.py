@@ -17,9 +17,9 @@ from typing import Any, TypeVar
 import structlog
 
 from aitai import AitaiError, Context, InfraError
-from aitai_runpod.account import Account, Pod, Refused
-from aitai_runpod.meter import Meter
-from aitai_runpod.options import RunpodOptions
+from aitai_prime_rl.cloud import Cloud, Pod, Refused
+from aitai_prime_rl.options import RentalOptions
+from aitai_prime_rl.rental.meter import Meter
 
 log = structlog.get_logger()
 
@@ -34,12 +34,16 @@ class NoSupply(InfraError):
 
 class Fleet:
     def __init__(
-        self, options: RunpodOptions, context: Context, stop: Callable[[Exception], None]
+        self,
+        cloud: Cloud,
+        options: RentalOptions,
+        context: Context,
+        stop: Callable[[Exception], None],
     ) -> None:
         self._options, self._run, self._stop = options, context.run, stop
-        self._account = Account()
+        self._cloud = cloud
         # Threads of its own, since a call can hang for 30 s and the core has few.
-        self._threads = ThreadPoolExecutor(options.max_pods + 2, "runpod")
+        self._threads = ThreadPoolExecutor(options.max_pods + 2, "cloud")
         self._held: set[str] = set()
         self._creating: set[str] = set()
         self._asked: dict[str, float] = {}
@@ -78,7 +82,7 @@ class Fleet:
         reasons = []
         for gpu in self._options.gpus:
             try:
-                price = (await self._ask(self._account.offer, gpu, self._options)).usd_per_hour
+                price = (await self._ask(self._cloud.offer, gpu)).usd_per_hour
                 if price is None or price > self._options.max_usd_per_hour:
                     raise Refused("not offered within backend.max_usd_per_hour")
                 return await self._create(gpu, price, command, env)
@@ -106,7 +110,7 @@ class Fleet:
             else:
                 self.meter.stop(name, ended=0)
 
-        asking = self._ask(self._account.create, name, gpu, self._options, command, env)
+        asking = self._ask(self._cloud.create, name, gpu, command, env)
         asking.add_done_callback(settle)
         try:
             # The request goes on though the caller be cancelled, and its outcome must be recorded.
@@ -127,7 +131,7 @@ class Fleet:
             await asyncio.sleep(self.poll_seconds / 2)
 
     async def _list(self) -> None:
-        pods = await self._ask(self._account.pods)
+        pods = await self._ask(self._cloud.pods)
         self.listed = {pod.name: pod for pod in pods if pod.run == self._run}
         for name, pod in self.listed.items():
             if name not in self.meter.rentals:
@@ -172,9 +176,9 @@ class Fleet:
                 self.meter.stop(name, ended=0)
             return
         try:
-            await self._ask(self._account.terminate, pod)
+            await self._ask(self._cloud.terminate, pod)
         except AitaiError as error:
-            # Runpod also refuses to end a pod that is gone already.
+            # A cloud may also refuse to end a pod that is gone already.
             if not absent:
                 log.warning("could not end pod", pod=name, error=str(error))
                 return
@@ -205,6 +209,6 @@ class Fleet:
             self._threads.shutdown(wait=False)
         if left := sorted({*self.listed, *self.meter.rentals}):
             raise AitaiError(
-                f"Runpod did not confirm the end of {', '.join(left)}. They should end themselves "
-                f"within minutes. Make sure with `aitai pods reap --run {self._run}`."
+                f"{self._cloud.name} did not confirm the end of {', '.join(left)}. They should end "
+                f"themselves within minutes. Make sure with `aitai pods reap --run {self._run}`."
             )

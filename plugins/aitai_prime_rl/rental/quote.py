@@ -1,8 +1,8 @@
-"""What a workload costs on Runpod, worked out with no key and no network."""
+"""What a workload costs on rented pods, worked out with no key and no network."""
 
 from aitai import Quote, Workload
-from aitai_runpod import limits
-from aitai_runpod.options import RunpodOptions
+from aitai_prime_rl import limits
+from aitai_prime_rl.options import RentalOptions
 
 # Guesses, for the estimate alone. The bounds use the ceiling and the deadlines. At the full level
 # they give $0.15 a job, where ai-trains-ai reported $0.13 to $0.30.
@@ -14,7 +14,7 @@ TYPICAL_BOOT_SECONDS = 600
 ENDING_SECONDS = 60
 
 
-def quote(options: RunpodOptions, workload: Workload) -> Quote:
+def quote(cloud: str, options: RentalOptions, workload: Workload) -> Quote:
     pods = min(options.max_pods, workload.in_flight)
     boot, idle = options.boot_minutes * 60, options.idle_minutes * 60
     # Each adapter is scored, and the base model. A research episode does both again at its end.
@@ -34,7 +34,7 @@ def quote(options: RunpodOptions, workload: Workload) -> Quote:
         episode_usd=episode * options.max_usd_per_hour / 3600,
         standing_usd=standing * options.max_usd_per_hour / 3600,
         basis=(
-            f"Runpod: up to {pods} pods. The estimate assumes ${price:.2f} an hour and "
+            f"{cloud}: up to {pods} pods. The estimate assumes ${price:.2f} an hour and "
             f"{job / 60:.0f} minutes for every job. The bounds assume the ceiling of "
             f"${options.max_usd_per_hour:.2f} an hour, and that every deadline is used up."
         ),

@@ -4,7 +4,6 @@ import asyncio
 import base64
 import contextlib
 import hashlib
-import importlib.resources
 import io
 import json
 import shlex
@@ -19,17 +18,19 @@ import structlog
 
 from aitai import (
     AitaiError,
+    Context,
     GenerateRequest,
     InfraError,
     JobError,
-    Message,
-    Rollout,
     Trained,
     TrainRequest,
+    open_taskset,
 )
-from aitai_runpod.limits import GENERATE_SECONDS, TRAIN_OVERHEAD_SECONDS
-from aitai_runpod.onboard.protocol import Survey
-from aitai_runpod.onboard.weights import CONFIG, WEIGHTS
+from aitai_prime_rl.limits import GENERATE_SECONDS, TRAIN_OVERHEAD_SECONDS
+from aitai_prime_rl.onboard.protocol import Survey
+from aitai_prime_rl.onboard.weights import CONFIG, WEIGHTS
+from aitai_prime_rl.rollouts import RolloutServer, as_json
+from aitai_prime_rl.targets import matching
 
 log = structlog.get_logger()
 
@@ -52,9 +53,6 @@ def _program() -> bytes:
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
         for path in sorted(Path(__file__).with_name("onboard").glob("*.py")):
             archive.writestr(f"onboard/{path.name}", path.read_bytes())
-        # The same code plays a job's rollouts here and in a local sandbox.
-        rollouts = importlib.resources.files("aitai") / "job" / "rollouts.py"
-        archive.writestr("onboard/rollouts.py", rollouts.read_bytes())
     return buffer.getvalue()
 
 
@@ -83,24 +81,34 @@ class SshMachine:
     async def survey(self, gpus: Sequence[str] = ()) -> Survey:
         return Survey(**await self._call("survey", 300, gpus=gpus))
 
-    async def prepare(self, models: Sequence[str], seed: int) -> None:
+    async def prepare(self, context: Context) -> None:
         """Download the models and start the sampler, which also shows that the GPU works."""
-        await self._call("prepare", 3600, names=models, seed=seed)
-        self.model = models[-1]
+        self._layers = await self._call("prepare", 3600, names=context.models, seed=context.seed)
+        self.model, self._sandbox = context.models[-1], context.sandbox
 
     async def train(self, request: TrainRequest) -> Trained:
-        self.model, self._adapter = request.job.spec.model, []
-        result = await self._call(
-            "train",
-            request.seconds + TRAIN_OVERHEAD_SECONDS,
-            request.episode,
-            files=_encoded(request.job.files),
-            spec=attrs.asdict(request.job.spec),
-            lead_in=request.lead_in,
-            turns=request.turns,
-            seconds=request.seconds,
-            seed=request.seed,
-        )
+        job, seconds, seed = request.job, request.seconds, request.seed
+        layers = matching(self._layers[job.spec.model], job.spec.target_modules)
+        async with open_taskset(job.files, self._sandbox, seconds=seconds, seed=seed) as taskset:
+            self.model, self._adapter = job.spec.model, []
+            rollouts = RolloutServer(taskset, request, self._send)
+            try:
+                with structlog.contextvars.bound_contextvars(episode=request.episode):
+                    result = await self._call(
+                        "train",
+                        seconds + TRAIN_OVERHEAD_SECONDS,
+                        rollouts.hear,
+                        spec=attrs.asdict(job.spec) | {"target_modules": layers},
+                        tasks=len(taskset.prompts),
+                        lead_in=request.lead_in,
+                        seconds=seconds,
+                        seed=seed,
+                    )
+            except JobError as error:
+                # The machine knows only that the job's code failed, not how.
+                raise rollouts.fault or error from None
+            finally:
+                rollouts.close()
         adapter = {name: base64.b64decode(result["adapter"][name]) for name in (CONFIG, WEIGHTS)}
         for name, content in adapter.items():
             (request.adapter / name).write_bytes(content)
@@ -108,11 +116,8 @@ class SshMachine:
         return Trained(
             seconds=result["seconds"],
             rewards=tuple(result["rewards"]),
-            prompts=tuple(result["prompts"]),
-            samples=tuple(
-                Rollout(tuple(Message(**each) for each in chat), reward)
-                for chat, reward in result["samples"]
-            ),
+            prompts=tuple(sorted(rollouts.prompts)),
+            samples=tuple(rollouts.latest),
         )
 
     async def generate(self, request: GenerateRequest) -> Sequence[str]:
@@ -129,20 +134,25 @@ class SshMachine:
             GENERATE_SECONDS,
             name=request.model,
             adapter=upload,
-            chats=[[{"role": m.role, "content": m.content} for m in c] for c in request.chats],
+            chats=[as_json(chat) for chat in request.chats],
             lead_in=request.lead_in,
             limit=request.max_tokens,
         )
         return list(result["replies"])
 
-    async def _call(self, call: str, within: float, episode: str = "", **fields: object) -> Any:
+    async def _call(
+        self, call: str, within: float, hear: Callable[..., None] | None = None, **fields: object
+    ) -> Any:
         # Unless the answer is read to its end, the session is out of step and of no more use.
         self.lost = True
         try:
             async with asyncio.timeout(within):
-                self._process.stdin.write(json.dumps({"call": call, **fields}).encode() + b"\n")
-                while "step" in (answer := await self._read()):
-                    log.debug("job step", machine=self.name, episode=episode, **answer)
+                self._send(call=call, **fields)
+                while not {"result", "fault"} & (answer := await self._read()).keys():
+                    if "step" in answer:
+                        log.debug("job step", machine=self.name, **answer)
+                    elif hear:
+                        hear(**answer)
         except TimeoutError:
             raise InfraError(f"{self.name} took over {within:g} s to {call}.") from None
         except (OSError, EOFError, asyncssh.Error) as error:
@@ -156,6 +166,11 @@ class SshMachine:
             case {"blame": blame, "message": message}:
                 raise (InfraError if blame == "machine" else AitaiError)(f"{self.name}: {message}")
         return answer["result"]
+
+    def _send(self, **message: object) -> None:
+        # If the session has ended, the next read says so.
+        with contextlib.suppress(OSError, asyncssh.Error):
+            self._process.stdin.write(json.dumps(message).encode() + b"\n")
 
     async def _read(self) -> Any:
         while True:
@@ -194,12 +209,7 @@ async def session(
     """The program ends, with all that it started, on leaving or after `silence` seconds alone."""
     program = _program()
     loader = LOADER.format(size=len(program), silence=silence)
-    # Root is needed to give job code a user of its own.
-    script = (
-        'p=$(command -v "$0") || { echo "There is no $0." >&2; exit 127; }; '
-        'if [ "$(id -u)" != 0 ] && sudo -n true 2>/dev/null; '
-        'then exec sudo -n -H env "PATH=$PATH" "$p" -c "$1"; fi; exec "$p" -c "$1"'
-    )
+    script = 'p=$(command -v "$0") || { echo "There is no $0." >&2; exit 127; }; exec "$p" -c "$1"'
     async with connection:
         connection.set_keepalive(interval=30, count_max=4)
         try:

@@ -15,7 +15,7 @@ class Rental:
     usd_per_hour: float
     paid_until: float
     id: str | None = None
-    """None until Runpod has confirmed that the pod exists."""
+    """None until the cloud has confirmed that the pod exists."""
     contacted: bool = False
     episode: str | None = None
 

@@ -1,56 +1,52 @@
-"""Answers the bridge, from the confined process that runs the job's code."""
+"""Passes the bridge's requests for prompts and rewards on to the orchestrator."""
 
 import asyncio
-import collections
 import json
 import random
 import re
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 import jinja2
 
 from . import config
-from .jobcode import Chat, JobCode
 from .models import Model
-from .protocol import Fault, Spec
+from .protocol import Chat, Fault, Spec
 
 MAX_FAILED_ROLLOUTS = 64
 DIVERGED = "Training diverged: the model's outputs are not finite. Lower trainer.optim.lr."
 
 
 class Relay:
-    """prime-rl drops a failed rollout and goes on, so faults are kept here.
+    """One job's link from the bridge to the orchestrator. It keeps each chat within `seq_len`.
 
-    The bridge sends a rollout's name, its task and its newest reply. It gets the chat to go on
-    from, or at the end the reward.
+    prime-rl drops a failed rollout and goes on, so the first fault is kept in `fault`.
     """
 
     def __init__(
         self,
-        code: JobCode,
-        chats: list[Chat],
+        say: Callable[..., None],
+        tasks: int,
         model: Model,
         spec: Spec,
         lead_in: str,
-        turns: int,
         seed: int,
     ) -> None:
-        self._code, self._chats, self._model, self._lead_in = code, chats, model, lead_in
-        self._room, self._turns = min(spec.seq_len, model.context), turns
+        self._say, self._model, self._lead_in = say, model, lead_in
+        self._room = min(spec.seq_len, model.context)
         # prime-rl's own shuffle has a fixed seed.
-        self._order = random.Random(seed).sample(range(len(chats)), len(chats))
-        self._under_way: dict[str, tuple[Chat, int]] = {}
+        self._order = random.Random(seed).sample(range(tasks), tasks)
+        self._waiting: dict[str, asyncio.Future[Chat | float | None]] = {}
         self._checked: set[int] = set()
         self._failures = 0
-        self.prompts: set[str] = set()
-        self.latest = collections.deque[tuple[Chat, float]](maxlen=spec.batch_size)
+        self.asked = False
         self.fault: Fault | None = None
 
     async def listen(self, folder: Path) -> asyncio.Server:
         """Lay the bridge into `folder`, and serve it."""
         shutil.copy(Path(__file__).with_name("bridge.py"), folder / f"{config.BRIDGE}.py")
-        (folder / "count").write_text(str(len(self._chats)))
+        (folder / "count").write_text(str(len(self._order)))
         return await asyncio.start_unix_server(
             self._answer, folder / "socket", limit=2**24, backlog=4096
         )
@@ -59,10 +55,10 @@ class Relay:
         try:
             answer: object = None
             match json.loads(await reader.readline() or "{}"):
-                case {"rollout": str(rollout), "task": int(task), "reply": str(reply)}:
-                    answer = await self._move(rollout, self._order[task], reply)
-                case {"task": int(task)}:
-                    answer = self._opening(self._order[task])
+                case {"rollout": str(rollout), "task": int(task)}:
+                    answer = await self._begin(rollout, self._order[task])
+                case {"rollout": str(rollout), "reply": str(reply)}:
+                    answer = await self._continue(rollout, reply)
                 case {"failure": str(cause)}:
                     self._count_failure(cause)
             writer.write(json.dumps(answer).encode() + b"\n")
@@ -71,9 +67,26 @@ class Relay:
         finally:
             writer.close()
 
-    def _opening(self, task: int) -> Chat:
-        chat = self._chats[task]
-        if task not in self._checked:
+    def hear(self, rollout: str, result: Chat | float | None) -> None:
+        if waiting := self._waiting.pop(rollout, None):
+            waiting.set_result(result)
+
+    def close(self) -> None:
+        """Say no more, so that nothing of this job is taken for the next one's."""
+        self._say = lambda **_: None
+        for rollout in list(self._waiting):
+            self.hear(rollout, None)
+
+    async def _ask(self, rollout: str, **message: object) -> Chat | float:
+        self.asked, self._waiting[rollout] = True, asyncio.Future()
+        self._say(rollout=rollout, **message)
+        if (result := await self._waiting[rollout]) is None:
+            raise Fault("job", "The job's code failed.")
+        return result
+
+    async def _begin(self, rollout: str, task: int) -> Chat | float:
+        chat = await self._ask(rollout, task=task)
+        if task not in self._checked and isinstance(chat, list):
             if (length := self._length(chat)) >= self._room:
                 raise Fault(
                     "job",
@@ -82,24 +95,13 @@ class Relay:
                     "job.toml",
                 )
             self._checked.add(task)
-            self._note(chat)
         return chat
 
-    async def _move(self, rollout: str, task: int, reply: str) -> Chat | float:
-        chat, turns = self._under_way.pop(rollout, (self._chats[task], 0))
-        chat = [*chat, {"role": "assistant", "content": self._lead_in + reply}]
-        result = await self._code.move(rollout, task, reply, turns + 1 == self._turns)
-        if isinstance(result, list) and self._length(chat + result) >= self._room:
-            result = await self._code.move(rollout, task, None, True)
-        if isinstance(result, list):
-            self._under_way[rollout] = chat + result, turns + 1
-            self._note(result)
-            return chat + result
-        self.latest.append((chat, result))
+    async def _continue(self, rollout: str, reply: str) -> Chat | float:
+        result = await self._ask(rollout, reply=reply)
+        while isinstance(result, list) and self._length(result) >= self._room:
+            result = await self._ask(rollout, reply=None)
         return result
-
-    def _note(self, messages: Chat) -> None:
-        self.prompts.add("\n".join(message["content"] for message in messages))
 
     def _length(self, chat: Chat) -> int:
         try:

@@ -1,4 +1,4 @@
-"""Finds what would make a Runpod run fail, without renting anything."""
+"""Finds what would make a run on rented pods fail, without renting anything."""
 
 import contextlib
 import difflib
@@ -9,8 +9,8 @@ import httpx
 import huggingface_hub
 
 from aitai import AitaiError
-from aitai_runpod.account import Account
-from aitai_runpod.options import RunpodOptions
+from aitai_prime_rl.cloud import Cloud
+from aitai_prime_rl.options import RentalOptions
 
 MANIFESTS = (
     "application/vnd.oci.image.index.v1+json",
@@ -20,31 +20,31 @@ MANIFESTS = (
 )
 
 
-def problems(options: RunpodOptions, models: Sequence[str]) -> list[str]:
+def problems(cloud: Cloud, options: RentalOptions, models: Sequence[str]) -> list[str]:
     try:
-        found = list(_account(Account(), options))
+        found = list(_account(cloud, options))
     except AitaiError as error:
         return [str(error)]
     return [*found, *_image(options.image), *_models(models)]
 
 
-def _account(account: Account, options: RunpodOptions) -> Iterator[str]:
-    account.pods()
+def _account(cloud: Cloud, options: RentalOptions) -> Iterator[str]:
+    cloud.pods()
     # A restricted key may rent pods and yet not see the balance.
     balance = None
     with contextlib.suppress(AitaiError):
-        balance = account.balance()
+        balance = cloud.balance()
     if balance is not None and balance < options.max_usd_per_hour:
-        yield f"The Runpod account holds ${balance:.2f}, less than one pod-hour. Add credit."
-    known, reasons = account.gpu_types(), []
+        yield f"{cloud.name} shows ${balance:.2f} of credit, less than one pod-hour. Add credit."
+    known, reasons = cloud.gpu_types(), []
     for gpu in options.gpus:
         if gpu not in known:
             nearest = difflib.get_close_matches(gpu, known, n=3, cutoff=0)
-            yield f"Runpod has no GPU type {gpu!r}. The nearest are: {', '.join(nearest)}."
+            yield f"{cloud.name} has no GPU type {gpu!r}. The nearest are: {', '.join(nearest)}."
             continue
-        offer = account.offer(gpu, options)
+        offer = cloud.offer(gpu)
         if offer.usd_per_hour is None:
-            reasons.append(f"{gpu} is not in the {options.cloud} cloud")
+            reasons.append(f"{gpu} is not on offer with these options")
         elif offer.usd_per_hour > options.max_usd_per_hour:
             reasons.append(f"{gpu} costs ${offer.usd_per_hour:.3f} an hour with its disk")
         elif not offer.in_stock:

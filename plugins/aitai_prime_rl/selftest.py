@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from aitai import AitaiError, GenerateRequest, Job, JobSpec, Message, TrainRequest
-from aitai_runpod.limits import SELF_TEST_SECONDS
-from aitai_runpod.machine import SshMachine
-from aitai_runpod.onboard import weights
+from aitai_prime_rl.limits import SELF_TEST_SECONDS
+from aitai_prime_rl.machine import SshMachine
+from aitai_prime_rl.onboard import weights
 
 # The reward is a hash, so that any two replies differ in it and every model gets a gradient.
 TASKSET = b"""

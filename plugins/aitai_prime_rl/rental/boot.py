@@ -1,12 +1,10 @@
 """A pod's first process: it starts sshd, and ends the pod when the orchestrator falls silent.
 
-This file travels in the pod's environment. Runpod restarts a container that exits and goes on
-billing, so the pod has to ask the API to end it, with the key that Runpod gives each pod for
-itself. The account's key never comes here.
+This file travels in the pod's environment. A cloud restarts a container that exits and goes on
+billing, so the pod has to ask the cloud to end it, which the cloud's `switch` script does.
 """
 
 import base64
-import json
 import os
 import shutil
 import subprocess
@@ -14,11 +12,15 @@ import sys
 import tempfile
 import time
 import traceback
-import urllib.request
 from pathlib import Path
 
 # An SSH session does not inherit the image's environment.
 INHERITED = ("PATH", "LD_LIBRARY_PATH", "CUDA_HOME", "UCX_HOME", "TMPDIR", "HF_ENDPOINT")
+
+
+def switch(action: str) -> bool:
+    script = base64.b64decode(os.environ["AITAI_SWITCH"])
+    return subprocess.run([sys.executable, "-", action], input=script).returncode == 0
 
 
 def start_sshd(folder: Path, heartbeat: Path) -> None:
@@ -26,7 +28,7 @@ def start_sshd(folder: Path, heartbeat: Path) -> None:
         (folder / name).touch(0o600)
         (folder / name).write_bytes(base64.b64decode(os.environ[name]))
     session = {name: os.environ[name] for name in INHERITED if name in os.environ}
-    if os.environ.get("RUNPOD_API_KEY") and os.environ.get("RUNPOD_POD_ID"):
+    if switch("check"):
         session["AITAI_HEARTBEAT"] = str(heartbeat)
     settings = [
         f"HostKey {folder}/AITAI_HOST_KEY",
@@ -45,28 +47,6 @@ def start_sshd(folder: Path, heartbeat: Path) -> None:
     subprocess.Popen([*as_root, sshd, "-D", "-e", "-f", str(folder / "sshd_config")])
 
 
-def end_pod() -> None:
-    url = os.environ.get("RUNPOD_API_BASE_URL", "https://api.runpod.io") + "/graphql"
-    target = f"(input: {{podId: {json.dumps(os.environ['RUNPOD_POD_ID'])}}})"
-    headers = {
-        "Authorization": f"Bearer {os.environ['RUNPOD_API_KEY']}",
-        "Content-Type": "application/json",
-        # Runpod's front end turns away urllib's own name.
-        "User-Agent": "aitai",
-    }
-    # Should the pod not be allowed to end itself, stopping at least gives up the GPU.
-    for mutation in (f"podTerminate{target}", f"podStop{target} {{ id }}"):
-        body = json.dumps({"query": f"mutation {{ {mutation} }}"}).encode()
-        try:
-            with urllib.request.urlopen(
-                urllib.request.Request(url, body, headers), None, 30
-            ) as reply:
-                if "errors" not in json.load(reply):
-                    return
-        except Exception as error:
-            sys.stderr.write(f"aitai: {mutation} failed: {error!r}\n")
-
-
 def main() -> None:
     silence = float(os.environ["AITAI_SILENCE_SECONDS"])
     deadline = time.time() + float(os.environ["AITAI_BOOT_SECONDS"])
@@ -81,7 +61,7 @@ def main() -> None:
         if heartbeat.exists():
             deadline = heartbeat.stat().st_mtime + silence
         if time.time() > deadline:
-            end_pod()
+            switch("end")
         time.sleep(min(10, silence / 10))
 
 

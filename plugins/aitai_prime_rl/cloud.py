@@ -1,0 +1,74 @@
+"""What a cloud must offer for aitai to rent GPU containers, called pods, from it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Protocol
+
+import attrs
+
+from aitai import InfraError
+
+_POD_NAME = re.compile(r"aitai-(?P<run>[a-z0-9]+)-[0-9a-f]{8}")
+"""The name of every pod that aitai rents. A pod with any other name is never touched."""
+
+
+class Refused(InfraError):
+    """The cloud answered, and said no. After any other `InfraError`, the call may have worked."""
+
+
+@attrs.frozen(kw_only=True)
+class Pod:
+    id: str
+    name: str
+    status: str
+    """The cloud's own word, shown to the user."""
+    gpu: str | None
+    usd_per_hour: float
+    started: bool
+    """Whether the image has been pulled and the container is running."""
+    stopped: bool
+    ssh: tuple[str, int] | None
+    """The public address of the container's port 22."""
+
+    @property
+    def run(self) -> str | None:
+        """The id of the run that rented the pod, if aitai did."""
+        name = _POD_NAME.fullmatch(self.name)
+        return name["run"] if name else None
+
+
+@attrs.frozen
+class Offer:
+    usd_per_hour: float | None
+    """The price of one pod with its disk, or None if the GPU type is not on offer."""
+    in_stock: bool
+
+
+class Cloud(Protocol):
+    """One account with a cloud. Its methods block, and are called from several threads.
+
+    A passing fault is an `InfraError`. Any other `AitaiError`, such as a bad key, stops the run.
+    """
+
+    name: str
+    switch: Path
+    """A Python script that runs in the pod, with only the standard library and no account key.
+
+    With the argument `end` it ends that pod. With `check` it exits with 0 if it would be able to.
+    """
+
+    def gpu_types(self) -> Sequence[str]: ...
+
+    def offer(self, gpu: str) -> Offer: ...
+
+    def balance(self) -> float | None:
+        """The account's credit in dollars, or None if the cloud does not tell."""
+
+    def pods(self) -> Sequence[Pod]:
+        """Every pod of the account that has not been terminated."""
+
+    def create(self, name: str, gpu: str, command: str, env: Mapping[str, str]) -> str:
+        """Start a pod that runs `command` with port 22 open, and return its id."""
+
+    def terminate(self, pod: str) -> None: ...

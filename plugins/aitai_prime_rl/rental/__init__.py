@@ -1,0 +1,1 @@
+"""Renting machines from a `Cloud`: pricing, booting, metering and ending them."""
