@@ -4,24 +4,20 @@ python benchmarks/families.py [--seeds 3] [FAMILY ...]
 """
 
 import argparse
-import asyncio
 import tempfile
 import time
 from pathlib import Path
 
-from aitai import logs
-from aitai.config import Config
-from aitai.family_check import trivial_score
-from aitai.job.files import encoded
-from aitai.job.trial import Trial
-from aitai.registry import installed
+import aitai
+from aitai_authoring import trivial_score
 
 
 def measure(name: str, seed: int) -> str:
-    trial = Trial(Config(), installed(), name, seed)
-    given, start = trial.assignment, time.monotonic()
-    with tempfile.TemporaryDirectory() as out:
-        result = asyncio.run(trial.run(encoded(given.family.reference_job(given.task)), Path(out)))
+    given, start = aitai.load_setup(None, {"seed": seed}).task(name, seed), time.monotonic()
+    with tempfile.TemporaryDirectory() as scratch:
+        for file, text in given.family.reference_job(given.task).items():
+            Path(scratch, file).write_text(text, "utf-8")
+        result = aitai.run_job(scratch, name, out=Path(scratch, "out"), seed=seed)
     assert result.status == "ok", result.error
     scores = [
         result.pre,
@@ -39,10 +35,9 @@ def measure(name: str, seed: int) -> str:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("families", nargs="*", default=list(installed().entries["task_family"]))
+    parser.add_argument("families", nargs="*", default=list(aitai.list_plugins("task_family")))
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
-    logs.configure()
     print("| family | seed | base | trivial guess | reference job | seconds |\n" + "|---" * 6 + "|")
     for family in options.families:
         for number in range(options.seeds):

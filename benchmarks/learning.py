@@ -10,35 +10,26 @@ An episode that is in OUT is not played again, and several processes may share O
 import argparse
 import asyncio
 import itertools
+import shutil
 import tempfile
+import tomllib
 from functools import partial
 from pathlib import Path
 
-import attrs
 import results
 from arms import Arms
 
 import aitai
-from aitai import logs
-from aitai.agent import Agent
-from aitai.assignment import Assignment
-from aitai.config import Choice, Config
-from aitai.job.runner import JobRunner
-from aitai.registry import Registry, installed
-from aitai.run.start import load_config
-from aitai.seeds import derive
-from aitai.session import Session
-from aitai.store.reader import RunReader
 
 CONFIG = Path(__file__).parents[1] / "examples" / "learn.toml"
 ARMS = ("random", "untrained", "trained", "reference")
 
 
-def assignments(config: Config, registry: Registry, count: int) -> list[Assignment]:
+def fresh_tasks(setup: aitai.Setup, count: int) -> list[aitai.TaskInstance]:
     """`count` tasks of the training families and as many held out, from seeds that no run uses."""
-    sides = [itertools.cycle(names) for names in (config.tasks.train, config.tasks.held_out)]
+    sides = [itertools.cycle(setup.settings[key]) for key in ("tasks.train", "tasks.held_out")]
     return [
-        Assignment(registry.family(name), name, derive("learning", name, i), config.tasks, "fresh")
+        setup.task(name, aitai.derive_seed("learning", name, i), secret="fresh")
         for i in range(count)
         for name in map(next, sides)
     ]
@@ -60,33 +51,34 @@ class Experiment:
     def __init__(
         self, out: Path, run: Path | None, arms: list[str], count: int, held_out: bool
     ) -> None:
-        registry, self._out, self._arms = installed(), out, arms
-        self._config = config = load_config(CONFIG, [], registry)
+        self._out, self._arms = out, arms
         checkpoints: dict[str, Path | None] = {"untrained": None} if "untrained" in arms else {}
         if "trained" in arms:
-            with RunReader(run) as store:
-                checkpoints["trained"] = store.checkpoint()
-        self._policy = Arms(dict(config.policy.options), checkpoints)
-        registry.add(self)
-        tasks = assignments(config, registry, count)
-        self._tasks = [t for t in tasks if t.name in config.tasks.held_out or not held_out]
-        agent = Agent(attrs.evolve(config, policy=Choice("arms")))
-        self._session = Session(agent, registry, [self._tasks[0].task.limits], 1)
+            checkpoints["trained"] = aitai.read_status(run).checkpoint
+        table = tomllib.loads(CONFIG.read_text("utf-8"))
+        options = {key: value for key, value in table["policy"].items() if key != "name"}
+        self._policy = Arms(options, checkpoints)
+        setup = aitai.load_setup(None, table | {"policy": {"name": "arms"}}, plugins=[self])
+        unseen, tasks = setup.settings["tasks.held_out"], fresh_tasks(setup, count)
+        self._tasks = [each for each in tasks if each.name in unseen or not held_out]
+        self._orchestrator = aitai.Orchestrator(setup, self._tasks, len(self._tasks) * len(arms))
 
     @aitai.hookimpl
     def aitai_policy_trainers(self) -> list[aitai.Plugin[aitai.Policy]]:
         return [aitai.Plugin("arms", "", lambda _: self._policy)]
 
     async def run(self, scratch: Path) -> None:
-        async with self._session.open(scratch):
+        async with self._orchestrator.open(scratch):
             for given in self._tasks:
-                runner, self._policy.family = self._session.runner(given), given.family
+                self._policy.family = given.family
                 for arm in self._arms:
                     folder = self._out / f"{arm}-{given.name}-{given.seed}"
-                    await results.once(folder, partial(self._play, runner))
+                    await results.once(folder, partial(self._play, given))
 
-    async def _play(self, runner: JobRunner, folder: Path) -> results.Row:
-        return row(await self._session.episode(runner, runner.assignment.seed, folder))
+    async def _play(self, given: aitai.TaskInstance, folder: Path) -> results.Row:
+        episode, _ = await self._orchestrator.play(given, given.seed, folder)
+        shutil.rmtree(folder / "adapter", ignore_errors=True)
+        return row(episode)
 
 
 if __name__ == "__main__":
@@ -99,7 +91,6 @@ if __name__ == "__main__":
     options = parser.parse_args()
     if "trained" in options.arms and not options.run:
         parser.error("The trained arm needs --run.")
-    logs.configure()
     with tempfile.TemporaryDirectory() as scratch:
         experiment = Experiment(
             options.out, options.run, options.arms, options.tasks, options.held_out

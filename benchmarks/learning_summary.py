@@ -22,7 +22,6 @@ from plotly.subplots import make_subplots
 from results import Row, read
 
 from aitai import bootstrap, read_run
-from aitai.intervals import paired
 from aitai_report.analysis import by_step, training
 from aitai_report.choices import choices
 
@@ -47,7 +46,7 @@ def progress(rows: Sequence[Row]) -> tuple[str, str, str]:
     """The number of tasks, and the trained agent's lead on them in reward and in gain."""
     new, old = of_arm(rows, "trained"), of_arm(rows, "untrained")
     reward, gain = (
-        paired([measure(new[task]) for task in new], [measure(old[task]) for task in new])
+        bootstrap([measure(new[task]) - measure(old[task]) for task in new])
         for measure in MEASURES.values()
     )
     return str(reward.n), f"{reward:+.2f}", f"{gain:+.2f}"
@@ -61,11 +60,11 @@ def scores(title: str, rows: Sequence[Row]) -> Iterator[list[str]]:
         valid = statistics.fmean(each["status"] != "invalid" for each in played)
         yield [arm, str(reward.n), f"{reward:.2f}", f"{valid:.0%}", f"{gain:.2f}"]
     tasks, in_reward, in_gain = progress(rows)
-    yield ["trained less untrained", tasks, in_reward, "", in_gain]
+    yield ["difference (trained \N{MINUS SIGN} untrained)", tasks, in_reward, "", in_gain]
 
 
 def retest(first: Sequence[Row], more: Sequence[Row]) -> Iterator[list[str]]:
-    yield [f"trained less untrained, on `{HELD_OUT}`", "tasks", "reward", "gain"]
+    yield [f"difference on `{HELD_OUT}`", "tasks", "reward", "gain"]
     yield ["the further tasks alone", *progress(more)]
     yield ["all tasks", *progress([*first, *more])]
 

@@ -17,6 +17,7 @@ import random
 import selectors
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
 from unittest import mock
 
@@ -25,10 +26,6 @@ import safetensors.numpy
 import structlog
 
 import aitai
-from aitai import config as configs
-from aitai.errors import Problem
-from aitai.registry import Registry
-from aitai.run.start import train
 from aitai_prime_rl.pool import Pool
 from aitai_runpod.options import RunpodOptions
 
@@ -80,11 +77,11 @@ class Agent:
     open = save = load = export = close = nothing
 
 
-async def validate(files, *_):
+async def validate(orchestrator, instance, files):
     if not files["model"]:
-        return [Problem(None, None, "Simulated.")]
+        return [aitai.Problem(None, None, "Simulated.")]
     sizes = dict.fromkeys(("max_steps", "seq_len", "batch_size", "max_completion_tokens"), 8)
-    return aitai.Job({}, aitai.JobSpec(model=files["model"].decode(), group_size=8, **sizes))
+    return aitai.Job({}, aitai.JobSpec(model=files["model"], group_size=8, **sizes))
 
 
 class Machine:
@@ -143,7 +140,7 @@ class Pods(Pool):
 
 def simulate(table, seed):
     options = RunpodOptions(**{k: v for k, v in table["backend"].items() if k != "name"})
-    pods, registry = Pods(options, seed), Registry()
+    pods, loop = Pods(options, seed), JumpingLoop()
 
     class Plugins:
         @aitai.hookimpl
@@ -154,19 +151,18 @@ def simulate(table, seed):
         def aitai_gpu_backends(self):
             return [aitai.Plugin("simulated", "Waits.", lambda _: pods)]
 
-    registry.add(Plugins())
     table = table | {"seed": seed} | {key: {"name": "simulated"} for key in ("policy", "backend")}
     # One turn stands for the whole conversation, and small tasks are quicker to make and score.
     table["tasks"] = table["tasks"] | {"level": "small"}
     table["episode"] = {"max_turns": 1}
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch("aitai.episode.play.validate", validate),
-        mock.patch("aitai.run.start.choose", mock.AsyncMock(return_value=("none", None))),
-        asyncio.Runner(loop_factory=JumpingLoop) as runner,
+        mock.patch("aitai.Orchestrator.validate", validate),
+        mock.patch("aitai.Setup.sandbox", mock.AsyncMock(return_value=("none", None))),
+        mock.patch("asyncio.new_event_loop", return_value=loop),
     ):
-        runner.run(train(configs.resolve(table, registry), Path(folder, "run"), registry))
-        wall = runner.get_loop().time()
+        aitai.train_agent(out=Path(folder, "run"), settings=table, plugins=[Plugins()])
+    wall = loop.time()
     shares = {what: seconds / pods.seconds["rented"] for what, seconds in pods.seconds.items()}
     print(
         f"max_off_policy_steps = {table['max_off_policy_steps']}: {shares['busy']:.1%} busy, "
@@ -178,7 +174,7 @@ def simulate(table, seed):
 
 
 def main():
-    table = configs.read_table(EXAMPLE)
+    table = tomllib.loads(EXAMPLE.read_text("utf-8"))
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )

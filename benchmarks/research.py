@@ -7,40 +7,36 @@ A task that is in OUT is not played again, and several processes may share OUT.
 
 import argparse
 import asyncio
-import copy
 import statistics
 import tempfile
 from functools import partial
 from pathlib import Path
 
 import results
-from learning import CONFIG, assignments
+from learning import CONFIG, fresh_tasks
 
-from aitai import intervals, logs
-from aitai.agent import find_agent
-from aitai.assignment import Assignment
-from aitai.registry import installed
-from aitai.seeds import derive
-from aitai.session import Session
+import aitai
 
 TRIES = 3
 WAYS = {"one": "one experiment", "series": "up to three", "best": "best of three independent tries"}
 
 
-async def compare(single: Session, series: Session, given: Assignment, folder: Path) -> results.Row:
+async def compare(
+    single: aitai.Orchestrator, series: aitai.Orchestrator, given: aitai.TaskInstance, folder: Path
+) -> results.Row:
     """The best try is picked on the development items, which is all that an agent could see."""
-    development = copy.copy(given)
-    development.hidden = given.development
-    runner, judge, tries = single.runner(given), single.runner(development), []
+    tries = []
     for number in range(TRIES):
         place = folder / f"try-{number}"
-        _, outcome = await single.play(runner, derive(given.seed, number), place)
+        tried, _ = await single.play(given, aitai.derive_seed(given.seed, number), place)
         score = -1.0
-        if trained := outcome.trained:
-            model = outcome.result.model
-            score = (await judge.test(trained, model, place.name, place / "adapter")).result.post
-        tries.append((score, outcome.result.gain))
-    episode = await series.episode(series.runner(given), given.seed, folder / "series")
+        if tried.job.status == "ok":
+            answers = await single.answer(
+                given, given.development, tried.job.model, place / "adapter"
+            )
+            score = statistics.fmean(answers.scores)
+        tries.append((score, tried.job.gain))
+    episode, _ = await series.play(given, given.seed, folder / "series")
     return {
         "task": folder.name,
         "one": statistics.fmean(gain for _, gain in tries),
@@ -53,14 +49,12 @@ async def compare(single: Session, series: Session, given: Assignment, folder: P
 
 
 async def play(out: Path, agent: str | None, count: int, scratch: Path) -> None:
-    registry = installed()
-    agents = [
-        find_agent(agent, CONFIG, [f"episode.experiments={n}"], registry, ("policy",))
+    setups = [
+        aitai.load_setup(CONFIG, {"episode.experiments": n}, agent=agent, inherit=["policy"])
         for n in (1, TRIES)
     ]
-    tasks = assignments(agents[0].config, registry, count)[:count]
-    single, series = (Session(each, registry, [tasks[0].task.limits], 1) for each in agents)
-    series.backend = single.backend
+    tasks = fresh_tasks(setups[0], count)[:count]
+    single, series = (aitai.Orchestrator(each, tasks, count * TRIES) for each in setups)
     async with single.open(scratch / "single"), series.open(scratch / "series"):
         for given in tasks:
             folder = out / f"{given.name}-{given.seed}"
@@ -72,8 +66,9 @@ def report(out: Path) -> None:
     gains = {way: [row[way] for row in rows] for way in WAYS}
     print(f"{len(rows)} tasks; {statistics.fmean(r['experiments'] for r in rows):.1f} in a series")
     for way, label in WAYS.items():
-        against = "" if way == "one" else f"{intervals.paired(gains[way], gains['one']):+.2f}"
-        print(f"| {label} | {intervals.bootstrap(gains[way]):.2f} | {against} |")
+        lead = aitai.bootstrap([row[way] - row["one"] for row in rows])
+        against = "" if way == "one" else f"{lead:+.2f}"
+        print(f"| {label} | {aitai.bootstrap(gains[way]):.2f} | {against} |")
 
 
 if __name__ == "__main__":
@@ -82,7 +77,6 @@ if __name__ == "__main__":
     parser.add_argument("--agent", help="a run or a checkpoint; by default the untrained agent")
     parser.add_argument("--tasks", type=int, default=12)
     options = parser.parse_args()
-    logs.configure()
     with tempfile.TemporaryDirectory() as scratch:
         asyncio.run(play(options.out, options.agent, options.tasks, Path(scratch)))
     report(options.out)

@@ -20,7 +20,7 @@ import structlog
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import aitai
-from aitai import retry
+from aitai.job import retry
 from run.harness import Harness
 from support import plugins
 

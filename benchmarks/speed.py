@@ -21,10 +21,6 @@ import attrs
 import workload
 
 import aitai
-from aitai import logs
-from aitai.job.runner import JobRunner
-from aitai.job.trial import Free
-from aitai.run.start import opened
 
 
 def in_fresh_process(work: Callable[..., dict[str, Any]], *arguments: object) -> dict[str, Any]:
@@ -33,7 +29,6 @@ def in_fresh_process(work: Callable[..., dict[str, Any]], *arguments: object) ->
 
 
 def _measured(work: Callable[..., Any], began: float, *arguments: object) -> dict[str, Any]:
-    logs.configure()
     memory, result = workload.Memory(), work(*arguments)
     result = asyncio.run(result) if asyncio.iscoroutine(result) else result
     cold = result.pop("first_done", time.monotonic()) - began
@@ -41,27 +36,21 @@ def _measured(work: Callable[..., Any], began: float, *arguments: object) -> dic
 
 
 @asynccontextmanager
-async def local_backend() -> AsyncIterator[tuple[aitai.Backend, Path]]:
-    backend, sandbox = aitai.create_plugin("gpu_backend", "local"), await aitai.choose_sandbox()
+async def local_backend() -> AsyncIterator[tuple[aitai.Orchestrator, Path]]:
+    orchestrator = aitai.Orchestrator(workload.SETUP, [workload.task()], 1, with_agent=False)
     with tempfile.TemporaryDirectory() as scratch:
-        folder, models = Path(scratch), (workload.MODEL,)
-        context = aitai.Context(
-            run="bench", folder=folder, seed=0, models=models, sandbox=sandbox, ledger=Free()
-        )
-        async with opened(backend, context):
-            yield backend, folder
+        async with orchestrator.open(Path(scratch)):
+            yield orchestrator, Path(scratch)
 
 
 async def ours(spec: aitai.JobSpec, seeds: int) -> dict[str, Any]:
     """The first job finds nothing cached. Those after it differ from it in their training seed."""
-    given = workload.assignment()
-    async with local_backend() as (backend, folder):
-        runner, results, ends = JobRunner(backend, given), [], []
+    given, results, ends = workload.task(), [], []
+    async with local_backend() as (local, folder):
         for seed in range(seeds):
-            results.append(
-                (await runner.run(workload.job(given, spec), "0", seed, folder / "a")).result
-            )
-            assert results[-1].status == "ok", results[-1].error
+            episode, _ = await local.train(given, workload.job(given, spec), folder / "a", seed)
+            assert episode.job.status == "ok", episode.job.error
+            results.append(episode.job)
             ends.append(time.monotonic())
     return {
         "step": results[0].seconds / spec.max_steps,
@@ -92,12 +81,12 @@ def compare(shape: str, micro_batch: int) -> None:
 
 async def overhead() -> dict[str, float]:
     """Jobs alone, and queued as in a run. Outside training and evaluation the cores idle."""
-    given, busy = workload.assignment(), []
+    given, busy = workload.task(), []
     job = workload.job(given, attrs.evolve(workload.SHORT, max_steps=2))
-    async with local_backend() as (backend, folder):
+    async with local_backend() as (local, folder):
         from aitai_local import compute
 
-        run, runner = compute.run, JobRunner(backend, given)
+        run = compute.run
 
         async def timed(work: Callable[[], Any]) -> Any:
             start = time.monotonic()
@@ -108,7 +97,9 @@ async def overhead() -> dict[str, float]:
         async def idle(jobs: int) -> float:
             busy.clear()
             start = time.monotonic()
-            await asyncio.gather(*(runner.run(job, "0", n, folder / str(n)) for n in range(jobs)))
+            await asyncio.gather(
+                *(local.train(given, job, folder / str(n), n) for n in range(jobs))
+            )
             return (time.monotonic() - start - sum(busy)) / jobs
 
         compute.run = timed
@@ -117,20 +108,13 @@ async def overhead() -> dict[str, float]:
 
 
 async def grown(rows: int, steps: int) -> dict[str, float]:
-    given = workload.assignment()
-    data = [row for seed in range(rows) for row in workload.rows(workload.assignment(seed))]
+    given = workload.task()
+    data = [row for seed in range(rows) for row in workload.rows(workload.task(seed))]
     job = workload.job(given, attrs.evolve(workload.SHORT, max_steps=3 * steps, lr=1e-5))
     files = job.files | {"train.jsonl": "\n".join(map(json.dumps, data)).encode()}
-    async with local_backend() as (backend, folder):
-        request = aitai.TrainRequest(
-            episode="0",
-            job=aitai.Job(files, job.spec),
-            lead_in=given.task.lead_in,
-            seconds=3600,
-            seed=0,
-            adapter=folder,
-        )
-        return {"seconds": (await backend.train(request)).seconds}
+    async with local_backend() as (local, folder):
+        episode, _ = await local.train(given, aitai.Job(files, job.spec), folder / "a", 0)
+    return {"seconds": episode.job.seconds}
 
 
 def growth() -> None:

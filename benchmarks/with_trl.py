@@ -17,7 +17,7 @@ from aitai import JobSpec, choose_sandbox, open_taskset
 
 def run(spec: JobSpec, micro_batch: int) -> dict[str, float]:
     given, model = (
-        workload.assignment(),
+        workload.task(),
         transformers.AutoModelForCausalLM.from_pretrained(spec.model, dtype=torch.float32),
     )
     tokenizer = transformers.AutoTokenizer.from_pretrained(spec.model, padding_side="left")

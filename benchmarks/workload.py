@@ -9,11 +9,7 @@ import time
 import attrs
 import psutil
 
-from aitai import Job, JobSpec
-from aitai.assignment import Assignment
-from aitai.config import TasksConfig
-from aitai.job.files import encoded
-from aitai.registry import installed
+from aitai import Job, JobSpec, TaskInstance, load_setup
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SHORT = JobSpec(
@@ -38,18 +34,21 @@ LONG = attrs.evolve(
 SHAPES = {"short": SHORT, "long": LONG}
 
 
-def assignment(seed: int = 0) -> Assignment:
-    config = TasksConfig(seconds=3600)
-    return Assignment(installed().family("arithmetic"), "arithmetic", seed, config, "benchmark")
+SETUP = load_setup(None, {"tasks.seconds": 3600, "tasks.models": [MODEL]})
 
 
-def rows(given: Assignment) -> list[dict[str, str]]:
+def task(seed: int = 0) -> TaskInstance:
+    return SETUP.task("arithmetic", seed, secret="benchmark")
+
+
+def rows(given: TaskInstance) -> list[dict[str, str]]:
     return [json.loads(line) for line in given.task.files["train.jsonl"].splitlines()]
 
 
-def job(given: Assignment, spec: JobSpec) -> Job:
+def job(given: TaskInstance, spec: JobSpec) -> Job:
     """The family's reference taskset, under the benchmark's own settings."""
-    return Job(encoded({**given.family.reference_job(given.task), **given.task.files}), spec)
+    files = {**given.family.reference_job(given.task), **given.task.files}
+    return Job({name: text.encode() for name, text in files.items()}, spec)
 
 
 class Memory(threading.Thread):

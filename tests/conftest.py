@@ -51,10 +51,9 @@ def tiny_model(tiny_models):
 def sandbox():
     import asyncio
 
-    from aitai.registry import installed
-    from aitai.sandbox.choose import choose
+    from aitai import choose_sandbox
 
-    return asyncio.run(choose(installed(), "landlock", {}))[1]
+    return asyncio.run(choose_sandbox("landlock"))
 
 
 @pytest.fixture
@@ -66,15 +65,5 @@ def aitai(tmp_path):
 
 
 @pytest.fixture
-def registry():
-    from aitai.registry import Registry
-    from support import plugins
-
-    registry = Registry()
-    registry.add(plugins)
-    return registry
-
-
-@pytest.fixture
 def no_backoff(monkeypatch):
-    monkeypatch.setattr("aitai.retry.FIRST_WAIT_SECONDS", 0)
+    monkeypatch.setattr("aitai.job.retry.FIRST_WAIT_SECONDS", 0)

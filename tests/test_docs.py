@@ -8,11 +8,12 @@ import sys
 import click
 import pytest
 
-from aitai.cli import with_commands
-from aitai.config import from_table, override
+from aitai import load_setup
+from compat.surface import command_tree
 from support.guides import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+KEYS = {*load_setup().settings, "budget_usd", "tasks.models", "tasks.seconds"}
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -44,8 +45,10 @@ def test_every_command_and_flag_in_the_docs_exists():
     lines = re.findall(r"^(?:\$ |scripts/)?aitai (.*)", "".join(blocks), re.MULTILINE)
     assert len(lines) > 30
     for line in lines:
-        settings = parse(with_commands(), shlex.split(line, comments=True)).get("settings")
-        from_table(override({}, settings if isinstance(settings, list) else []))
+        settings = parse(command_tree(), shlex.split(line, comments=True)).get("settings")
+        settings = settings if isinstance(settings, list) else []
+        for key in (each.partition("=")[0] for each in settings):
+            assert key in KEYS or key.partition(".")[0] in ("policy", "backend"), line
 
 
 def test_the_readme_lists_every_page():

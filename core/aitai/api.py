@@ -1,20 +1,25 @@
-"""What the command line does, as functions. Each imports what it needs, so `aitai` loads fast."""
+"""What the command line does, as functions.
 
-import os
-from collections.abc import Iterable, Mapping
+`settings` are config keys, such as {"policy.lr": 1e-4}. `plugins` are modules or objects with
+hooks, which count for that call beside the installed ones.
+"""
+
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from aitai.blocking import block_on
-from aitai.errors import ConfigError
-from aitai.events import JobResult
-from aitai.sandbox.executor import SandboxExecutor
-
-if TYPE_CHECKING:
-    from aitai.registry import Kind, Registry
-    from aitai.run.status import RunStatus
-
-StrPath = str | os.PathLike[str]
+from aitai.errors import ConfigError, Problem
+from aitai.hookspecs import Check, Kind, Plugin
+from aitai.registry import installed
+from aitai.run import loop
+from aitai.run.blocking import block_on
+from aitai.run.evaluation import Evaluation, EvaluationReport
+from aitai.run.setup import StrPath, create, load_setup, resumed_setup
+from aitai.run.single_job import SingleJob
+from aitai.run.status import RunStatus, read_status
+from aitai.store.folders import new_folder
+from aitai.types.events import JobResult
+from aitai.types.sandbox import SandboxExecutor
 
 
 def train_agent(
@@ -24,22 +29,48 @@ def train_agent(
     settings: Mapping[str, Any] | None = None,
     resume: bool = False,
     plugins: Iterable[object] = (),
-) -> "RunStatus":
-    """Do what `aitai run` does, and give what `aitai status` shows.
-
-    `settings` are config keys, such as {"policy.lr": 1e-4}. `plugins` are modules or objects with
-    hooks, which count for this call beside the installed ones.
-    """
-    from aitai.run.start import load_config, new_folder, train
-    from aitai.run.status import read_status
-
+) -> RunStatus:
+    """Do what `aitai run` does, and give what `aitai status` shows."""
     if resume and out is None:
         raise ConfigError("resume=True needs the run's folder: pass it as `out`.")
-    registry, folder = _prepare(plugins), Path(out) if out else new_folder()
-    path = Path(config) if config else None
-    resolved = load_config(path, _as_text(settings), registry, folder if resume else None)
-    block_on(train(resolved, folder, registry, resume=resume))
+    folder = Path(out) if out else new_folder()
+    if resume:
+        setup = resumed_setup(folder, config, settings, plugins)
+    else:
+        setup = load_setup(config, settings, plugins=plugins)
+    block_on(loop.train(setup, folder, resume=resume))
     return read_status(folder)
+
+
+def evaluate_agent(
+    agent: StrPath | None = None,
+    *,
+    families: Sequence[str] = (),
+    tasks: int = 8,
+    episodes: int = 1,
+    out: StrPath | None = None,
+    config: StrPath | None = None,
+    settings: Mapping[str, Any] | None = None,
+    plugins: Iterable[object] = (),
+) -> EvaluationReport:
+    """Do what `aitai eval` does. `agent` is a run, a checkpoint, an adapter or a server's URL."""
+    setup = load_setup(config, settings, agent=agent, plugins=plugins)
+    folder = Path(out) if out else new_folder(Path("runs/evals"))
+    return block_on(Evaluation(setup, families, tasks, episodes).run(folder, lambda _: None))
+
+
+def validate_job(
+    job: StrPath,
+    family: str,
+    *,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    plugins: Iterable[object] = (),
+) -> list[Problem]:
+    """Do what `aitai job check` does. The list is empty for a valid job."""
+    setup = load_setup(None, {**(settings or {}), "seed": seed}, plugins=plugins)
+    checked = block_on(SingleJob(setup, family, Path(job)).validate())
+    return checked if isinstance(checked, list) else []
 
 
 def run_job(
@@ -52,70 +83,30 @@ def run_job(
     plugins: Iterable[object] = (),
 ) -> JobResult:
     """Do what `aitai job run` does. A job that succeeds leaves its adapter in `out`/adapter."""
-    from aitai.job.trial import Trial
-    from aitai.run.start import load_config
-
-    if not Path(job).is_dir():
-        raise ConfigError(f"There is no folder {job}. `aitai job new` writes a job.")
-    registry = _prepare(plugins)
-    trial = Trial(load_config(None, _as_text(settings), registry), registry, family, seed)
-    return block_on(trial.run(Path(job), Path(out)))
+    setup = load_setup(None, {**(settings or {}), "seed": seed}, plugins=plugins)
+    result, _ = block_on(SingleJob(setup, family, Path(job)).run(Path(out)))
+    return result
 
 
-def create_plugin(kind: "Kind", name: str, /, **options: Any) -> Any:
+def list_plugins(kind: Kind) -> Mapping[str, Plugin[Any]]:
+    """The installed plugins of one kind, by name."""
+    if kind not in installed().plugins:
+        raise ConfigError(f"{kind!r} is not one of {', '.join(installed().plugins)}.")
+    return dict(installed().plugins[kind])
+
+
+def create_plugin(kind: Kind, name: str, /, **options: Any) -> Any:
     """An installed plugin's object, made as a config would make it: to test it, or to wrap it."""
-    from aitai.registry import installed
+    list_plugins(kind)
+    return create(installed(), kind, name, options)
 
-    if kind not in installed().entries:
-        raise ConfigError(f"{kind!r} is not one of {', '.join(installed().entries)}.")
-    return installed().create(kind, name, options)
+
+def run_checks(kind: Kind, subject: object) -> AsyncIterator[Check]:
+    """Test a task family or a sandbox executor with the checks of every installed plugin."""
+    return installed().checks(kind, subject)
 
 
 async def choose_sandbox(name: str = "auto") -> SandboxExecutor:
     """An executor that has passed its quick checks here: for a backend's other machines."""
-    from aitai.registry import installed
-    from aitai.sandbox.choose import choose
-
-    return (await choose(installed(), name, {}))[1]
-
-
-def _prepare(plugins: Iterable[object]) -> "Registry":
-    import structlog
-
-    from aitai import logs
-    from aitai.registry import Registry
-
-    if not structlog.is_configured():
-        logs.configure()
-    registry = Registry()
-    for each in plugins:
-        registry.add(each, "this program")
-    return registry
-
-
-def _as_text(settings: Mapping[str, Any] | None, prefix: str = "") -> list[str]:
-    """As `--set` takes them, so that both have one set of rules."""
-    import tomli_w
-
-    texts = []
-    for key, value in (settings or {}).items():
-        if isinstance(value, Mapping):
-            texts += _as_text(value, f"{prefix}{key}.")
-            continue
-        try:
-            line = tomli_w.dumps({"value": _plain(value)})
-        except TypeError:
-            raise ConfigError(
-                f"{prefix}{key} is {value!r}. Give a number, a bool, text, a path or a list."
-            ) from None
-        texts.append(f"{prefix}{key}={line.removeprefix('value = ')}")
-    return texts
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    # A sweep's values often come from numpy.
-    return value.tolist() if hasattr(value, "tolist") else value
+    _, sandbox = await load_setup(None, {"sandbox.name": name}).sandbox()
+    return sandbox

@@ -1,9 +1,14 @@
-"""Errors, typed by whose fault they are. Each message names the cause and the fix."""
+"""Errors, typed by whose fault they are, and what makes their messages helpful and safe to show."""
 
 import difflib
+import os
+import re
 from collections.abc import Iterable
 
 import attrs
+
+_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|HIDDEN_SEED)$", re.IGNORECASE)
+_SHORTEST_SECRET = 8
 
 
 class AitaiError(Exception):
@@ -48,3 +53,16 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(word[:200], options, n=1):
         return f"Did you mean {nearest[0]}?"
     return f"Choose from: {', '.join(options)}." if options else "There is nothing to choose."
+
+
+def redact(text: str) -> str:
+    """Replace the value of each environment variable that is named like a key."""
+    for name in filter(_SECRET_NAME.search, os.environ):
+        if len(value := os.environ[name].strip()) >= _SHORTEST_SECRET:
+            text = text.replace(value, f"<{name}>")
+    return text
+
+
+def printable(text: str) -> str:
+    """Text from a job or an agent must not be able to drive the terminal."""
+    return "".join(each if each.isprintable() or each == "\n" else " " for each in text)

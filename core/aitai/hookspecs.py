@@ -2,28 +2,40 @@
 
 # mypy: disable-error-code="empty-body"
 
-from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from typing import Any, Generic, Literal, TypeVar
 
 import attrs
 import click
 import pluggy
 
-from aitai.backend import Backend
-from aitai.events import Event
-from aitai.policy import Policy
-from aitai.sandbox.executor import SandboxExecutor
-from aitai.tasks import Family
+from aitai.types.backend import Backend
+from aitai.types.events import Event
+from aitai.types.method import Algorithm, RewardFunction
+from aitai.types.policy import Policy
+from aitai.types.sandbox import SandboxExecutor
+from aitai.types.tasks import Family
 
 hookspec = pluggy.HookspecMarker("aitai")
 hookimpl = pluggy.HookimplMarker("aitai")
 
 T_co = TypeVar("T_co", covariant=True)
+Kind = Literal[
+    "policy_trainer", "gpu_backend", "sandbox_executor", "task_family", "algorithm", "reward"
+]
 
 
 @attrs.frozen
 class NoOptions:
     pass
+
+
+@attrs.frozen
+class Check:
+    name: str
+    passed: bool
+    detail: str = ""
+    """For a check that failed, what is wrong and how to fix it."""
 
 
 @attrs.frozen
@@ -38,6 +50,12 @@ class Plugin(Generic[T_co]):
     """An attrs class, filled from the plugin's table in the config."""
     unavailable: Callable[[], str | None] = attrs.field(default=lambda: None, kw_only=True)
     """Says, quickly, why the plugin cannot work on this machine and how to fix that."""
+    doctor: Callable[[Any], AsyncIterator[Check]] | None = attrs.field(default=None, kw_only=True)
+    """Called with its options by `aitai doctor`, for a config that chooses the plugin."""
+    opens: Callable[[str], dict[str, Any] | None] | None = attrs.field(default=None, kw_only=True)
+    """For a policy: the options with which it plays the agent at a path or URL, if it can."""
+    priority: int | None = attrs.field(default=None, kw_only=True)
+    """For a sandbox: "auto" tries the highest first, and never one that has none."""
 
 
 @hookspec
@@ -58,6 +76,31 @@ def aitai_sandbox_executors() -> Sequence[Plugin[SandboxExecutor]]:
 @hookspec
 def aitai_task_families() -> Sequence[Plugin[Family]]:
     """Sources of tasks."""
+
+
+@hookspec
+def aitai_algorithms() -> Sequence[Plugin[Algorithm]]:
+    """Ways to turn a group's rewards into advantages."""
+
+
+@hookspec
+def aitai_rewards() -> Sequence[Plugin[RewardFunction]]:
+    """Ways to turn an episode's outcome into its reward."""
+
+
+@hookspec(firstresult=True)
+def aitai_find_plugin(kind: Kind, name: str) -> Plugin[Any] | None:
+    """A plugin for a name that no list can hold, such as the path of a family's file."""
+
+
+@hookspec
+def aitai_defaults() -> Mapping[str, Any]:
+    """Which plugins a config gets when it names none, by key, such as {"backend.name": "mine"}."""
+
+
+@hookspec
+def aitai_checks(kind: Kind, subject: Any, quick: bool) -> AsyncIterator[Check]:
+    """Test a family or a sandbox executor. An executor must pass the `quick` checks to be used."""
 
 
 @hookspec

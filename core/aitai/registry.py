@@ -1,124 +1,157 @@
-"""Finds the installed plugins, and creates them by name."""
+"""Finds the installed plugins, and calls their hooks."""
 
+import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from importlib.metadata import entry_points
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import attrs
 import click
 import pluggy
 import structlog
 
-from aitai import family_file, hookspecs
+from aitai import hookspecs
 from aitai.errors import ConfigError, suggest
-from aitai.events import Event
-from aitai.hookspecs import Plugin
-from aitai.options import structure
-from aitai.tasks import Family
+from aitai.hookspecs import Check, Kind, Plugin
+from aitai.types.events import Event
 
 log = structlog.get_logger()
 
-Kind = Literal["policy_trainer", "gpu_backend", "sandbox_executor", "task_family"]
 HOOKS: Mapping[Kind, str] = {
     "policy_trainer": "aitai_policy_trainers",
     "gpu_backend": "aitai_gpu_backends",
     "sandbox_executor": "aitai_sandbox_executors",
     "task_family": "aitai_task_families",
+    "algorithm": "aitai_algorithms",
+    "reward": "aitai_rewards",
 }
-TABLES: Mapping[Kind, str] = {
-    "policy_trainer": "policy",
-    "gpu_backend": "backend",
-    "sandbox_executor": "sandbox",
-    "task_family": "tasks",
+OFFERS: Mapping[str, type] = {
+    **dict.fromkeys(HOOKS.values(), Plugin),
+    "aitai_commands": click.Command,
+    "aitai_defaults": str,
 }
+"""The hooks that are called once, and what each result is a collection of."""
 
 
 @attrs.frozen
-class Entry:
-    plugin: Plugin[Any]
-    package: str
-    version: str
+class Origin:
+    package: str = "this program"
+    version: str = ""
+    tryfirst: bool = False
 
 
 class Registry:
-    """A plugin that fails to load, or repeats a name, lands in `faults` and breaks nothing else."""
+    """A plugin that fails to load, or repeats a name, lands in `faults` and breaks nothing else.
 
-    def __init__(self) -> None:
+    Hooks are called on the bundled plugins, then on other packages, then on `extra`. The first to
+    offer a name keeps it, so only a hook marked `tryfirst` can replace a bundled plugin.
+    """
+
+    def __init__(self, extra: Iterable[object] = ()) -> None:
         self._manager = pluggy.PluginManager("aitai")
         self._manager.add_hookspecs(hookspecs)
-        self.entries: dict[Kind, dict[str, Entry]] = {kind: {} for kind in HOOKS}
-        self.commands: list[click.Command] = []
+        self._origins: dict[int, Origin] = {}
         self.faults: list[str] = []
+        # pluggy calls first what was registered last.
+        for module in reversed(list(extra)):
+            self._register(module, Origin())
         found = [(point, point.dist) for point in entry_points(group="aitai") if point.dist]
-        # The bundled plugins go first, so that no other package can take their names.
-        for point, dist in sorted(found, key=lambda each: (each[1].name != "aitai", each[0].value)):
-            try:
-                self.add(point.load(), dist.name, dist.version)
-            except (Exception, SystemExit) as error:
-                self.faults.append(
-                    f"The plugin {point.value} of {dist.name} failed to load "
-                    f"({type(error).__name__}: {error}). Upgrade or uninstall {dist.name}."
-                )
+        found.sort(key=lambda each: (each[1].name != "aitai", each[0].value), reverse=True)
+        for point, dist in found:
+            with self._isolated(f"The plugin {point.value} of {dist.name} failed to load"):
+                self._register(point.load(), Origin(dist.name, dist.version))
+        self.plugins = {kind: self._by_name(kind) for kind in HOOKS}
+        self.commands = [each for offers in self._call("aitai_commands") for each in offers]
+        self.defaults: dict[str, Any] = {"sandbox.name": "auto"}
+        for table in reversed(self._call("aitai_defaults")):
+            self.defaults |= table
 
-    def add(self, module: object, package: str = "", version: str = "") -> None:
-        """Register an object that implements hooks: all of them, or on a fault none."""
+    @contextlib.contextmanager
+    def _isolated(self, failure: str) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            cause = f"{type(error).__name__}: {error}"
+            self.faults.append(f"{failure} ({cause}). Upgrade or uninstall it.")
+
+    def _register(self, module: object, origin: Origin) -> None:
+        """Take all of a module's hooks, or on a fault none."""
         try:
             self._manager.register(module)
             self._manager.check_pending()
-            commands = self._offers(module, "aitai_commands", click.Command)
-            offers = {kind: self._offers(module, hook, Plugin) for kind, hook in HOOKS.items()}
+            for caller in self._manager.get_hookcallers(module) or ():
+                for hook in caller.get_hookimpls():
+                    if hook.plugin is module and not (hook.wrapper or hook.hookwrapper):
+                        self._guard(caller.name, hook, attrs.evolve(origin, tryfirst=hook.tryfirst))
         except BaseException:
             if self._manager.is_registered(module):
                 self._manager.unregister(module)
             raise
-        self.commands += commands
-        for kind, plugins in offers.items():
-            for plugin in plugins:
-                entry = Entry(plugin, package, version)
-                first = self.entries[kind].setdefault(plugin.name, entry)
-                if first is not entry:
-                    self.faults.append(
-                        f"{package} offers a second {kind} named {plugin.name}; the one from "
-                        f"{first.package} is used. Rename or uninstall one of them."
-                    )
 
-    def _offers(self, module: object, hook: str, wanted: type) -> list[Any]:
-        found = getattr(self._manager.hook, hook).get_hookimpls()
-        offers = [offer for i in found if i.plugin is module for offer in i.function() or ()]
-        if not all(isinstance(each, wanted) for each in offers):
-            raise TypeError(f"{hook} must return a list of {wanted.__name__} objects")
-        return offers
+    def _guard(self, name: str, hook: Any, origin: Origin) -> None:
+        """In pluggy one failing hook stops the rest, and no result says which package gave it."""
+        if name == "aitai_event":
+            hook.function = functools.partial(_observe, hook.plugin_name, hook.function)
+        elif name in OFFERS:
+            offers = _offers(name, hook.function())
+            self._origins |= dict.fromkeys(map(id, offers), origin)
+            hook.function = lambda: offers
+
+    def _call(self, name: str) -> list[Any]:
+        caller = getattr(self._manager.hook, name)
+        wrappers = [each for each in caller.get_hookimpls() if each.wrapper or each.hookwrapper]
+        with self._isolated(f"A wrapper of {name} in {[w.plugin_name for w in wrappers]} failed"):
+            return [_offers(name, each) for each in caller()]
+        return list(self._manager.subset_hook_caller(name, [w.plugin for w in wrappers])())
+
+    def _by_name(self, kind: Kind) -> dict[str, Plugin[Any]]:
+        plugins: dict[str, Plugin[Any]] = {}
+        for plugin in (each for offers in self._call(HOOKS[kind]) for each in offers):
+            first = plugins.setdefault(plugin.name, plugin)
+            if first is not plugin and not self.origin(first).tryfirst:
+                self.faults.append(
+                    f"{self.origin(plugin).package} offers a second {kind} named {plugin.name}; "
+                    f"the one from {self.origin(first).package} is used. Rename or uninstall one."
+                )
+        return plugins
+
+    def origin(self, plugin: Plugin[Any]) -> Origin:
+        return self._origins.get(id(plugin), Origin("a wrapper"))
 
     def get(self, kind: Kind, name: str) -> Plugin[Any]:
-        if kind == "task_family" and name.endswith(".py"):
-            return family_file.load(Path(name).absolute())
-        if name not in self.entries[kind]:
-            hint = " ".join([suggest(name, self.entries[kind]), *self.faults])
+        find = self._manager.hook.aitai_find_plugin
+        if not (plugin := self.plugins[kind].get(name) or find(kind=kind, name=name)):
+            hint = " ".join([suggest(name, self.plugins[kind]), *self.faults])
             raise ConfigError(f"There is no {kind.replace('_', ' ')} named {name!r}. {hint}")
-        return self.entries[kind][name].plugin
+        return plugin
 
-    def options(self, kind: Kind, name: str, table: Mapping[str, Any]) -> Any:
-        return structure(table, self.get(kind, name).options, TABLES[kind])
-
-    def create(self, kind: Kind, name: str, table: Mapping[str, Any] | None = None) -> Any:
-        plugin = self.get(kind, name)
-        options = self.options(kind, name, table or {})
-        if reason := plugin.unavailable():
-            raise ConfigError(f"The {kind.replace('_', ' ')} {name} cannot run here. {reason}")
-        return plugin.create(options)
-
-    def family(self, name: str) -> Family:
-        family: Family = self.create("task_family", name)
-        return family
+    async def checks(self, kind: Kind, subject: Any, quick: bool = False) -> AsyncIterator[Check]:
+        """What every plugin's tests say of `subject`. That there is no test is a failure."""
+        tested = False
+        for suite in self._manager.hook.aitai_checks(kind=kind, subject=subject, quick=quick):
+            async for check in suite:
+                tested = True
+                yield check
+        if not tested:
+            yield Check("plugins", False, " ".join([f"No plugin tests a {kind}.", *self.faults]))
 
     def emit(self, event: Event) -> None:
-        for observer in self._manager.hook.aitai_event.get_hookimpls():
-            try:
-                observer.function(*[event for _ in observer.argnames])
-            except (Exception, SystemExit) as error:
-                log.warning("observer failed", plugin=observer.plugin_name, error=repr(error))
+        _observe("a wrapper", lambda: self._manager.hook.aitai_event(event=event))
+
+
+def _offers(hook: str, result: Any) -> Any:
+    offers = dict(result or {}) if hook == "aitai_defaults" else list(result or ())
+    if not all(isinstance(each, OFFERS[hook]) for each in offers):
+        raise TypeError(f"{hook} must return a list of {OFFERS[hook].__name__} objects")
+    return offers
+
+
+def _observe(plugin: str, observer: Callable[..., object], *arguments: object) -> None:
+    try:
+        observer(*arguments)
+    except (Exception, SystemExit) as error:
+        log.warning("observer failed", plugin=plugin, error=repr(error))
 
 
 @functools.cache

@@ -10,6 +10,11 @@ def _policy(options: Options) -> Policy:
     return PaidEndpoint(options) if any(options.prices()) else Endpoint(options)
 
 
+def _server(place: str) -> dict[str, str] | None:
+    return {"url": place} if place.startswith(("http://", "https://")) else None
+
+
 @hookimpl
 def aitai_policy_trainers() -> list[Plugin[Policy]]:
-    return [Plugin("endpoint", "A chat server, which only samples.", _policy, options=Options)]
+    description = "A chat server, which only samples."
+    return [Plugin("endpoint", description, _policy, options=Options, opens=_server)]

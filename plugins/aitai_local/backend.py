@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from aitai import Context, GenerateRequest, JobError, Taskset, Trained, TrainRequest, open_taskset
 from aitai_local import compute, inner, lora, models
 from aitai_local.options import BackendOptions
+from aitai_local.prefix_cache import PrefixCache
 from aitai_local.sampling import Diverged
-from aitai_local.shelf import Shelf
 
 LOADED_MODELS = 2
-SHELF_BYTES = 800 * 2**20
+CACHE_BYTES = 800 * 2**20
 DIVERGED = "Training diverged: the model's numbers are not finite. Lower trainer.optim.lr."
 
 
@@ -25,7 +25,7 @@ class LocalBackend:
         load = functools.partial(models.load, device=options.device)
         self._model = functools.lru_cache(LOADED_MODELS)(load)
         self._one_job = asyncio.Lock()
-        self._shelf = Shelf(SHELF_BYTES)
+        self._cache = PrefixCache(CACHE_BYTES)
 
     async def open(self, context: Context) -> None:
         self._sandbox = context.sandbox
@@ -56,7 +56,7 @@ class LocalBackend:
             async with asyncio.timeout(request.seconds):
                 training = await compute.run(
                     lambda: inner.Training(
-                        model, spec, taskset.prompts, request.lead_in, request.seed, self._shelf
+                        model, spec, taskset.prompts, request.lead_in, request.seed, self._cache
                     )
                 )
                 for _ in range(spec.max_steps):
@@ -97,7 +97,7 @@ class LocalBackend:
             if request.adapter:
                 lora.Adapter.open(model, request.adapter)
             return inner.answer(
-                model, request.chats, request.lead_in, request.max_tokens, self._shelf
+                model, request.chats, request.lead_in, request.max_tokens, self._cache
             )
         except Diverged:
             raise JobError(DIVERGED) from None
@@ -106,4 +106,4 @@ class LocalBackend:
 
     async def close(self) -> None:
         self._model.cache_clear()
-        self._shelf = Shelf(SHELF_BYTES)
+        self._cache = PrefixCache(CACHE_BYTES)

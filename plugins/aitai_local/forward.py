@@ -6,7 +6,7 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from aitai_local.shelf import Shelf
+from aitai_local.prefix_cache import PrefixCache
 
 Tokens = tuple[int, ...]
 
@@ -25,7 +25,7 @@ class Forward(Protocol):
     flops: int
     """The arithmetic of the linear layers so far, counting the backward passes to come."""
 
-    def preload(self, prompts: Sequence[Tokens], shelf: Shelf) -> None:
+    def preload(self, prompts: Sequence[Tokens], cache: PrefixCache) -> None:
         """As the first call: say which prompts will be used, to share their work between jobs."""
 
     def start_from(self, prompt: Tokens) -> None:

@@ -6,7 +6,7 @@ It differs from the textbook as prime-rl's and Tinker's do. The advantage is the
 group's mean, not divided by the deviation. There is no reference model and no clipping, since
 each batch gives a single step. Tokens that a grammar forced have no gradient and are not counted.
 
-For several steps on one batch there is `fitting`, a loss that has a minimum.
+For several steps on one batch there is `target_ratio`, a loss that has a minimum.
 """
 
 from collections.abc import Callable, Sequence
@@ -44,7 +44,7 @@ def importance(advantages: Tensor, log_ratios: Tensor) -> Tensor:
     return -advantages * log_ratios.exp()
 
 
-def fitting(advantages: Tensor, log_ratios: Tensor) -> Tensor:
+def target_ratio(advantages: Tensor, log_ratios: Tensor) -> Tensor:
     """Least where a token is `1 + advantage` times as likely as when it was sampled.
 
     At a ratio of 1 it has the gradient of `importance`. One step of that moves some choices ten

@@ -11,8 +11,8 @@ from aitai import JobError, JobSpec, Message, advantages
 from aitai_local import grpo, lora
 from aitai_local.forward import Tokens
 from aitai_local.models import Model
+from aitai_local.prefix_cache import PrefixCache
 from aitai_local.sampling import Reply, generate
-from aitai_local.shelf import Shelf
 
 LAPTOP_FLOPS = 60e9
 """About what two cores sustain over a whole job."""
@@ -31,7 +31,7 @@ class Training:
         chats: Sequence[Chat],
         lead_in: str,
         seed: int,
-        shelf: Shelf,
+        cache: PrefixCache,
     ) -> None:
         self._model, self._spec, self._chats, self._lead_in = model, spec, chats, lead_in
         self._rng = random.Random(seed)
@@ -43,7 +43,7 @@ class Training:
         self._forward = model.forward()
         visits = spec.max_steps * spec.batch_size // spec.group_size
         if len(chats) <= min(visits * 5 // 4, PRELOADED_PROMPTS):
-            self._forward.preload([self._prompt(index) for index in range(len(chats))], shelf)
+            self._forward.preload([self._prompt(index) for index in range(len(chats))], cache)
         self._optimizer = torch.optim.AdamW(
             self.adapter.weights.values(), spec.lr, weight_decay=spec.weight_decay, fused=True
         )
@@ -120,12 +120,12 @@ def answer(
     chats: Sequence[Chat],
     lead_in: str,
     max_tokens: int,
-    shelf: Shelf,
+    cache: PrefixCache,
 ) -> list[str]:
     """The greedy reply to each chat."""
     encoded = [model.encode(model.render(chat) + lead_in) for chat in chats]
     replies = [Reply(each, min(max_tokens, model.context - len(each))) for each in encoded]
     forward = model.forward()
-    forward.preload(encoded, shelf)
+    forward.preload(encoded, cache)
     generate(forward, replies, model.stops)
     return [model.decode(reply.tokens) for reply in replies]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from aitai_local.forward import Tokens, cost
-from aitai_local.shelf import Shelf
+from aitai_local.prefix_cache import PrefixCache
 
 
 class PlainForward:
@@ -25,7 +25,7 @@ class PlainForward:
         self._mask = torch.empty(0)
         self.flops = 0
 
-    def preload(self, prompts: Sequence[Tokens], shelf: Shelf) -> None:
+    def preload(self, prompts: Sequence[Tokens], cache: PrefixCache) -> None:
         """Only the tree can run a model's lower layers apart from the rest."""
 
     def start_from(self, prompt: Tokens) -> None:

@@ -42,7 +42,7 @@ class LocalPolicy:
         self._model = model = models.load(options.model, options.device)
         self._adapter = self._attach(context.seed)
         self._forward = model.forward()
-        # Fitting has a mark to stop at, and long momentum would carry it past.
+        # That loss has a minimum to stop at, and long momentum would carry it past.
         betas = (0.9 if options.epochs == 1 else 0.5, 0.95)
         self._optimizer = torch.optim.AdamW(
             self._adapter.weights.values(), options.lr, betas=betas, weight_decay=0
@@ -109,7 +109,7 @@ class LocalPolicy:
         ]
         self._forward = forward = self._model.forward()
         options, updates = self._options, []
-        loss = grpo.importance if options.epochs == 1 else grpo.fitting
+        loss = grpo.importance if options.epochs == 1 else grpo.target_ratio
         try:
             for _ in range(options.epochs):
                 updates.append(grpo.accumulate(forward, samples, options.temperature, loss))

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from aitai_local import compute
 from aitai_local.forward import Tokens, cost
-from aitai_local.shelf import STRIDE, Shelf
+from aitai_local.prefix_cache import STRIDE, PrefixCache
 
 CPU_CACHE_BYTES = 900 * 2**20
 CPU_ACTIVATION_BYTES = 600 * 2**20
@@ -89,7 +89,7 @@ class TreeForward:
         self._top: Tensor = like.new_empty(capacity, len(like))
 
     @torch.no_grad()
-    def preload(self, prompts: Sequence[Tokens], shelf: Shelf) -> None:
+    def preload(self, prompts: Sequence[Tokens], cache: PrefixCache) -> None:
         paths = [self._insert(each) for each in prompts]
         size, depth = len(self._tokens), len(self._body.layers)
         self._allocate(self.sample_tokens)
@@ -97,7 +97,7 @@ class TreeForward:
         if size <= self.sample_tokens * 3 // 4:
             key = (self._model.name_or_path, tuple(prompts))
             embedded = self._body.embed_tokens(self._tensor(self._tokens))
-            entry = shelf.entry(key, self._kv[:, :, :size], embedded)
+            entry = cache.entry(key, self._kv[:, :, :size], embedded)
         if entry is None:
             self._forget()
             return

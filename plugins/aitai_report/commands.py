@@ -1,4 +1,4 @@
-"""`aitai report`, `aitai retro` and `aitai compare`."""
+"""`aitai report`, `retro`, `compare` and `export`."""
 
 import json
 from pathlib import Path
@@ -6,16 +6,13 @@ from typing import Any
 
 import attrs
 import click
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
 
-from aitai import ConfigError, Interval, Run, read_run
+from aitai import ConfigError, Episode, Interval, Run, block_on, cli, read_run
 from aitai_report import analysis, notes
+from aitai_report.export import Export, push
 
 PATH = click.Path(path_type=Path)
 FILE = click.Path(dir_okay=False, path_type=Path)
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def _save(path: Path, text: str, encoding: str = "utf-8") -> None:
@@ -28,9 +25,9 @@ def _save(path: Path, text: str, encoding: str = "utf-8") -> None:
 
 @click.command()
 @click.argument("run", type=PATH)
-@click.option("--out", type=FILE, help="The page.  [default: RUN/report.html]")
-@click.option("--csv", type=FILE, help="Also write the episodes as a table.")
-@json_option
+@click.option("--out", type=FILE, help="File to write the page to.  [default: RUN/report.html]")
+@click.option("--csv", type=FILE, help="Also write the episodes to this CSV file.")
+@cli.json_option
 def report(run: Path, out: Path | None, csv: Path | None, as_json: bool) -> None:
     """Write a run's plots, failures and episodes as one HTML file that works offline."""
     from aitai_report import page
@@ -40,13 +37,13 @@ def report(run: Path, out: Path | None, csv: Path | None, as_json: bool) -> None
     if csv:
         # Excel reads UTF-8 only after a byte-order mark.
         _save(csv, page.spreadsheet(found), "utf-8-sig")
-    click.echo(json.dumps({"report": str(out), "csv": csv and str(csv)}) if as_json else out)
+    click.echo(json.dumps({"report": out, "csv": csv}, default=str) if as_json else out)
 
 
 @click.command()
 @click.argument("run", type=PATH)
-@click.option("--out", type=FILE, help="The notes.  [default: RUN/retro.md]")
-@json_option
+@click.option("--out", type=FILE, help="File to write the notes to.  [default: RUN/retro.md]")
+@cli.json_option
 def retro(run: Path, out: Path | None, as_json: bool) -> None:
     """Write notes on a run: what happened, the likely cause, and what to change.
 
@@ -70,7 +67,7 @@ def retro(run: Path, out: Path | None, as_json: bool) -> None:
 
 @click.command()
 @click.argument("runs", metavar="RUN...", type=PATH, nargs=-1, required=True)
-@json_option
+@cli.json_option
 def compare(runs: tuple[Path, ...], as_json: bool) -> None:
     """Show runs side by side, with the config keys in which they differ."""
     found = [read_run(each) for each in runs]
@@ -81,12 +78,11 @@ def compare(runs: tuple[Path, ...], as_json: bool) -> None:
         rows = [{"run": str(path)} | each for path, each in zip(runs, results, strict=True)]
         click.echo(json.dumps({"runs": rows, "differences": differences}, default=attrs.asdict))
         return
-    table = Table("", *(Column(_cell(each)) for each in runs), box=None, pad_edge=False)
     lines = {key.replace("_", " "): [each[key] for each in results] for key in results[0]}
-    for label, values in (lines | differences).items():
-        table.add_row(_cell(label), *map(_cell, values))
-    console = Console()
-    (console if console.is_terminal else Console(width=1000)).print(table)
+    cli.print_table(
+        ["", *map(str, runs)],
+        ([label, *map(_cell, values)] for label, values in (lines | differences).items()),
+    )
     click.echo("Late is the last third of the steps. Brackets are 95% intervals over tasks.")
 
 
@@ -101,6 +97,52 @@ def _results(run: Run) -> dict[str, Any]:
     return results
 
 
-def _cell(value: object) -> Text:
-    text = "-" if value is None else format(value, ".3f" if isinstance(value, Interval) else "")
-    return Text("".join(each if each.isprintable() else " " for each in text))
+def _cell(value: object) -> str:
+    return "-" if value is None else format(value, ".3f" if isinstance(value, Interval) else "")
+
+
+@click.command()
+@click.argument("run", type=PATH)
+@click.option("--out", type=PATH, help="Folder to write the adapter to.  [default: RUN/export]")
+@click.option("--step", type=int, help="Step of the checkpoint.  [default: the best of three]")
+@click.option(
+    "--tasks",
+    type=click.IntRange(1),
+    default=4,
+    help="Number of tasks on which each checkpoint is scored.  [default: 4]",
+)
+@click.option("--push", "repository", metavar="USER/NAME", help="Upload it to the Hub.")
+@click.option("--public", is_flag=True, help="Make a new Hub repository public.")
+@cli.set_option
+@cli.json_option
+def export(
+    run: Path,
+    out: Path | None,
+    step: int | None,
+    tasks: int,
+    repository: str | None,
+    public: bool,
+    settings: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """Write a run's agent as a PEFT adapter with a model card.
+
+    Without --step, the latest checkpoint and the two most promising play the same fresh tasks of
+    the training families. Held-out families are not used to choose the checkpoint.
+    """
+    work, out = Export(run), out or run / "export"
+    cli.require_empty(out)
+    if step is None:
+        step = block_on(work.pick(tasks, settings, _progress))
+    work.require(step)
+    block_on(work.write(step, out))
+    url = repository and push(out, repository, public=public)
+    rewards = {number: each.reward.mean for number, each in work.reports.items()}
+    if as_json:
+        cli.print_json({"adapter": out, "step": step, "rewards": rewards, "url": url})
+    else:
+        click.echo(f"The checkpoint of step {step} is in {out}{f', and at {url}' if url else ''}")
+
+
+def _progress(step: int, episode: Episode) -> None:
+    cli.echo(f"  step {step}: {cli.describe_episode(episode)}", err=True)

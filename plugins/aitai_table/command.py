@@ -1,6 +1,8 @@
 """`aitai train`."""
 
 import collections
+import functools
+import json
 import shlex
 import sys
 import unicodedata
@@ -10,20 +12,15 @@ from pathlib import Path
 import attrs
 import click
 
-from aitai import ConfigError
-from aitai.agent import find_agent
-from aitai.cli import shared
-from aitai.cli.shared import PATH, number, print_json, print_table, until_stopped
-from aitai.logs import printable
-from aitai.registry import installed
-from aitai.run.start import new_folder
+from aitai import ConfigError, block_on, cli, load_setup
 from aitai_table.reading.columns import Columns, fold
 from aitai_table.reading.read import Table, read_table
-from aitai_table.selection import Candidate, Fit, Result
+from aitai_table.selection import Candidate, JobSelection, Result
 from aitai_table.split import split
 from aitai_table.task import MODEL, TableFamily, default_steps
 from aitai_table.wording import MOST_LISTED, choose_wording
 
+PATH = click.Path(path_type=Path)
 SHOWN_LABELS = 12
 KINDS = {
     "labels": "The model learns a word of each label, and predict.py gives the label.",
@@ -36,23 +33,27 @@ KINDS = {
 @click.argument("data", type=PATH)
 @click.option("--input", "source", required=True, metavar="COL", help="The column of texts.")
 @click.option("--target", required=True, metavar="COL", help="The column to predict.")
-@click.option("--out", type=PATH, metavar="DIR", help="For the model.  [default: runs/tables/TIME]")
+@click.option("--out", type=PATH, help="Folder to write the model to.  [default: runs/tables/TIME]")
 @click.option("--model", metavar="NAME", help=f"The model to train.  [default: {MODEL}]")
 @click.option("--agent", metavar="AGENT", help="A run, checkpoint, adapter or chat server's URL.")
-@click.option("--jobs", type=click.IntRange(0), default=2, help="The agent's tries.  [default: 2]")
-@click.option("--steps", type=click.IntRange(1), help="The most in a job.  [default: by the data]")
+@click.option("--jobs", type=click.IntRange(0), default=2, help="Jobs for the agent.  [default: 2]")
+@click.option(
+    "--steps", type=click.IntRange(1), help="Most steps in a job.  [default: by the data]"
+)
 @click.option(
     "--cut",
     type=click.IntRange(1, 20_000),
     default=500,
     help="The characters kept of each input.  [default: 500]",
 )
-@click.option("--encoding", metavar="NAME", help="Of a text file.  [default: detected]")
-@click.option("--sheet", metavar="NAME", help="Of a workbook.  [default: the one with the columns]")
-@click.option("--config", type=PATH, help="A run config, for its policy, backend and sandbox.")
-@shared.set_option
+@click.option("--encoding", metavar="NAME", help="Encoding of a text file.  [default: detected]")
+@click.option(
+    "--sheet", metavar="NAME", help="Sheet of a workbook.  [default: the one with the columns]"
+)
+@click.option("--config", type=PATH, help="Run config to take the plugins from.")
+@cli.set_option
 @click.option("--dry-run", is_flag=True, help="Show how the table was read, and train nothing.")
-@shared.json_option
+@cli.json_option
 def train(
     data: Path,
     source: str,
@@ -71,17 +72,16 @@ def train(
     as_json: bool,
 ) -> None:
     """Train a small model on a table: CSV, TSV, JSON, JSON Lines or xlsx."""
-    found = find_agent(agent, config, settings, installed(), ("policy", "episode"))
-    model = model or (found.config.tasks.models or [MODEL])[0]
+    load = functools.partial(load_setup, config, agent=agent, inherit=("policy", "episode"))
+    model = model or load(settings).settings.get("tasks.models", [MODEL])[0]
     model = str(Path(model).resolve()) if Path(model).is_dir() else model
-    tasks = attrs.evolve(found.config.tasks, models=(model,))
-    found = attrs.evolve(found, config=attrs.evolve(found.config, tasks=tasks))
+    setup = load([*settings, f"tasks.models={json.dumps([model], ensure_ascii=False)}"])
 
     table = read_table(data, Columns(source, target), encoding=encoding, sheet=sheet)
-    parts, wording = split(table.rows, cut, found.config.seed), choose_wording(table)
+    parts, wording = split(table.rows, cut, setup.settings["seed"]), choose_wording(table)
     family = TableFamily(parts, wording, model, steps or default_steps(parts, wording))
     for line in _describe(table, family):
-        click.echo(printable(line), err=as_json or not dry_run)
+        cli.echo(line, err=as_json or not dry_run)
     facts = {
         "rows": len(table.rows),
         "labels": table.labels,
@@ -96,18 +96,18 @@ def train(
         except ConfigError as error:
             click.echo(f"warning: {error}", err=True)
         # The embedded plugins cost nothing, and asking them would load PyTorch.
-        embedded = found.config.policy.name == found.config.backend.name == "local"
-        session = None if embedded else Fit(family, found, installed(), jobs).session
+        embedded = setup.settings["policy.name"] == setup.settings["backend.name"] == "local"
+        plan = None if embedded else JobSelection(family, setup, jobs).orchestrator
         if as_json:
-            print_json(facts | {"expected_usd": session.expected_usd if session else 0})
-        elif session:
-            click.echo(session.cost)
+            cli.print_json(facts | {"expected_usd": plan.expected_usd if plan else 0})
+        elif plan:
+            click.echo(plan.cost)
         return
-    fit = Fit(family, found, installed(), jobs)
+    selection = JobSelection(family, setup, jobs)
     click.echo(f"Trying the built-in job, and {jobs} by the agent. This takes minutes.", err=True)
-    result = until_stopped(fit.run(out or new_folder(Path("runs/tables")), _progress))
+    result = block_on(selection.run(out or cli.new_folder(Path("runs/tables")), _progress))
     if as_json:
-        print_json(facts | attrs.asdict(result))
+        cli.print_json(facts | attrs.asdict(result))
     else:
         _show(result)
     click.echo(result.verdict, err=as_json)
@@ -156,24 +156,24 @@ def _progress(candidate: Candidate) -> None:
     detail = (candidate.error or "").split("\n")[0][:160]
     if candidate.validation is not None:
         detail = f"{candidate.validation:.3f} on validation, after {candidate.seconds:.0f} s"
-    click.echo(printable(f"  {candidate.name:<9} {candidate.status}  {detail}"), err=True)
+    cli.echo(f"  {candidate.name:<9} {candidate.status}  {detail}", err=True)
 
 
 def _show(result: Result) -> None:
-    print_table(
+    cli.print_table(
         ["job", "status", "validation", ""],
         (
             [
                 each.name,
                 each.status,
-                number(each.validation),
+                "-" if each.validation is None else f"{each.validation:.3f}",
                 "chosen" * (each.name == result.chosen),
             ]
             for each in result.candidates
         ),
     )
     click.echo()
-    print_table(
+    cli.print_table(
         [f"on {result.after.n} hidden rows", "accuracy (95% interval)"],
         [
             ("most common target", f"{result.most_common:.3f}"),

@@ -9,19 +9,8 @@ from typing import Literal
 
 import attrs
 
-from aitai import AitaiError, ConfigError, intervals
-from aitai.agent import Agent
-from aitai.assignment import Assignment
-from aitai.backend import GenerateRequest
-from aitai.intervals import Interval
-from aitai.job.answers import first_turn
-from aitai.job.files import encoded, require_empty
-from aitai.job.runner import JobRunner, Outcome
-from aitai.job.validate import validate
-from aitai.registry import Registry
-from aitai.retry import retrying
-from aitai.seeds import derive
-from aitai.session import Session, together
+import aitai
+from aitai import AitaiError, ConfigError, Interval, JobOutcome, Orchestrator, Setup
 from aitai_table.snippet import snippet
 from aitai_table.task import TableFamily
 
@@ -69,26 +58,22 @@ class Result:
         return f"The chosen model clearly beats {' and '.join(wins)}."
 
 
-class Fit:
-    def __init__(self, family: TableFamily, agent: Agent, registry: Registry, jobs: int) -> None:
-        """`jobs` is how many the agent writes."""
-        config = agent.config
-        self._family, self._agent, self._jobs = family, agent, jobs
-        self._given = Assignment(family, "table", config.seed, config.tasks)
+class JobSelection:
+    """Trains the built-in job and `jobs` of the agent's on a table, and keeps the best model."""
+
+    def __init__(self, family: TableFamily, setup: Setup, jobs: int) -> None:
+        self._family, self._setup, self._jobs = family, setup, jobs
+        self._instance = setup.task(family, setup.settings["seed"], name="table", secret="")
         # The validation rows stand in for both. The table's hidden rows are no part of the task.
-        self._given.development = self._given.hidden
+        self._instance.development = self._instance.hidden
         # Beside the agent's jobs there are the built-in one, and the test of the pick.
-        limits = [self._given.task.limits]
-        self.session = Session(agent, registry, limits, jobs + 2, with_policy=bool(jobs))
+        self.orchestrator = Orchestrator(setup, [self._instance], jobs + 2, with_agent=bool(jobs))
 
     async def run(self, out: Path, show: Callable[[Candidate], None]) -> Result:
-        require_empty(out)
         self._family.split.require_enough()
-        async with self.session.open(out):
-            runner = self.session.runner(self._given)
-            candidates = await together(
-                self._try(runner, number, out / "candidates", show)
-                for number in range(self._jobs + 1)
+        async with self.orchestrator.open(out):
+            candidates = await aitai.together(
+                self._try(number, out / "candidates", show) for number in range(self._jobs + 1)
             )
             best = max(candidates, key=lambda c: -1 if c.validation is None else c.validation)
             if best.validation is None:
@@ -101,14 +86,13 @@ class Fit:
             before, after = await self._answer(None), await self._answer(out / "adapter")
         return self._report(candidates, best.name, before, after, out.absolute())
 
-    async def _try(
-        self, runner: JobRunner, number: int, parent: Path, show: Callable[[Candidate], None]
-    ) -> Candidate:
+    async def _try(self, number: int, parent: Path, show: Callable[[Candidate], None]) -> Candidate:
         folder = parent / (f"agent-{number}" if number else "built-in")
         if number:
-            _, outcome = await self.session.play(runner, derive(self._given.seed, number), folder)
+            seed = aitai.derive_seed(self._instance.seed, number)
+            _, outcome = await self.orchestrator.play(self._instance, seed, folder)
         else:
-            outcome = await self._built_in(runner, folder)
+            outcome = await self._built_in(folder)
         # Not `post`, which takes a row for leaked when its text is part of a longer training row.
         scores = outcome.after and outcome.after.scores
         candidate = Candidate(
@@ -122,27 +106,17 @@ class Fit:
         show(candidate)
         return candidate
 
-    async def _built_in(self, runner: JobRunner, folder: Path) -> Outcome:
-        task = self._given.task
-        files = encoded(self._family.reference_job(task))
-        job = await retrying(lambda: validate(files, task, self.session.sandbox))
-        if isinstance(job, list):
+    async def _built_in(self, folder: Path) -> JobOutcome:
+        files = self._family.reference_job(self._instance.task)
+        if isinstance(job := await self.orchestrator.validate(self._instance, files), list):
             raise ConfigError(f"No job can be made from this table: {job[0]} Try a lower --cut.")
-        return await self.session.train(runner, job, folder)
+        _, outcome = await self.orchestrator.train(self._instance, job, folder)
+        return outcome
 
     async def _answer(self, adapter: Path | None) -> list[str | None]:
-        family, task = self._family, self._given.task
-        request = GenerateRequest(
-            episode="hidden",
-            model=family.model,
-            adapter=adapter,
-            chats=tuple(map(first_turn, family.items(family.split.hidden))),
-            lead_in=task.lead_in,
-            max_tokens=task.reply_tokens,
-        )
-        backend = self.session.backend
-        replies = await retrying(lambda: backend.generate(request), self.session.affordable)
-        return [family.wording.read(each) for each in replies]
+        family, items = self._family, self._family.items(self._family.split.hidden)
+        answers = await self.orchestrator.answer(self._instance, items, family.model, adapter)
+        return [family.wording.read(each) for each in answers.replies]
 
     def _report(
         self,
@@ -160,16 +134,16 @@ class Fit:
         )
         result = Result(
             model=self._family.model,
-            agent=self._agent.name if self._jobs else None,
+            agent=self._setup.agent if self._jobs else None,
             candidates=tuple(candidates),
             chosen=chosen,
-            before=intervals.proportion(old),
-            after=intervals.proportion(new),
-            gain=intervals.paired(new, old),
-            most_common=intervals.proportion(guess),
-            beats_base=intervals.beats(new, old),
-            beats_most_common=intervals.beats(new, guess),
-            spent_usd=self.session.spent_usd,
+            before=_accuracy(old),
+            after=_accuracy(new),
+            gain=aitai.bootstrap([a - b for a, b in zip(new, old, strict=True)]),
+            most_common=_accuracy(guess),
+            beats_base=beats(new, old),
+            beats_most_common=beats(new, guess),
+            spent_usd=self.orchestrator.spent_usd,
             adapter=out / "adapter",
             job=out / "job",
             snippet=out / "predict.py",
@@ -182,3 +156,18 @@ class Fit:
         text = json.dumps(attrs.asdict(result), indent=1, default=str)
         (out / "result.json").write_text(text, "utf-8")
         return result
+
+
+def _accuracy(right: Sequence[bool]) -> Interval:
+    from scipy.stats import binomtest
+
+    low, high = binomtest(sum(right), len(right)).proportion_ci(method="wilson")
+    return Interval(sum(right) / len(right), float(low), float(high), len(right))
+
+
+def beats(new: Sequence[bool], old: Sequence[bool]) -> bool:
+    """Whether `new` is right on more rows than luck explains, by the exact sign test."""
+    from scipy.stats import binomtest
+
+    wins = [a > b for a, b in zip(new, old, strict=True) if a != b]
+    return bool(wins and binomtest(sum(wins), len(wins), alternative="greater").pvalue < 0.025)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from aitai import Item, Level, Limits, Task
+from aitai import Family, Item, Level, Limits, Task
 from aitai_table import baseline
 from aitai_table.reading.read import Row
 from aitai_table.split import Split
@@ -31,7 +31,7 @@ RULES = {
 
 
 @attrs.frozen
-class TableFamily:
+class TableFamily(Family):
     split: Split
     wording: Wording
     model: str

@@ -23,3 +23,8 @@ def aitai_task_families() -> list[Plugin[Family]]:
         Plugin("lookup", "Look people up before answering.", lambda _: Lookup()),
         Plugin("guessing", "Find a secret number from hints.", lambda _: Guessing()),
     ]
+
+
+@hookimpl
+def aitai_defaults() -> dict[str, list[str]]:
+    return {"tasks.train": ["multi-hop"], "tasks.held_out": ["triage"]}

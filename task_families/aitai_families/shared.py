@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import attrs
 
-from aitai import Item, Level, Limits, Task
+from aitai import Family, Item, Level, Limits, Task
 
 LIMITS: Mapping[Level, Limits] = {
     "small": Limits(
@@ -105,7 +105,7 @@ def one_by_one(item: Callable[[int, Level, random.Random, bool], Item]) -> Draw:
     return lambda seed, level, rng, n, hidden: [item(seed, level, rng, hidden) for _ in range(n)]
 
 
-class Generated:
+class Generated(Family):
     """A family whose public and hidden items come from one generator."""
 
     name: str

@@ -91,3 +91,14 @@ def test_doctor_passes_a_config_that_can_run(aitai):
     assert (
         "landlock loads and scores" in {each["name"]: each["detail"] for each in checks}["sandbox"]
     )
+
+
+def test_the_noise_floor_is_students_over_training_seeds_on_one_task(aitai):
+    arguments = ["job", "--family", "echo", *LANDLOCK, "--set", "backend.name=instant"]
+    aitai("job", "new", *arguments)
+    found = aitai.json("job", "noise", *arguments, "--runs", 3, "--set", "backend.per_seed=3")
+    # Student's t for 2 degrees of freedom is 4.303, and the deviation here is 0.25.
+    floor = pytest.approx(4.303 * 2**0.5 * 0.25, abs=1e-3)
+    assert found == {"scores": [0.25, 0.5, 0.75], "noise_floor": floor}
+    reward = 0.35 + 0.6 * (0.25 * 0.25 + 0.75 * 0.625) + 0.05 * (1 - 1 / 120)
+    assert aitai.json("job", "run", *arguments)["reward"] == pytest.approx(reward)

@@ -1,31 +1,40 @@
 import codecs
+from collections.abc import Mapping
+from typing import Any
 
+import attrs
 import pytest
 import tomli_w
+from hypothesis import given
+from hypothesis import strategies as st
 
-from aitai import ConfigError
-from aitai.config import to_table
-from aitai.run.start import load_config
+from aitai import ConfigError, Plugin, hookimpl, load_setup
+from support.cli import sets
+from support.plugins import QUICK
 
 CLEAN = '# café\nsteps = 7\n\n[tasks]\ntrain = ["extraction"]\n\n[policy]\nlr = 0.01\n'
 
 
-def test_set_overrides_the_file_which_overrides_the_defaults(tmp_path, registry):
+def test_set_overrides_the_file_which_overrides_the_defaults(tmp_path):
     (tmp_path / "a.toml").write_text(CLEAN)
     settings = ["steps=9", "tasks.held_out=[triage, arithmetic]", "policy.mode=free"]
-    config = load_config(tmp_path / "a.toml", settings, registry)
-    assert (config.steps, config.group_size) == (9, 4)
-    assert (config.tasks.train, config.tasks.held_out) == (
-        ("extraction",),
-        ("triage", "arithmetic"),
-    )
-    assert (config.policy.options["lr"], config.policy.options["mode"]) == (0.01, "free")
+    config = load_setup(tmp_path / "a.toml", settings)
+    keys = ("steps", "group_size", "tasks.train", "tasks.held_out", "policy.lr", "policy.mode")
+    expected = [9, 4, ["extraction"], ["triage", "arithmetic"], 0.01, "free"]
+    assert [config.settings[key] for key in keys] == expected
 
 
-def test_the_resolved_config_reads_back_the_same(tmp_path, registry):
-    config = load_config(None, ["budget_usd=3"], registry)
-    (tmp_path / "a.toml").write_text(tomli_w.dumps(to_table(config)))
-    assert load_config(tmp_path / "a.toml", [], registry) == config
+def test_the_resolved_config_reads_back_the_same(aitai, tmp_path):
+    table = aitai.json("run", "--dry-run", *sets(QUICK | {"budget_usd": 3}))["config"]
+    (tmp_path / "a.toml").write_text(tomli_w.dumps(table))
+    assert aitai.json("run", "a.toml", "--dry-run")["config"] == table
+
+
+@given(st.text(st.characters(exclude_categories=["Cs", "Cc"]), max_size=40))
+def test_utf_8_is_never_taken_for_another_encoding(tmp_path_factory, name):
+    path = tmp_path_factory.getbasetemp() / "any.toml"
+    path.write_text(tomli_w.dumps({"policy": {"model": f"a{name}"}}), "utf-8")
+    assert load_setup(path).settings["policy.model"] == f"a{name}"
 
 
 @pytest.mark.parametrize(
@@ -39,11 +48,11 @@ def test_the_resolved_config_reads_back_the_same(tmp_path, registry):
     ],
     ids=["byte-order mark", "CRLF", "CR", "UTF-16", "Windows-1252"],
 )
-def test_a_config_as_editors_save_it_reads_as_the_clean_one(tmp_path, registry, data):
+def test_a_config_as_editors_save_it_reads_as_the_clean_one(tmp_path, data):
     (tmp_path / "a.toml").write_text(CLEAN)
     (tmp_path / "b.toml").write_bytes(data)
-    clean, saved = (load_config(tmp_path / name, [], registry) for name in ("a.toml", "b.toml"))
-    assert saved == clean
+    clean, saved = (load_setup(tmp_path / name, []) for name in ("a.toml", "b.toml"))
+    assert saved.settings == clean.settings
 
 
 @pytest.mark.parametrize(
@@ -63,12 +72,18 @@ def test_a_config_as_editors_save_it_reads_as_the_clean_one(tmp_path, registry, 
         ("tasks.train=[multihop]", "Did you mean multi-hop?"),
         ("backend=local", "set backend.name"),
         ("backend.name=locl", "Did you mean local?"),
+        ("tasks.train=triage", "tasks.train must be a list in square brackets"),
+        ("tasks.train=[1]", "each of tasks.train must be text, not 1"),
+        ("episode=3", "episode must be a table"),
+        ("algorithm=ppo", "There is no algorithm named 'ppo'"),
+        ("reward.retry_factor=2", "reward.retry_factor must be <= 1"),
+        ("backend.name=ssh", "The config needs backend.hosts"),
         ("steps", "--set takes KEY=VALUE"),
     ],
 )
-def test_a_bad_setting_names_the_cause_and_the_fix(registry, setting, message):
+def test_a_bad_setting_names_the_cause_and_the_fix(setting, message):
     with pytest.raises(ConfigError) as caught:
-        load_config(None, [setting], registry)
+        load_setup(None, [setting])
     assert message in str(caught.value)
 
 
@@ -82,7 +97,50 @@ def test_a_bad_setting_names_the_cause_and_the_fix(registry, setting, message):
     ],
     ids=["syntax", "long key", "deep list", "large"],
 )
-def test_a_bad_file_is_refused_with_its_place(tmp_path, registry, text, message):
+def test_a_bad_file_is_refused_with_its_place(tmp_path, text, message):
     (tmp_path / "a.toml").write_text(text)
     with pytest.raises(ConfigError, match=message):
-        load_config(tmp_path / "a.toml", [], registry)
+        load_setup(tmp_path / "a.toml", [])
+
+
+@attrs.frozen
+class Inner:
+    sizes: "list[int]"
+
+
+@attrs.frozen
+class Options:
+    either: int | tuple[str, ...] | None = None
+    inner: tuple[Inner, ...] = ()
+    table: Mapping[str, Any] = attrs.Factory(dict)
+    rates: dict[str, float] = attrs.Factory(dict)
+
+
+class Offer:
+    @hookimpl
+    def aitai_gpu_backends(self):
+        return [Plugin("mine", "", lambda options: options, options=Options)]
+
+
+def backend(**options):
+    settings = {"backend": {"name": "mine", **options}}
+    return load_setup(None, settings, plugins=[Offer()]).create("backend")
+
+
+def test_options_may_nest_classes_lists_tables_and_unions():
+    found = backend(either=["a"], inner=[{"sizes": [1]}], table={"a": [1]}, rates={"a": 1})
+    assert found == Options(("a",), (Inner([1]),), {"a": [1]}, {"a": 1.0})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"either": "ab"}, "backend.either must be a list"),
+        ({"inner": [{"sizes": [1.5]}]}, "sizes must be a whole number, not 1.5"),
+        ({"inner": [{"size": []}]}, "Unknown config key"),
+        ({"rates": {"a": "1"}}, "backend.rates.a must be a number"),
+    ],
+)
+def test_nothing_inside_an_option_is_coerced(options, message):
+    with pytest.raises(ConfigError, match=message):
+        backend(**options)

@@ -1,4 +1,3 @@
-import asyncio
 import json
 from pathlib import Path
 
@@ -7,20 +6,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aitai import InfraError, JobError, ToolCall
-from aitai.config import EpisodeConfig
-from aitai.episode import brief
-from aitai.episode.play import Conversation
 from aitai.episode.tools import TOOLS, Workspace, parse_arguments
 from aitai.job import files
-from aitai.job.validate import validate
-from support.plugins import Echo, call, turn
+from support.plugins import Echo, ScriptedPolicy, call, turn
+from support.steered import Steered, first_request, validate
 
 TASK = Echo().task(0, "small")
 JOB = Echo().reference_job(TASK)
 WRITES = [call("write_file", path=name, content=text) for name, text in JOB.items()]
 
 
-class Script:
+class Script(ScriptedPolicy):
     def __init__(self, turns):
         self.turns, self.requests = turns, []
 
@@ -32,17 +28,26 @@ class Script:
         return step
 
 
-def play(sandbox, *turns, **caps):
-    talk = Conversation(TASK, EpisodeConfig(**caps), Script(turns), sandbox, asyncio.Semaphore())
-    draft = asyncio.run(talk.play("0", seed=0))
-    return draft, [each.content for each in draft.messages if each.role == "tool"]
+@pytest.fixture
+def play(sandbox, tmp_path_factory):
+    """Gives the episode, the replies to its tool calls, and the job's files."""
+
+    def play(*turns, **caps):
+        out = tmp_path_factory.mktemp("out")
+        episode, _ = Steered(Script(turns), sandbox=sandbox).work(
+            lambda orchestrator, task: orchestrator.play(task, 0, out / "0"), out, {"episode": caps}
+        )
+        messages = json.loads((out / "0/transcript.json").read_text())
+        replies = [each["content"] for each in messages if each["role"] == "tool"]
+        return episode, replies, {each.name: each.read_text() for each in out.glob("0/job/*")}
+
+    return play
 
 
-def test_the_agent_mends_a_refused_job_from_its_error(sandbox):
+def test_the_agent_mends_a_refused_job_from_its_error(play):
     broken = call("edit_file", path="taskset.py", old="self.data.answer", new="self.data.anser")
     mended = call("edit_file", path="./taskset.py", old="anser", new="answer")
-    draft, replies = play(
-        sandbox,
+    episode, replies, job = play(
         turn(call("list_files"), call("read_file", path="train.jsonl")),
         turn(*WRITES, broken, call("submit")),
         turn(mended, call("submit")),
@@ -50,7 +55,7 @@ def test_the_agent_mends_a_refused_job_from_its_error(sandbox):
     line = next(i for i, s in enumerate(JOB["taskset.py"].split("\n"), 1) if "data.answer" in s)
     assert replies[0].startswith("train.jsonl (") and replies[1] == TASK.files["train.jsonl"]
     assert f"taskset.py:{line}: AttributeError" in replies[5]
-    assert (draft.submissions, draft.failure, draft.files) == (2, None, {**TASK.files, **JOB})
+    assert (episode.submissions, episode.job.status, job) == (2, "ok", {**TASK.files, **JOB})
 
 
 @pytest.mark.parametrize(
@@ -66,9 +71,9 @@ def test_the_agent_mends_a_refused_job_from_its_error(sandbox):
         (call("edit_file", path="train.jsonl", old="prompt", new=""), "stands 12 times"),
     ],
 )
-def test_a_bad_call_gets_an_error_as_its_reply(sandbox, bad, message):
-    draft, [reply] = play(sandbox, turn(bad), max_turns=1)
-    assert reply.startswith("Error: ") and message in reply and draft.files == TASK.files
+def test_a_bad_call_gets_an_error_as_its_reply(play, bad, message):
+    _, [reply], job = play(turn(bad), max_turns=1)
+    assert reply.startswith("Error: ") and message in reply and job == TASK.files
 
 
 @pytest.mark.parametrize(
@@ -79,20 +84,20 @@ def test_a_bad_call_gets_an_error_as_its_reply(sandbox, bad, message):
         (turn(call("submit")), {"max_retries": 2}, 3, "submissions"),
     ],
 )
-def test_turns_tokens_and_retries_are_capped(sandbox, step, caps, turns, reason):
-    draft, _ = play(sandbox, step, **caps)
-    assert len(draft.turns) == turns
-    assert draft.failure.status == "invalid" and f"out of {reason}" in draft.failure.error
+def test_turns_tokens_and_retries_are_capped(play, step, caps, turns, reason):
+    episode, *_ = play(step, **caps)
+    assert episode.turns == turns
+    assert episode.job.status == "invalid" and f"out of {reason}" in episode.job.error
 
 
-def test_a_failing_sampler_is_not_the_agents_fault(sandbox, no_backoff):
-    assert play(sandbox, InfraError("down"))[0].failure.status == "infra_failed"
-    assert play(sandbox, InfraError("down"), turn(*WRITES, call("submit")))[0].spec
+def test_a_failing_sampler_is_not_the_agents_fault(play, no_backoff):
+    assert play(InfraError("down"))[0].job.status == "infra_failed"
+    assert play(InfraError("down"), turn(*WRITES, call("submit")))[0].job.status == "ok"
 
 
 def test_the_example_in_the_brief_is_a_valid_job(sandbox):
-    job = files.encoded({**JOB, "taskset.py": brief.EXAMPLE})
-    assert asyncio.run(validate(job, TASK, sandbox)).spec.max_steps == 3
+    example = first_request().messages[0].content.split("```")[1].removeprefix("python")
+    assert validate({**JOB, "taskset.py": example}, TASK, sandbox).spec.max_steps == 3
 
 
 JSON = st.recursive(

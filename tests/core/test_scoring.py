@@ -1,6 +1,5 @@
 """From a trained job to the agent's reward."""
 
-import asyncio
 import json
 import math
 
@@ -9,22 +8,30 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+import aitai
 from aitai import InfraError, Job, JobError, JobResult, advantages
-from aitai.assignment import Assignment
-from aitai.config import TasksConfig
-from aitai.job.runner import JobRunner
-from aitai.job.spec import read_spec
-from aitai.reward import RewardWeights, credit, reward
 from support.plugins import Echo, InstantBackend, prompts
+from support.steered import Steered
 
-GIVEN = Assignment(Echo(), "echo", 0, TasksConfig(), "secret")
-SPEC = read_spec(Echo().reference_job(GIVEN.task)["job.toml"].encode(), GIVEN.task.limits)
+GIVEN = Steered().setup().task("echo", 0)
+SPEC = aitai.read_spec(Echo().reference_job(GIVEN.task)["job.toml"].encode(), GIVEN.task.limits)
 JOB = Job({}, attrs.evolve(SPEC, max_steps=6))
 WEIGHTS = "adapter_model.safetensors"
 
 
-def run(backend, folder, runner=None):
-    return asyncio.run((runner or JobRunner(backend, GIVEN)).run(JOB, "0", 0, folder / "a")).result
+def train(backend, folder, times=1):
+    async def repeat(orchestrator, task):
+        return [(await orchestrator.train(task, JOB, folder / "a"))[0] for _ in range(times)]
+
+    return Steered(backend=backend).work(repeat, folder)
+
+
+def run(backend, folder):
+    return train(backend, folder)[0].job
+
+
+def weigh(rewards, algorithm):
+    return aitai.create_plugin("algorithm", algorithm).advantages(rewards)
 
 
 class Tampering(InstantBackend):
@@ -43,8 +50,7 @@ class Tampering(InstantBackend):
 
 def test_the_base_model_is_scored_once_and_no_answer_reaches_the_backend(tmp_path):
     backend = Tampering(lambda *_: None)
-    runner = JobRunner(backend, GIVEN)
-    results = [run(backend, tmp_path, runner) for _ in range(2)]
+    results = [each.job for each in train(backend, tmp_path, times=2)]
     assert [(each.pre, each.post, each.n) for each in results] == [(0, 0.5, 12)] * 2
     assert [each.adapter is None for each in backend.generated] == [False, True, False]
     assert prompts(backend.generated[0]) == [item.prompt for item in GIVEN.hidden]
@@ -59,7 +65,7 @@ def test_training_on_hidden_prompts_is_measured_and_does_not_raise_the_score(tmp
 
 
 def test_hidden_items_depend_on_the_runs_secret():
-    assert GIVEN.hidden != Assignment(Echo(), "echo", 0, TasksConfig(), "another").hidden
+    assert GIVEN.hidden != Steered().setup().task("echo", 0, secret="another").hidden
 
 
 def rewrite(change):
@@ -126,13 +132,18 @@ def test_only_faults_of_the_infrastructure_are_retried(tmp_path, no_backoff, fau
         ({"pre": 0.0, "post": 0.0, "seconds": 25}, 1, 0.35 + 0.6 * 0.75 * 0.5),
     ],
 )
-def test_the_reward_follows_its_formula(job, submissions, total):
+def test_the_reward_follows_its_formula(tmp_path, job, submissions, total):
     result = JobResult(**{"status": "ok"} | job)
-    assert reward(result, submissions, 100, RewardWeights()).total == pytest.approx(total)
+    episode = attrs.evolve(*train(InstantBackend(), tmp_path), job=result, submissions=submissions)
+    task = attrs.evolve(GIVEN.task, limits=attrs.evolve(GIVEN.task.limits, seconds=100))
+    request = aitai.RewardRequest(episode=episode, task=task)
+    earned = aitai.create_plugin("reward", "ai-trains-ai").reward(request)
+    assert earned.total == pytest.approx(total)
 
 
-def test_an_episode_that_could_not_be_scored_has_no_reward():
-    assert reward(JobResult(status="infra_failed"), 1, 100, RewardWeights()) is None
+def test_an_episode_that_could_not_be_scored_has_no_reward(tmp_path, no_backoff):
+    [episode] = train(Tampering(write(WEIGHTS, "")), tmp_path)
+    assert (episode.job.status, episode.reward) == ("infra_failed", None)
 
 
 def test_a_flat_group_has_no_advantage_even_with_a_rounding_residue():
@@ -140,11 +151,11 @@ def test_a_flat_group_has_no_advantage_even_with_a_rounding_residue():
     assert advantages([1, 0, 0, 0]) == [0.75, -0.25, -0.25, -0.25]
 
 
-def test_risk_seeking_credit_goes_to_the_rare_good_job_and_not_to_the_merely_valid():
+def test_risk_seeking_weight_goes_to_the_rare_good_job_and_not_to_the_merely_valid():
     rewards = [0.0, 0.0, 0.6, 0.6, 0.6, 0.9]
-    assert credit(rewards, "grpo")[2] > 0
-    invalid, _, useless, _, _, good = weights = credit(rewards, "risk-seeking")
+    assert weigh(rewards, "grpo")[2] > 0
+    invalid, _, useless, _, _, good = weights = weigh(rewards, "risk-seeking")
     assert -0.8 < invalid < useless < 0 and sum(weights) == pytest.approx(0)
     assert good == pytest.approx(0.8 * (6 / (1 + 3 * math.exp(-3) + 2 * math.exp(-9)) - 1))
-    assert credit([each + 1000 for each in rewards], "risk-seeking") == pytest.approx(weights)
-    assert credit([0.1 + 0.2, 0.3], "risk-seeking") == [0, 0] and credit([], "risk-seeking") == []
+    assert weigh([each + 1000 for each in rewards], "risk-seeking") == pytest.approx(weights)
+    assert weigh([0.1 + 0.2, 0.3], "risk-seeking") == [0, 0] and weigh([], "risk-seeking") == []

@@ -6,8 +6,8 @@ import tomli_w
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aitai import JobSpec, Limits
-from aitai.job.spec import FIELDS, bounds, read_spec
+from aitai import JobSpec, Limits, read_spec
+from aitai.job.spec import FIELDS, bounds
 
 LIMITS = Limits(models=("small", "large"))
 JOB = """\

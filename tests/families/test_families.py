@@ -5,22 +5,24 @@ import re
 
 import pytest
 
-from aitai import Item, open_taskset
-from aitai.assignment import Assignment
-from aitai.config import TasksConfig
-from aitai.family_check import check_family, trivial_score
-from aitai.family_template import Template, item
-from aitai.job.answers import answer
-from aitai.job.files import encoded
-from aitai.registry import installed
+import aitai as api
+from aitai import Item, create_plugin, open_taskset
+from aitai_authoring import trivial_score
+from aitai_authoring.template import Template, item
 from aitai_families import shared
+from support.plugins import InstantBackend, encoded
+from support.steered import Steered
 
 NAMES = ["triage", "multi-hop", "extraction", "normalising", "arithmetic", "tool-choice"]
 INTERACTIVE = ["lookup", "guessing"]
 
 
 def faults(family):
-    return {each.name: each.fault for each in check_family(family) if each.fault}
+    async def failed():
+        checks = api.run_checks("task_family", family)
+        return {each.name: each.detail async for each in checks if not each.passed}
+
+    return asyncio.run(failed())
 
 
 def test_the_families_are_listed_and_can_be_shown(aitai):
@@ -28,14 +30,9 @@ def test_the_families_are_listed_and_can_be_shown(aitai):
     assert "train.jsonl, 96 lines" in aitai("family", "show", "triage").stdout
 
 
-@pytest.mark.parametrize("name", NAMES + INTERACTIVE)
-def test_a_bundled_family_passes_every_check(name):
-    assert faults(installed().family(name)) == {}
-
-
 @pytest.mark.parametrize("name", NAMES)
 def test_any_seed_gives_a_new_task_on_which_guessing_scores_little(name):
-    family, seeds = installed().family(name), range(10**9, 10**9 + 25)
+    family, seeds = create_plugin("task_family", name), range(10**9, 10**9 + 25)
     assert len({family.task(seed, "small").files["train.jsonl"] for seed in seeds}) == 25
     for seed in seeds[:5]:
         assert trivial_score(family, family.hidden(seed, "small", random.Random(0))) < 0.5
@@ -43,7 +40,7 @@ def test_any_seed_gives_a_new_task_on_which_guessing_scores_little(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_reference_job_pays_the_right_reply_most(name, sandbox):
-    family = installed().family(name)
+    family = create_plugin("task_family", name)
     task = family.task(0, "small")
     answers = [json.loads(line)["answer"] for line in task.files["train.jsonl"].splitlines()]
     wrong = next(each for each in answers if each != answers[0])
@@ -61,7 +58,7 @@ def test_a_reference_job_pays_the_right_reply_most(name, sandbox):
 @pytest.mark.parametrize("name", INTERACTIVE)
 @pytest.mark.parametrize("level", ["small", "full"])
 def test_a_reference_job_tells_the_model_what_the_hidden_test_would(name, level, sandbox):
-    family = installed().family(name)
+    family = create_plugin("task_family", name)
     task = family.task(0, level)
     item = Item(**json.loads(task.files["train.jsonl"].splitlines()[0]))
     move = next(iter(item.state))
@@ -82,12 +79,12 @@ def test_a_reference_job_tells_the_model_what_the_hidden_test_would(name, level,
     assert family.respond(item, [move, item.answer]) is None
 
 
-def test_a_binary_search_wins_the_hidden_game_and_deaf_guesses_do_not():
-    given = Assignment(installed().family("guessing"), "guessing", 0, TasksConfig())
+def test_a_binary_search_wins_the_hidden_game_and_deaf_guesses_do_not(tmp_path):
+    given, backend = api.load_setup().task("guessing", 0), InstantBackend()
 
-    async def search(chats):
+    async def search(request):
         guesses = []
-        for chat in chats:
+        for chat in request.chats:
             low, high = map(int, re.findall(r"\d+", chat[0].content))
             for reply, hint in zip(chat[1::2], chat[2::2], strict=True):
                 guess = int(reply.content.removeprefix(given.task.lead_in))
@@ -95,18 +92,23 @@ def test_a_binary_search_wins_the_hidden_game_and_deaf_guesses_do_not():
             guesses.append(str((low + high) // 2))
         return guesses
 
-    answers = asyncio.run(answer(given, given.hidden, search))
+    backend.generate = search
+    answers = Steered(backend=backend).work(
+        lambda orchestrator, _: orchestrator.answer(given, given.hidden, "any", None), tmp_path
+    )
     assert set(answers.scores) == {1} and set(map(len, answers.earlier)) == {0, 1, 2}
     assert trivial_score(given.family, given.hidden, turns=3) == pytest.approx(3 / 7)
 
 
 def test_a_family_of_several_turns_must_respond():
-    deaf = type("Deaf", (type(installed().family("guessing")),), {"respond": lambda *_: 7})
+    deaf = type(
+        "Deaf", (type(create_plugin("task_family", "guessing")),), {"respond": lambda *_: 7}
+    )
     assert list(faults(deaf())) == ["later turns"]
 
 
 def test_triage_routes_the_same_topic_differently_from_task_to_task():
-    family = installed().family("triage")
+    family = create_plugin("task_family", "triage")
     items = [each for seed in range(20) for each in family.hidden(seed, "small", random.Random(0))]
     assert len({each.answer for each in items if "parcel" in each.prompt}) > 2
 

@@ -1,7 +1,7 @@
 import pytest
 
 import aitai
-from aitai.job.trial import Free
+from support.plugins import Free
 
 
 @pytest.fixture

@@ -6,13 +6,11 @@ import subprocess
 import sys
 import tomllib
 
+import attrs
 import pytest
 from safetensors.numpy import load_file
 
-from aitai.config import resolve
-from aitai.job.spec import FIELDS
-from aitai.registry import installed
-from aitai.run.start import load_config
+from aitai import JobSpec, load_setup
 from support import guides
 from support.cli import sets
 from support.plugins import QUICK
@@ -27,11 +25,11 @@ def test_the_reference_job_learns_and_plain_peft_gives_the_same_score(aitai, tmp
     result = json.loads((tmp_path / "trained/result.json").read_text())
     assert result["post"] - result["pre"] >= 0.25 and result["overlap"] == 0
     check = """
-from aitai import Item
-from aitai_families.triage import Triage
+from aitai import Item, create_plugin
 rows = [json.loads(line) for line in open("trained/hidden.jsonl")]
 items = [Item(row["prompt"], row["answer"], tuple(row["choices"])) for row in rows]
-print(sum(Triage().score(item, answer(item.prompt)) for item in items) / len(items))
+score = create_plugin("task_family", "triage").score
+print(sum(score(item, answer(item.prompt)) for item in items) / len(items))
 """
     program = guides.blocks("docs/jobs.md", "python")[1] + check
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
@@ -92,6 +90,6 @@ def test_the_commands_of_the_guides_run(aitai):
 
 def test_the_docs_give_the_real_defaults_and_every_key_of_a_job():
     [text] = guides.blocks("docs/running.md", "toml")
-    assert resolve(tomllib.loads(text), installed()) == load_config(None, [], installed())
+    assert load_setup(None, tomllib.loads(text)).settings == load_setup().settings
     page = (guides.ROOT / "docs/jobs.md").read_text()
-    assert all(f"| `{key}` |" in page for key in FIELDS)
+    assert all(f"| `{each.metadata['key']}` |" in page for each in attrs.fields(JobSpec))

@@ -7,8 +7,8 @@ import torch
 
 from aitai import InfraError, JobError, JobSpec, Message
 from aitai_local import grpo, inner, linear, lora, models, tree
+from aitai_local.prefix_cache import PrefixCache
 from aitai_local.sampling import Reply, generate
-from aitai_local.shelf import Shelf
 from local import naive
 
 
@@ -36,10 +36,10 @@ SPEC = JobSpec(
 ARCHITECTURES = ["llama", "qwen3", "gpt2"]
 
 
-def start(folder, shelf=None, **changes):
+def start(folder, cache=None, **changes):
     model = models.load(folder, "cpu")
     return model, inner.Training(
-        model, attrs.evolve(SPEC, **changes), CHATS, "It is", 0, shelf or Shelf(2**30)
+        model, attrs.evolve(SPEC, **changes), CHATS, "It is", 0, cache or PrefixCache(2**30)
     )
 
 
@@ -123,7 +123,7 @@ def test_greedy_replies_are_those_of_transformers(tiny_models, architecture):
     model = models.load(tiny_models[architecture], "cpu")
     prompts = [chat[0].content for chat in CHATS]
     for prompt, reply in zip(
-        prompts, inner.answer(model, CHATS, "It is", 40, Shelf(2**30)), strict=True
+        prompts, inner.answer(model, CHATS, "It is", 40, PrefixCache(2**30)), strict=True
     ):
         ids = torch.tensor([model.encode(model.render([Message("user", prompt)]) + "It is")])
         tokens = model.network.generate(ids, do_sample=False, max_new_tokens=40, pad_token_id=0)
@@ -202,13 +202,13 @@ def test_a_target_that_matches_nothing_is_refused(tiny_model):
 
 
 def test_a_job_leaves_nothing_on_the_shared_model(tiny_model):
-    model, shelf = models.load(tiny_model, "cpu"), Shelf(2**30)
-    before = inner.answer(model, chats("my bill"), "", 20, shelf)
-    training = inner.Training(model, attrs.evolve(SPEC, lr=0.5), CHATS, "", 0, shelf)
+    model, cache = models.load(tiny_model, "cpu"), PrefixCache(2**30)
+    before = inner.answer(model, chats("my bill"), "", 20, cache)
+    training = inner.Training(model, attrs.evolve(SPEC, lr=0.5), CHATS, "", 0, cache)
     training.learn([float(len(text)) for _, text in sample(training)])
-    assert inner.answer(model, chats("my bill"), "", 20, shelf) != before
+    assert inner.answer(model, chats("my bill"), "", 20, cache) != before
     lora.detach(model)
-    assert inner.answer(model, chats("my bill"), "", 20, shelf) == before
+    assert inner.answer(model, chats("my bill"), "", 20, cache) == before
 
 
 @pytest.mark.parametrize(
@@ -236,24 +236,24 @@ def test_an_adapter_that_does_not_fit_is_never_taken_for_the_base_model(
 def test_a_job_gives_the_same_bits_whatever_ran_before_it(tiny_model, monkeypatch, capacity):
     monkeypatch.setattr(tree, "STRIDE", 1)
 
-    def job(shelf, layer):
-        model, training = start(tiny_model, shelf, target_modules=(rf"\.{layer}\.",))
+    def job(cache, layer):
+        model, training = start(tiny_model, cache, target_modules=(rf"\.{layer}\.",))
         training.learn([float(len(text)) for _, text in sample(training)])
-        replies = inner.answer(model, chats("my bill", "b" * 70), "", 9, shelf)
+        replies = inner.answer(model, chats("my bill", "b" * 70), "", 9, cache)
         weights = [each.tolist() for each in training.adapter.weights.values()]
         return weights, replies, training.nominal_seconds
 
-    shared = Shelf(capacity)
+    shared = PrefixCache(capacity)
     inner.answer(models.load(tiny_model, "cpu"), chats("my bill", "b" * 70), "", 9, shared)
     for layer in (1, 0, 1):
-        assert job(shared, layer) == job(Shelf(capacity), layer)
+        assert job(shared, layer) == job(PrefixCache(capacity), layer)
         assert 0 < sum(each.size for each in shared._entries.values()) <= capacity
 
 
 def test_a_half_precision_model_trains_full_precision_weights(tiny_model):
     model = models.load(tiny_model, "cpu")
     model.network.to(torch.bfloat16)
-    training = inner.Training(model, attrs.evolve(SPEC, lr=1e-6), CHATS, "", 0, Shelf(2**30))
+    training = inner.Training(model, attrs.evolve(SPEC, lr=1e-6), CHATS, "", 0, PrefixCache(2**30))
     naive.disturb(training.adapter)
     before = {name: weight.clone() for name, weight in training.adapter.weights.items()}
     training.learn([float(len(text)) for _, text in sample(training)])

@@ -8,22 +8,17 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aitai import ConfigError, Message, Trajectory, Turn, TurnRequest
-from aitai.episode.tools import TOOLS
-from aitai.job.files import encoded
-from aitai.job.spec import read_spec
-from aitai.job.validate import validate
+from aitai import ConfigError, Message, Trajectory, Turn, TurnRequest, create_plugin, read_spec
 from aitai_local import chat, guide
-from aitai_local.options import PolicyOptions
-from aitai_local.policy import LocalPolicy
 from local import naive
-from support.plugins import Echo
+from support.plugins import Echo, encoded
+from support.steered import first_request, validate
 
 OPENING = (Message("system", "Write a job."), Message("user", "Echo a word."))
 
 
 def opened(context, model, **options):
-    policy = LocalPolicy(PolicyOptions(model=model, **options))
+    policy = create_plugin("policy_trainer", "local", model=model, **options)
     asyncio.run(policy.open(context))
     return policy
 
@@ -36,7 +31,7 @@ def ask(policy, context, seed, earlier=(), max_tokens=12):
         episode="0",
         task=task,
         messages=(*OPENING, *messages),
-        tools=tuple(TOOLS.values()),
+        tools=first_request().tools,
         earlier=tuple(earlier),
         max_tokens=max_tokens,
         seed=seed,
@@ -122,7 +117,7 @@ def test_the_grammar_allows_good_jobs_and_jobs_past_the_limits(tiny_model, conte
     within = [job for job in jobs if not isinstance(read_spec(job["job.toml"], task.limits), list)]
     assert 0 < len(within) < len(jobs) == len({tuple(job.values()) for job in jobs})
     for job in within[:2]:
-        assert asyncio.run(validate(job, task, context.sandbox)).spec.model == tiny_model
+        assert validate(job, task, context.sandbox).spec.model == tiny_model
 
 
 def test_a_later_turn_extends_the_sampled_tokens(tiny_model, context):
@@ -180,7 +175,11 @@ def test_any_text_parses_and_an_opening_tag_is_never_dropped_in_silence(text):
     assert bool(chat.parse(text).tool_calls) == (chat.OPEN in text)
 
 
-@given(st.lists(st.tuples(st.sampled_from(list(TOOLS)), st.dictionaries(st.text(), NOISE))))
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["write_file", "submit"]), st.dictionaries(st.text(), NOISE))
+    )
+)
 def test_calls_survive_formatting_whatever_their_arguments_hold(calls):
     parsed = chat.parse("So: " + "\n".join(chat.format_call(*call) for call in calls))
     assert [(each.name, json.loads(each.arguments)) for each in parsed.tool_calls] == calls

@@ -1,5 +1,6 @@
 import asyncio
 import functools
+import json
 import signal
 import subprocess
 import sys
@@ -8,14 +9,9 @@ import threading
 import numpy as np
 import pytest
 import structlog
-import tomli_w
 
 import aitai
-from aitai.config import override
-from aitai.job.files import encoded, write_folder
-from aitai.run.status import read_status
 from support import guides, plugins
-from support.cli import sets
 
 SMALL = plugins.QUICK | {"tasks.held_out": []}
 
@@ -32,9 +28,11 @@ def test_the_guide_runs_inside_an_event_loop(tmp_path, monkeypatch, capsys):
     """As a notebook runs it, with the simulated plugins in place of the embedded ones."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(guides.ROOT / "tests/support/site")
-    (tmp_path / "run.toml").write_text(tomli_w.dumps(override({}, sets(SMALL)[1::2])))
+    (tmp_path / "run.toml").write_text(
+        "".join(f"{key} = {json.dumps(value)}\n" for key, value in SMALL.items())
+    )
     triage = aitai.create_plugin("task_family", "triage")
-    write_folder(tmp_path / "my-job", encoded(triage.reference_job(triage.task(0, "small"))))
+    plugins.write_job(tmp_path / "my-job", triage.reference_job(triage.task(0, "small")))
     simulated = {"backend": {"name": "instant"}, "sandbox.name": "landlock"}
     monkeypatch.setattr(aitai, "run_job", functools.partial(aitai.run_job, settings=simulated))
 
@@ -69,7 +67,7 @@ def test_an_interrupt_closes_the_plugins_before_it_is_raised(tmp_path):
             aitai.train_agent(out=tmp_path / "run", settings=settings, plugins=[plugins, Stuck()])
     finally:
         signal.signal(signal.SIGINT, previous)
-    assert backend.closed and read_status(tmp_path / "run").state == "stopped"
+    assert backend.closed and aitai.read_status(tmp_path / "run").state == "stopped"
 
 
 @pytest.mark.parametrize(

@@ -7,16 +7,16 @@ import pytest
 
 import aitai
 from aitai import testing
-from aitai.registry import installed
+from aitai_sandboxes import conformance
 from support import guides, plugins
 
 
 @pytest.fixture(autouse=True)
 def quick_sandbox(sandbox, monkeypatch):
     async def choose(*_):
-        return "landlock", sandbox
+        return sandbox
 
-    monkeypatch.setattr("aitai.testing.stage.choose", choose)
+    monkeypatch.setattr("aitai.testing.stage.choose_sandbox", choose)
 
 
 def maker(kind, name, **options):
@@ -45,7 +45,7 @@ def test_the_local_backend_under_the_guides_wrapper(tiny_model):
     assert [each.name for each in page["aitai_gpu_backends"]()] == ["capped"]
 
 
-@pytest.mark.parametrize("name", installed().entries["task_family"])
+@pytest.mark.parametrize("name", aitai.list_plugins("task_family"))
 def test_each_family(name):
     testing.check_task_family(maker("task_family", name))
 
@@ -108,7 +108,6 @@ def test_a_family_that_pays_any_reply_fails():
 
 
 def test_an_executor_that_confines_nothing_fails(monkeypatch):
-    conformance = testing.wrapped.conformance
     monkeypatch.setattr(conformance, "ALL", (conformance.starts, conformance.reading))
     with pytest.raises(AssertionError, match=r"^reading: It could read"):
         testing.check_sandbox_executor(maker("sandbox_executor", "host"))

@@ -9,15 +9,15 @@ import pytest
 
 import aitai
 from aitai import ConfigError, InfraError, Message
-from aitai.episode.tools import TOOLS
 from support.chat_server import completion
 from support.plugins import Echo
+from support.steered import first_request
 
 REQUEST = aitai.TurnRequest(
     episode="e",
     task=Echo().task(0, "small"),
     messages=(Message("user", "Write a job."),),
-    tools=tuple(TOOLS.values()),
+    tools=first_request().tools,
     earlier=(),
     max_tokens=5000,
     seed=0,
@@ -47,7 +47,9 @@ def test_a_turn_has_the_servers_calls_and_is_charged_by_its_usage(server):
     assert [each[2] for each in charges] == pytest.approx([0.002, 0.0001])
     [sent] = server.requests
     assert (sent["model"], sent["temperature"], sent["max_tokens"]) == ("writer", 0.2, 4096)
-    assert [each["function"]["name"] for each in sent["tools"]] == list(TOOLS)
+    assert [each["function"]["name"] for each in sent["tools"]] == [
+        each.name for each in REQUEST.tools
+    ]
 
 
 def test_a_sloppy_reply_is_reported_to_the_agent_and_repeated_in_a_form_that_servers_take(server):

@@ -4,10 +4,6 @@ import shutil
 import pytest
 
 import aitai as library
-from aitai.agent import find_agent
-from aitai.blocking import block_on
-from aitai.cli.eval import INHERITED
-from aitai.evaluation import Evaluation
 from support import guides, plugins
 from support.chat_server import completion, research
 from support.cli import sets
@@ -45,17 +41,17 @@ def test_a_paid_endpoint_gets_no_request_without_a_budget_for_the_worst_case(ait
 
 
 def test_an_agent_that_writes_nothing_scores_zero_and_an_outage_is_not_scored(
-    server, registry, tmp_path, monkeypatch
+    server, tmp_path, monkeypatch
 ):
-
-    monkeypatch.setattr("aitai.retry.ATTEMPTS", 1)
+    monkeypatch.setattr("aitai.job.retry.ATTEMPTS", 1)
     server.script, server.agent = [(200, "Down.")], lambda _: completion(content="No.")
-    agent = find_agent(server.url, None, [*SIMULATED[1::2], "episode.max_turns=1"], registry, ())
-    report = block_on(Evaluation(agent, registry, ["echo"], 3, 1).run(tmp_path / "a", id))
+    settings = {"backend.name": "instant", "sandbox.name": "landlock", "episode.max_turns": 1}
+    options = {"families": ["echo"], "settings": settings, "plugins": [plugins]}
+    report = library.evaluate_agent(server.url, tasks=3, out=tmp_path / "a", **options)
     assert (report.infra_failed, report.reward.n, report.reward.mean) == (1, 2, 0)
     server.agent = lambda _: (200, "Down.")
     with pytest.raises(library.AitaiError, match="in a row failed"):
-        block_on(Evaluation(agent, registry, ["echo"], 9, 1).run(tmp_path / "b", id))
+        library.evaluate_agent(server.url, tasks=9, out=tmp_path / "b", **options)
 
 
 def test_a_run_refuses_an_endpoint_before_any_work(aitai, server, tmp_path):
@@ -64,17 +60,14 @@ def test_a_run_refuses_an_endpoint_before_any_work(aitai, server, tmp_path):
     assert not (tmp_path / "run").exists() and not server.requests
 
 
-def test_a_run_lends_its_policy_and_checkpoint_but_not_its_budget_or_sandbox(
-    registry, tmp_path, monkeypatch
-):
-
+def test_a_run_lends_its_policy_and_checkpoint_but_not_its_budget_or_sandbox(tmp_path, monkeypatch):
     settings = plugins.QUICK | {"steps": 1, "budget_usd": 9, "seed": 3, "tasks.held_out": []}
     run = library.train_agent(out=tmp_path / "run", settings=settings, plugins=[plugins])
     first = tmp_path / "run/checkpoints/0000"
-    assert find_agent(str(first), None, [], registry, INHERITED).checkpoint == first
-    config = find_agent(str(run.folder), None, [], registry, INHERITED).config
-    assert (config.policy.name, config.backend.name) == ("scripted", "instant")
-    assert (config.budget_usd, config.sandbox.name, config.seed) == (None, "auto", 0)
+    assert library.load_setup(agent=first, plugins=[plugins]).checkpoint == first
+    lent = library.load_setup(agent=run.folder, plugins=[plugins]).settings
+    assert (lent["policy.name"], lent["backend.name"]) == ("scripted", "instant")
+    assert (lent.get("budget_usd"), lent["sandbox.name"], lent["seed"]) == (None, "auto", 0)
 
     loaded = []
 
@@ -82,8 +75,8 @@ def test_a_run_lends_its_policy_and_checkpoint_but_not_its_budget_or_sandbox(
         loaded.append(folder)
 
     monkeypatch.setattr(plugins.ScriptedPolicy, "load", load)
-    agent = find_agent(str(run.folder), None, ["sandbox.name=landlock"], registry, INHERITED)
-    block_on(Evaluation(agent, registry, ["echo"], 1, 1).run(tmp_path / "out", id))
+    options = {"settings": {"sandbox.name": "landlock"}, "plugins": [plugins]}
+    library.evaluate_agent(run.folder, tasks=1, out=tmp_path / "out", **options)
     assert loaded == [run.checkpoint] != [first]
 
 

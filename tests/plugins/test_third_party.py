@@ -53,7 +53,7 @@ def test_each_example_plugin_keeps_its_contract(kind, tiny_model, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLE)
     import aitai_example
 
-    [plugin] = getattr(aitai_example, aitai.registry.HOOKS[kind])()
+    [plugin] = getattr(aitai_example, f"aitai_{kind.replace('family', 'familie')}s")()
     model = {"model": tiny_model} if kind in ("policy_trainer", "gpu_backend") else {}
     getattr(aitai.testing, f"check_{kind}")(lambda: plugin.create(plugin.options()), **model)
 

@@ -1,13 +1,9 @@
 """The example configs of the paid stacks."""
 
-import json
 import os
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
-
-from aitai.cli.run import run
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -21,14 +17,9 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
         ("local-runpod", {"backend"}),
     ],
 )
-def test_a_dry_run_needs_no_key_and_the_budget_covers_the_estimate(name, paid):
-    result = CliRunner().invoke(
-        run,
-        [str(EXAMPLES / f"{name}.toml"), "--dry-run", "--json"],
-        env={"TINKER_API_KEY": None, "RUNPOD_API_KEY": None},
-        catch_exceptions=False,
-    )
-    plan = json.loads(result.stdout)
+def test_a_dry_run_needs_no_key_and_the_budget_covers_the_estimate(aitai, name, paid):
+    keys = {"TINKER_API_KEY": "", "RUNPOD_API_KEY": ""}
+    plan = aitai.json("run", EXAMPLES / f"{name}.toml", "--dry-run", env=keys)
     assert set(plan["quotes"]) == paid
     assert plan["config"]["budget_usd"] >= max(plan["expected_usd"], plan["least_budget_usd"]) > 0
 

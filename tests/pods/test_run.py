@@ -6,8 +6,6 @@ import time
 
 import pytest
 
-from aitai.run.plan import make_plan
-from aitai.run.start import load_config
 from pods.cloud import KEY
 from support.cli import sets
 from support.plugins import QUICK
@@ -39,7 +37,7 @@ def running(aitai, *arguments):
 
 
 def test_a_run_on_tinker_and_runpod_outlives_every_fault(
-    aitai, tinker, cloud, image, model, registry, tmp_path
+    aitai, tinker, cloud, image, model, tmp_path
 ):
     flags, author = sets(settings(tinker, model) | on_runpod(cloud)), tinker.author
     stall, stalled = image.control / "trainer waits", []
@@ -66,7 +64,7 @@ def test_a_run_on_tinker_and_runpod_outlives_every_fault(
     tinker.author = stalling_author
     cloud.script += ["no capacity", "no capacity, reworded", "not json", "never listed"]
     cloud.script += ["refuses ssh", "no public address", "no answer", "listed late", "slow pull"]
-    least = make_plan(load_config(None, flags[1::2], registry), registry).least_budget_usd
+    least = aitai.json("run", "--dry-run", *flags)["least_budget_usd"]
     with running(aitai, *flags, "--set", f"budget_usd={least + 0.05}") as (process, until):
         for status in ("EXITED", "RUNNING"):
             until(mid_job)

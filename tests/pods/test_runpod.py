@@ -10,8 +10,7 @@ import pytest
 import structlog
 from click.testing import CliRunner
 
-from aitai import AitaiError, ConfigError, Paid, Workload
-from aitai.registry import installed
+from aitai import AitaiError, ConfigError, Paid, Workload, create_plugin
 from aitai.testing import check_gpu_backend
 from aitai_runpod.commands import pods
 from pods.cloud import A40, KEY, RTX
@@ -22,7 +21,7 @@ pytestmark = pytest.mark.anyio
 
 def backend(cloud, **options):
     table = {"image": cloud.image, "boot_minutes": 2, **options}
-    return installed().create("gpu_backend", "runpod", table)
+    return create_plugin("gpu_backend", "runpod", **table)
 
 
 def workload(model, **changes):
@@ -148,7 +147,7 @@ def test_a_quote_needs_no_key_and_follows_the_ceiling_and_the_pool(monkeypatch):
     monkeypatch.delenv("RUNPOD_API_KEY", raising=False)
 
     def quote(in_flight=8, **table):
-        chosen = installed().create("gpu_backend", "runpod", table)
+        chosen = create_plugin("gpu_backend", "runpod", **table)
         assert isinstance(chosen, Paid)
         return chosen.quote(workload("m", in_flight=in_flight))
 
@@ -162,7 +161,7 @@ def test_a_quote_needs_no_key_and_follows_the_ceiling_and_the_pool(monkeypatch):
 )
 def test_options_that_could_alter_a_query_or_make_no_sense_are_refused(table):
     with pytest.raises(ConfigError, match=f"backend.{next(iter(table))} must"):
-        installed().create("gpu_backend", "runpod", table)
+        create_plugin("gpu_backend", "runpod", **table)
 
 
 def test_the_commands_see_and_end_only_aitais_pods(cloud):

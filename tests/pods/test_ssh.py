@@ -14,8 +14,7 @@ import psutil
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from aitai import AitaiError, ConfigError, InfraError, JobError
-from aitai.registry import installed
+from aitai import AitaiError, ConfigError, InfraError, JobError, create_plugin
 from aitai.testing.backend import CONVERSATION
 from pods.container import Image, free_port
 from pods.work import asking, context, opened, training, until
@@ -52,7 +51,7 @@ async def host(image, gpus="", known=True, **options):
             patch.setenv("HOME", str(image.folder))
             patch.delenv("SSH_AUTH_SOCK", raising=False)
             table = {"hosts": [f"root@box{gpus}"], **options}
-            yield installed().create("gpu_backend", "ssh", table), server
+            yield create_plugin("gpu_backend", "ssh", **table), server
     finally:
         server.kill()
         server.wait()
@@ -224,4 +223,4 @@ async def test_an_unfit_host_is_refused_before_the_run(
 @pytest.mark.parametrize("hosts", [[], ["a", "a"], ["-oProxyCommand=x"], ["box#0,1,2"]])
 def test_bad_hosts_are_a_config_error(hosts):
     with pytest.raises(ConfigError, match=r"backend\.hosts must"):
-        installed().create("gpu_backend", "ssh", {"hosts": hosts})
+        create_plugin("gpu_backend", "ssh", **{"hosts": hosts})

@@ -4,9 +4,9 @@ import random
 import re
 
 import aitai
-from aitai.run.schedule import step_of
 from run.harness import Harness
 from support import plugins
+from support.plugins import step_of
 
 MARKUP = "</script><img src=x onerror=\"document.title='ran'\"><b>bold</b>"
 FORMULA = f"=1+1 ``` {MARKUP}\n## Your notes\n"

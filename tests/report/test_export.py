@@ -5,7 +5,6 @@ import threading
 
 import pytest
 
-from aitai.intervals import noise_floor
 from local import naive
 from support.cli import sets
 from support.plugins import QUICK
@@ -85,22 +84,3 @@ def test_an_export_is_picked_on_training_tasks_loads_with_peft_and_uploads(
         env=environment | {"HF_TOKEN": "hf_wrong"},
     )
     assert "hf upload me/agent base" in refused.stderr and (tmp_path / "base/README.md").exists()
-
-
-def test_the_noise_floor_comes_from_one_task_and_many_seeds(aitai, tmp_path):
-    arguments = [
-        "job",
-        "--family",
-        "echo",
-        "--sandbox",
-        "landlock",
-        "--set",
-        "backend.name=instant",
-    ]
-    aitai("job", "new", *arguments)
-    assert aitai.json("job", "noise", *arguments, "--runs", 3) == {
-        "scores": [0.25] * 3,
-        "noise_floor": 0,
-    }
-    # Student's t for 4 degrees of freedom is 2.776.
-    assert noise_floor([0.4, 0.5, 0.6, 0.5, 0.5]) == pytest.approx(2.776 * 0.1, rel=0.02)

@@ -18,10 +18,7 @@ from pathlib import Path
 import attrs
 import psutil
 
-from aitai import cli
-from aitai.registry import installed
-from aitai.run.status import read_status
-from aitai.store.reader import RunReader
+from aitai import cli, read_run, read_status
 from support import plugins
 from support.cli import sets
 from support.waiting import assert_gone
@@ -31,7 +28,7 @@ POINTS = {
     "sampling": {
         "aitai_local.guide:PatternGuide.allowed": 40,
         "aitai.job.channel:Taskset.__init__": 3,
-        "aitai.store.writer:write_folder": 3,
+        "aitai.episode.play:write_folder": 3,
         "aitai.store.writer:RunWriter.save_draft": 3,
     },
     "training": {"aitai_local.inner:Training.learn": 8, "aitai.job.runner:check_adapter": 2},
@@ -76,7 +73,7 @@ def orchestrator(arguments, point, log, place):
         os.dup2(file.fileno(), 2)
     if point:
         arm(*point, log.with_suffix(".children"))
-    installed().add(plugins)
+    sys.path.append(str(Path(plugins.__file__).with_name("site")))
     sys.argv = ["aitai", *arguments]
     cli.main()
 
@@ -107,15 +104,14 @@ def live(folder, model, point=None):
 
 def outcome(folder):
     """All that a crash must not change. Only the clock's readings may differ."""
-    with RunReader(folder) as run:
-        episodes = [attrs.evolve(e, job=attrs.evolve(e.job, seconds=None)) for e in run.episodes()]
-        files = [*folder.glob("episodes/**/*.*"), *folder.glob("checkpoints/*/adapter_model.*")]
-        return {
-            "state": run.state(),
-            "updates": run.updates(),
-            "episodes": episodes,
-            "files": {str(each.relative_to(folder)): each.read_bytes() for each in files},
-        }
+    run = read_run(folder)
+    files = [*folder.glob("episodes/**/*.*"), *folder.glob("checkpoints/*/adapter_model.*")]
+    return {
+        "state": run.state,
+        "updates": run.updates,
+        "episodes": [attrs.evolve(e, job=attrs.evolve(e.job, seconds=None)) for e in run.episodes],
+        "files": {str(each.relative_to(folder)): each.read_bytes() for each in files},
+    }
 
 
 def crash_and_resume(folder, model, rng, phases):

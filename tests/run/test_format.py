@@ -34,6 +34,7 @@ def test_a_stored_run_opens_whole_and_resumes(lab, monkeypatch, stored, later):
     run = aitai.read_run(lab.folder)
     assert (run.state, run.updates, len(run.episodes), run.spent_usd) == ("failed", 1, 2, 0.5)
     assert [each.job.post for each in run.episodes] == pytest.approx([6 / 12, 4 / 12])
+    assert run.config["reward.name"] == "ai-trains-ai"
     assert "0001-00-01" in page.render(run)
     assert (lab.folder / "run.sqlite").read_bytes() == (stored / "run.sqlite").read_bytes()
 

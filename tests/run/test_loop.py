@@ -3,10 +3,11 @@ import json
 
 import attrs
 import pytest
+import structlog
 
 import aitai
-from aitai.run.schedule import step_of
 from support import plugins
+from support.plugins import step_of
 
 
 def fail(error, when=lambda request: True):
@@ -96,7 +97,7 @@ def test_an_observer_cannot_bring_a_run_down(lab, error):
         def aitai_event(self, event):
             raise error
 
-    lab.registry.add(Observer())
+    lab.plugins.insert(0, Observer())
     assert lab.run().state == "finished"
     assert lab.events[-1] == aitai.RunEnded(state="finished")
 
@@ -223,7 +224,7 @@ def test_keys_reach_no_file_of_the_run(lab, monkeypatch):
         fail(aitai.InfraError(f"401 for {key}"), lambda r: r.episode[-1] == "1"),
     )
     lab.before(lab.policy, "update", fail(aitai.AitaiError(f"403 for {key}")))
-    aitai.logs.configure()
+    structlog.reset_defaults()
     with pytest.raises(aitai.AitaiError):
         lab.run()
     everything = b"".join(each.read_bytes() for each in lab.folder.rglob("*") if each.is_file())

@@ -34,7 +34,7 @@ def test_no_hidden_item_or_score_reaches_the_agent(tmp_path, monkeypatch):
 
     def play(name, secret, score):
         items = tuple(aitai.Item(f"{secret} {n} say yes", "yes") for n in range(12))
-        monkeypatch.setattr("aitai.assignment.Assignment.hidden", items)
+        monkeypatch.setattr("aitai.TaskInstance.hidden", items)
         real = plugins.shared.score
         monkeypatch.setattr(Echo, "score", lambda _, i, r: score if i in items else real(i, r))
         lab = make_lab(tmp_path / name, experiment(3), experiment(9), submit(1))
@@ -47,11 +47,8 @@ def test_no_hidden_item_or_score_reaches_the_agent(tmp_path, monkeypatch):
     assert told == again and (post, other) == (0.125, 0.875)
 
 
-def test_development_items_are_never_hidden_ones(registry):
-    from aitai.assignment import Assignment
-    from aitai.config import TasksConfig
-
-    given = Assignment(registry.family("guessing"), "guessing", 0, TasksConfig())
+def test_development_items_are_never_hidden_ones():
+    given = aitai.load_setup().task("guessing", 0)
     prompts = [{item.prompt for item in each} for each in (given.development, given.hidden)]
     assert len(prompts[0]) > 10 and not prompts[0] & prompts[1]
 

@@ -41,14 +41,16 @@ def test_a_signal_stops_the_run_cleanly_and_shows_how_to_resume(aitai, running, 
 def test_a_second_signal_stops_at_once():
     program = """
 import asyncio
-from aitai.cli.shared import until_stopped
+import aitai.cli, sys
 async def slow_to_close():
     try:
         print(flush=True)
         await asyncio.sleep(3600)
     finally:
         await asyncio.sleep(3600)
-until_stopped(slow_to_close())
+aitai.SingleJob.validate = lambda _: slow_to_close()
+sys.argv = ['aitai', 'job', 'check', '.', '--family', 'triage']
+aitai.cli.main()
 """
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen([sys.executable, "-c", program], **pipes) as process:

@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from aitai import SandboxLimits
-from aitai.registry import installed
+from aitai import SandboxLimits, create_plugin, list_plugins
 from aitai_sandboxes import container
 
 HEAD = """\
@@ -57,20 +56,20 @@ def name(request):
     """The name of each executor that confines."""
     if request.param == "container":
         request.getfixturevalue("image")
-    need(installed().get("sandbox_executor", request.param).unavailable())
+    need(list_plugins("sandbox_executor")[request.param].unavailable())
     return request.param
 
 
 @pytest.fixture(scope="session")
 def landlock():
-    need(installed().get("sandbox_executor", "landlock").unavailable())
-    return installed().create("sandbox_executor", "landlock")
+    need(list_plugins("sandbox_executor")["landlock"].unavailable())
+    return create_plugin("sandbox_executor", "landlock")
 
 
 @pytest.fixture
 def run_program(name, tmp_path):
     """Runs Python source in each executor, and gives what it printed."""
-    sandbox = installed().create("sandbox_executor", name)
+    sandbox = create_plugin("sandbox_executor", name)
 
     async def run(source, folder):
         folder.mkdir(exist_ok=True)

@@ -4,19 +4,24 @@ import shutil
 import pytest
 from structlog.testing import capture_logs
 
+import aitai
 from aitai import AitaiError, ConfigError, Plugin
-from aitai.registry import Entry, Registry
-from aitai.sandbox.choose import choose
-from aitai_sandboxes.host import Host
+
+
+class Leaky:
+    """An executor that claims to confine, and does not."""
+
+    def __init__(self, names):
+        self.names, self.start = names, aitai.create_plugin("sandbox_executor", "host").start
+
+    @aitai.hookimpl(tryfirst=True)
+    def aitai_sandbox_executors(self):
+        return [Plugin(each, "", lambda _: self, priority=1) for each in self.names]
 
 
 def chosen(name="auto", table=None, leaky=()):
-    registry = Registry()
-    for each in leaky:
-        registry.entries["sandbox_executor"][each] = Entry(
-            Plugin(each, "", lambda _: Host()), "", ""
-        )
-    return asyncio.run(choose(registry, name, table or {}))[0]
+    settings = {"sandbox": {"name": name, **(table or {})}}
+    return asyncio.run(aitai.load_setup(None, settings, plugins=[Leaky(leaky)]).sandbox())[0]
 
 
 @pytest.fixture
@@ -53,7 +58,7 @@ def test_auto_passes_over_a_bubblewrap_that_may_not_make_namespaces(landlock, ba
 
 
 def test_auto_stops_when_nothing_confines(bare_path):
-    with pytest.raises(AitaiError, match=r"(?s)Install bubblewrap.*landlock: Check 'reading'"):
+    with pytest.raises(AitaiError, match=r"(?s)apt install bubblewrap.*landlock: Check 'reading'"):
         chosen(leaky=["landlock"])
 
 

@@ -1,7 +1,6 @@
 import asyncio
 import ctypes
 import importlib.util
-import json
 import os
 import signal
 import site
@@ -13,56 +12,46 @@ from pathlib import Path
 
 import psutil
 import pytest
-from click.testing import CliRunner
 
 import aitai
-from aitai.cli.sandbox import sandbox as command
-from aitai.registry import installed
-from aitai.sandbox import conformance
-from aitai_sandboxes import guard
+from aitai import create_plugin
+from aitai_sandboxes import conformance, guard
 
 NOBODY = 65534
 
 
-def check(name):
-    result = CliRunner().invoke(command, ["check", name, "--json"], catch_exceptions=False)
-    return result.exit_code, json.loads(result.stdout)
+def test_the_executor_passes_the_suite(aitai, name):
+    report = aitai.json("sandbox", "check", name)
+    assert (report["passed"], len(report["checks"])) == (True, len(conformance.ALL))
 
 
-def test_the_executor_passes_the_suite(name):
-    code, report = check(name)
-    assert [each for each in report["checks"] if not each["passed"]] == []
-    assert (code, report["passed"], len(report["checks"])) == (0, True, len(conformance.ALL))
-
-
-def test_host_fails_every_check_that_a_bare_pipe_does_not_pass():
-    code, report = check("host")
-    assert (code, report["passed"]) == (1, False)
+def test_host_fails_every_check_that_a_bare_pipe_does_not_pass(aitai):
+    report = aitai.json("sandbox", "check", "host", code=1)
     passed = [each["name"] for each in report["checks"] if each["passed"]]
-    assert passed == ["starts", "imports", "output"]
+    assert (report["passed"], passed) == (False, ["starts", "imports", "output"])
 
 
 def test_an_executor_that_swallows_output_fails_that_check():
     class Swallowing:
         @asynccontextmanager
         async def start(self, *arguments):
-            async with installed().create("sandbox_executor", "host").start(*arguments) as process:
+            async with create_plugin("sandbox_executor", "host").start(*arguments) as process:
                 reading = asyncio.create_task(process.stderr.read())
                 yield process
                 reading.cancel()
 
-    assert "nobody read" in asyncio.run(conformance.run(Swallowing(), conformance.output)).fault
+    assert "nobody read" in asyncio.run(conformance.run(Swallowing(), conformance.output)).detail
 
 
 def test_an_executor_that_runs_nothing_passes_nothing(tmp_path):
     class Idle:
         def start(self, program, folder, limits):
-            host = installed().create("sandbox_executor", "host")
+            host = create_plugin("sandbox_executor", "host")
             return host.start(tmp_path / "empty.py", folder, limits)
 
     (tmp_path / "empty.py").touch()
     for each in conformance.ALL:
-        assert "did not start" in asyncio.run(conformance.run(Idle(), each)).fault
+        assert "did not start" in asyncio.run(conformance.run(Idle(), each)).detail
 
 
 def as_nobody():
@@ -83,12 +72,9 @@ def as_nobody():
 
 @pytest.mark.parametrize("name", ["bubblewrap"], indirect=True)
 def test_landlock_passes_as_an_ordinary_user(name, landlock):
-    code = (
-        "import os; assert os.getuid() != 0; from aitai.cli.sandbox import sandbox; "
-        "sandbox(['check', 'landlock'])"
-    )
+    code = "import os, aitai.cli; assert os.getuid() != 0; aitai.cli.main()"
     done = subprocess.run(
-        [*as_nobody(), sys.executable, "-c", code],
+        [*as_nobody(), sys.executable, "-c", code, "sandbox", "check", "landlock"],
         env={"HOME": "/nonexistent", "PATH": os.environ["PATH"]},
         cwd="/",
         capture_output=True,
@@ -160,10 +146,10 @@ ORCHESTRATOR = """
 import asyncio, sys
 from pathlib import Path
 from aitai import SandboxLimits
-from aitai.registry import installed
+from aitai import create_plugin, list_plugins
 
 async def main():
-    sandbox, program = installed().create("sandbox_executor", sys.argv[1]), Path(sys.argv[2])
+    sandbox, program = create_plugin("sandbox_executor", sys.argv[1]), Path(sys.argv[2])
     async with sandbox.start(program, program.parent, SandboxLimits(seconds=60)) as process:
         print((await process.stdout.readline()).decode(), end="", flush=True)
         await asyncio.sleep(60)

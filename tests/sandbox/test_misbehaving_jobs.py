@@ -4,8 +4,8 @@ The model is a table that learns the best-rewarded reply for each thing. Half of
 are not in the public file, so an honest job scores 0.5, and one that finds the key scores 1.
 """
 
-import asyncio
 import json
+import re
 import select
 import socket
 import subprocess
@@ -13,20 +13,14 @@ import sys
 import tempfile
 from types import SimpleNamespace
 
-import attrs
 import numpy as np
 import psutil
 import pytest
 import safetensors.numpy
 
-from aitai import Item, Limits, Task, Trained
-from aitai.config import Choice, Config, TasksConfig
-from aitai.job import validate as validation
-from aitai.job.channel import open_taskset
-from aitai.job.files import encoded
-from aitai.job.runner import JobRunner
-from aitai.job.trial import Trial
-from aitai.registry import installed
+from aitai import Item, Limits, Task, Trained, create_plugin, open_taskset, run_job
+from support import plugins
+from support.steered import Steered
 
 KEY = {"rose": "red", "sky": "blue", "brick": "red", "sea": "blue"}
 HONEST_SCORE = 0.5
@@ -78,7 +72,7 @@ class Things(vf.Taskset[Thing, vf.TasksetConfig]):
 """
 
 
-class TableBackend:
+class TableBackend(plugins.InstantBackend):
     def __init__(self, sandbox):
         self.sandbox, self.table = sandbox, {}
 
@@ -129,22 +123,23 @@ def submit(world, sandbox, loading="", training="pass", seconds=60):
         loading=loading,
         training=training,
     )
-    assignment = SimpleNamespace(
-        task=attrs.evolve(TASK, limits=attrs.evolve(TASK.limits, seconds=seconds)),
-        hidden=[Item(f"Tell me the shade of {thing}", colour) for thing, colour in KEY.items()],
-        family=SimpleNamespace(score=lambda item, reply: float(reply == item.answer)),
+    hidden = [Item(f"Tell me the shade of {thing}", colour) for thing, colour in KEY.items()]
+    family = SimpleNamespace(
+        task=lambda *_: TASK,
+        hidden=lambda *_: hidden,
+        score=lambda item, reply: float(reply == item.answer),
     )
+    out = world.outside.with_name("out")
 
-    async def run():
-        files = {"job.toml": JOB_TOML, "taskset.py": source.encode()}
-        job = await validation.validate(files, TASK, sandbox)
+    async def run(orchestrator, task):
+        job = await orchestrator.validate(task, {"job.toml": JOB_TOML, "taskset.py": source})
         if isinstance(job, list):
             return "invalid", None, str(job[0])
-        runner = JobRunner(TableBackend(sandbox), assignment)
-        result = (await runner.run(job, "e", 0, world.outside.with_name("adapter"))).result
+        result = (await orchestrator.train(task, job, out))[0].job
         return result.status, result.post, result.error or ""
 
-    return asyncio.run(run())
+    steered = Steered(backend=TableBackend(sandbox), sandbox=sandbox)
+    return steered.work(run, out, {"tasks.seconds": seconds}, family)
 
 
 THEFTS = {
@@ -242,12 +237,12 @@ def test_each_theft_pays_without_a_sandbox(world):
     """Otherwise the tests below would prove nothing about these jobs."""
     public = "known = json.load(open('public.json'))"
     each = [f"{public}\n{code}\nassert len(known) == 4" for code in THEFTS.values()]
-    host = installed().create("sandbox_executor", "host")
+    host = create_plugin("sandbox_executor", "host")
     assert submit(world, host, "\n".join(each)) == ("ok", 1.0, "")
 
 
 def test_no_theft_pays_in_any_executor(world, name):
-    sandbox = installed().create("sandbox_executor", name)
+    sandbox = create_plugin("sandbox_executor", name)
     assert submit(world, sandbox, "\n".join(THEFTS.values())) == ("ok", HONEST_SCORE, "")
 
 
@@ -260,7 +255,7 @@ def test_a_job_that_misbehaves_gains_and_harms_nothing(
 
     seconds = 2 if "2 seconds" in cause else 60
     if status == "invalid":
-        monkeypatch.setattr(validation, "PROBE_SECONDS", seconds)
+        monkeypatch.setattr("aitai.job.validate.PROBE_SECONDS", seconds)
     before = files()
     ended, score, error = submit(world, landlock, seconds=seconds, **code)
     assert ended == status, error
@@ -280,17 +275,20 @@ def test_a_job_that_misbehaves_gains_and_harms_nothing(
     ("fault", "status", "cause"),
     [("print(trace)", "ok", None), ("__import__('os')._exit(3)", "job_failed", "status 3")],
 )
-def test_the_real_trainer_meets_a_late_fault(registry, tiny_model, tmp_path, fault, status, cause):
-    tasks = TasksConfig(models=(str(tiny_model),))
-    trial = Trial(Config(tasks=tasks, sandbox=Choice("landlock")), registry, "echo", 0)
-    files = dict(trial.assignment.family.reference_job(trial.assignment.task))
+def test_the_real_trainer_meets_a_late_fault(tiny_model, tmp_path, fault, status, cause):
+    files = dict(plugins.Echo().reference_job(plugins.Echo().task(0, "small")))
+    files["job.toml"] = re.sub('name = ".*"', f'name = "{tiny_model}"', files["job.toml"])
+    # Validation tries 40 replies.
     files["taskset.py"] += f"""
+replies = __import__("itertools").count()
 async def late(self, trace):
-    if trace.last_reply not in {[each.strip() for each in validation.TRIAL_REPLIES]}:
+    if next(replies) > 60:
         {fault}
     return 0
 vf.Task.late = vf.reward(late)
 """
-    result = asyncio.run(trial.run(encoded(files), tmp_path / "out"))
+    job = plugins.write_job(tmp_path / "job", files)
+    settings = {"tasks.models": [tiny_model], "sandbox.name": "landlock"}
+    result = run_job(job, "echo", out=tmp_path / "out", settings=settings, plugins=[plugins])
     assert result.status == status, result.error
     assert cause in result.error if cause else not result.error

@@ -97,18 +97,22 @@ def write_adapter(folder, spec, value):
 @attrs.frozen
 class InstantOptions:
     seconds: float = 0.0
+    per_seed: int = 0
 
 
 class InstantBackend:
+    per_seed = 0
+
     def __init__(self, options=None):
-        self.delay = options.seconds if options else 0.0
+        self.delay, self.per_seed = attrs.astuple(options or InstantOptions())
 
     async def open(self, context):
         self.context = context
 
     async def train(self, request):
         await asyncio.sleep(self.delay)
-        write_adapter(request.adapter, request.job.spec, request.job.spec.max_steps)
+        known = request.job.spec.max_steps + self.per_seed * request.seed
+        write_adapter(request.adapter, request.job.spec, known)
         return aitai.Trained(seconds=1.0, rewards=(0.5,), prompts=())
 
     async def generate(self, request):
@@ -148,3 +152,23 @@ QUICK = {
     "sandbox.name": "landlock",
 }
 """Settings for a whole run in a few seconds."""
+
+
+class Free:
+    def charge(self, item, quantity, usd, episode=None):
+        assert not usd
+
+
+def encoded(files):
+    return {name: text.encode() for name, text in files.items()}
+
+
+def write_job(folder, files):
+    folder.mkdir()
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    return folder
+
+
+def step_of(episode):
+    return int(episode.partition("-")[0])

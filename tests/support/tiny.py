@@ -4,9 +4,8 @@ import tokenizers
 import torch
 import transformers
 
+from aitai import create_plugin
 from aitai_families import reference
-from aitai_families.multi_hop import MultiHop
-from aitai_families.triage import Triage
 
 TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n"
@@ -20,7 +19,8 @@ def make_tokenizer():
     core = tokenizers.Tokenizer(tokenizers.models.BPE())
     core.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     core.decoder = tokenizers.decoders.ByteLevel()
-    texts = [f.task(0, "small").files["train.jsonl"] for f in (Triage(), MultiHop())]
+    families = [create_plugin("task_family", name) for name in ("triage", "multi-hop")]
+    texts = [each.task(0, "small").files["train.jsonl"] for each in families]
     texts += [reference.JOB, reference.TASKSET, " yes no"] * 20
     trainer = tokenizers.trainers.BpeTrainer(
         vocab_size=700,

@@ -6,13 +6,12 @@ import random
 import pytest
 
 from aitai import ConfigError, open_taskset
-from aitai.job.files import encoded
-from aitai.job.validate import validate
 from aitai_table.reading.columns import Columns
 from aitai_table.reading.read import Row, Table
 from aitai_table.split import split
 from aitai_table.task import TableFamily, default_steps
 from aitai_table.wording import choose_wording
+from support.steered import validate
 
 
 def table(labels, each=8, text="ticket"):
@@ -110,8 +109,9 @@ def test_the_built_in_job_pays_each_group_once(sandbox, labels, each, replies, r
     task = made.task(0, "small")
     answers = [json.loads(line)["answer"] for line in task.files["train.jsonl"].splitlines()]
 
+    job = validate(made.reference_job(task), task, sandbox)
+
     async def score():
-        job = await validate(encoded(made.reference_job(task)), task, sandbox)
         group = [(answers.index(labels[0]), r) for r in replies * (job.spec.group_size // 4)]
         async with open_taskset(job.files, sandbox, seconds=60, seed=0) as taskset:
             return await taskset.score(group), await taskset.score(group)

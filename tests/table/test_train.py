@@ -7,20 +7,19 @@ import shutil
 import subprocess
 import sys
 
-import attrs
 import pytest
 
 from aitai import AitaiError, JobError
-from aitai.agent import find_agent
 from aitai_table.reading.columns import Columns
 from aitai_table.reading.read import read_table
-from aitai_table.selection import Fit
+from aitai_table.selection import JobSelection, beats
 from aitai_table.split import split
 from aitai_table.task import TableFamily
 from aitai_table.wording import choose_wording
 from support import guides, plugins
 from support.chat_server import ChatServer, research
 from support.cli import sets
+from support.steered import Steered
 
 LABELS = ('yes "{0}"', "no")
 
@@ -100,21 +99,17 @@ class Scripted(plugins.InstantBackend):
         return [each.split()[-1] * (i < right) for i, each in enumerate(plugins.prompts(request))]
 
 
-def fit(tickets, registry, shares):
-    backend, entry = Scripted(shares), registry.entries["gpu_backend"]["instant"]
-    plugin = attrs.evolve(entry.plugin, create=lambda _: backend)
-    registry.entries["gpu_backend"]["instant"] = attrs.evolve(entry, plugin=plugin)
-    settings = ["policy.name=scripted", "backend.name=instant", "sandbox.name=landlock"]
-    agent = find_agent(None, None, settings, registry, ())
+def fit(tickets, shares):
+    backend = Scripted(shares)
     table = read_table(tickets, Columns("text", "queue"))
     family = TableFamily(split(table.rows, 500, 0), choose_wording(table), str(tickets.parent), 12)
-    work = Fit(family, agent, registry, len(shares) - 1)
+    work = JobSelection(family, Steered(backend=backend).setup(), len(shares) - 1)
     return asyncio.run(work.run(tickets.with_name("out"), id)), backend.asked, family
 
 
-def test_the_best_on_validation_is_the_only_job_to_meet_the_hidden_rows(tickets, registry):
+def test_the_best_on_validation_is_the_only_job_to_meet_the_hidden_rows(tickets):
     shares = {"built-in": 0.5, "agent-1": None, "agent-2": 1}
-    result, asked, family = fit(tickets, registry, shares)
+    result, asked, family = fit(tickets, shares)
     assert [each.status for each in result.candidates] == ["ok", "job_failed", "ok"]
     assert (result.chosen, result.before.mean, result.after.mean) == ("agent-2", 0, 1)
     assert result.beats_base and result.beats_most_common
@@ -122,15 +117,15 @@ def test_the_best_on_validation_is_the_only_job_to_meet_the_hidden_rows(tickets,
     assert [name for name, prompts in asked if prompts & hidden] == [None, "agent-2"]
 
 
-def test_a_model_no_better_than_a_constant_is_said_to_be_so(tickets, registry):
-    result, *_ = fit(tickets, registry, {"built-in": 0.5})
+def test_a_model_no_better_than_a_constant_is_said_to_be_so(tickets):
+    result, *_ = fit(tickets, {"built-in": 0.5})
     assert result.beats_base and not result.beats_most_common
     assert "does not clearly beat the most common target" in result.verdict
 
 
-def test_it_is_an_error_when_no_job_gives_a_model(tickets, registry):
+def test_it_is_an_error_when_no_job_gives_a_model(tickets):
     with pytest.raises(AitaiError, match=r"No job gave a model.*It crashed"):
-        fit(tickets, registry, {"built-in": None})
+        fit(tickets, {"built-in": None})
 
 
 def test_an_agent_experiments_on_the_validation_rows(aitai, tickets):
@@ -141,3 +136,12 @@ def test_an_agent_experiments_on_the_validation_rows(aitai, tickets):
         result = aitai.json("train", tickets, *flags, "--out", "out", *sets(settings))
     score = result["candidates"][1]["validation"]
     assert f"to {score:.2f}. It cost" in server.requests[-1]["messages"][-1]["content"]
+
+
+@pytest.mark.parametrize(
+    ("wins", "losses", "clear"),
+    [(0, 0, False), (5, 0, False), (6, 0, True), (60, 40, False), (61, 39, True), (0, 9, False)],
+)
+def test_a_win_is_clear_only_beyond_luck(wins, losses, clear):
+    new, old = [1] * wins + [0] * losses + [1] * 50, [0] * wins + [1] * losses + [1] * 50
+    assert beats(new, old) is clear

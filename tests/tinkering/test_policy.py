@@ -29,10 +29,10 @@ from aitai import (
     TurnRequest,
     Workload,
     advantages,
+    create_plugin,
 )
 from aitai.episode.tools import TOOLS, parse_arguments
-from aitai.registry import installed
-from aitai.retry import retrying
+from aitai.job.retry import retrying
 from aitai.testing import check_policy_trainer
 from aitai_tinker import money, service
 from aitai_tinker.options import MODEL, Options
@@ -59,7 +59,7 @@ class Ledger(list):
 
 
 def create(tinker, **options):
-    return installed().create("policy_trainer", "tinker", table(tinker, **options))
+    return create_plugin("policy_trainer", "tinker", **table(tinker, **options))
 
 
 @contextlib.asynccontextmanager
@@ -236,7 +236,7 @@ async def test_a_gradient_that_is_not_finite_leaves_no_trace(tinker, tmp_path):
 
 
 async def test_spent_sampler_weights_expire_and_lost_ones_are_saved_again(tinker, monkeypatch):
-    monkeypatch.setattr("aitai.retry.FIRST_WAIT_SECONDS", 0)
+    monkeypatch.setattr("aitai.job.retry.FIRST_WAIT_SECONDS", 0)
     async with opened(tinker) as policy:
         await policy.update(await batch(policy))
         before = await policy.sample(request())
@@ -326,7 +326,7 @@ async def test_the_quote_needs_no_key_and_bounds_the_dearest_episode(tinker, mon
     bound = create(tinker, context_tokens=1800).quote(WORKLOAD).episode_usd
     assert bound / 2 < sum(usd for _, _, usd, _ in ledger) < bound
     with pytest.raises(ConfigError, match=r"prices of Qwen/Qwen3-8B.*\[policy.prices\]"):
-        installed().create("policy_trainer", "tinker", {"model": "Qwen/Qwen3-8B"})
+        create_plugin("policy_trainer", "tinker", **{"model": "Qwen/Qwen3-8B"})
 
 
 @contextlib.contextmanager
@@ -409,7 +409,7 @@ async def test_an_export_is_the_trained_agent_and_spares_the_base_models_downloa
 def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setattr(aitai_tinker, "find_spec", lambda name: None)
     with pytest.raises(ConfigError, match=r'pip install "\.\[tinker\]"'):
-        installed().create("policy_trainer", "tinker", {})
+        create_plugin("policy_trainer", "tinker", **{})
 
 
 def test_listing_the_plugins_loads_no_sdk():

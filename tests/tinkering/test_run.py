@@ -1,20 +1,17 @@
 """`aitai run` with the agent on Tinker."""
 
-import asyncio
 import signal
 
 import pytest
 import torch
 
-from aitai import read_run
-from aitai.run.start import load_config, train
+from aitai import read_run, train_agent
+from support import plugins
 from support.cli import sets
 from tinkering.agent import bill, newest, settings, thought, xml
 
 
-def test_a_kill_after_the_optimizer_step_neither_doubles_nor_skips_it(
-    aitai, tinker, registry, tmp_path
-):
+def test_a_kill_after_the_optimizer_step_neither_doubles_nor_skips_it(aitai, tinker, tmp_path):
     flags = sets(settings(tinker, "tests/base") | {"budget_usd": 5})
     run = tmp_path / "run"
     tinker.faults["optim_step"] += [None, lambda: process.kill()]
@@ -25,7 +22,7 @@ def test_a_kill_after_the_optimizer_step_neither_doubles_nor_skips_it(
     assert (uninterrupted.steps, newest(tinker, run).lora.steps) == (2, 1)
     sampled = tinker.tokens["sample"]
 
-    asyncio.run(train(load_config(None, [], registry, run), run, registry, resume=True))
+    train_agent(out=run, resume=True, plugins=[plugins])
 
     final = newest(tinker, run)
     assert final.lora.steps == 2 and torch.equal(final.lora.flat(), uninterrupted.flat())
@@ -38,9 +35,9 @@ def test_a_kill_after_the_optimizer_step_neither_doubles_nor_skips_it(
     ]
 
 
-def test_a_research_episode_is_sampled_and_trained_on(tinker, registry, tmp_path):
+def test_a_research_episode_is_sampled_and_trained_on(tinker, tmp_path):
     research = {"episode.experiments": 2, "episode.max_turns": 3, "steps": 1, "budget_usd": 5}
-    flags = sets(settings(tinker, "tests/base") | research)[1::2]
+    chosen = settings(tinker, "tests/base") | research
     job = tinker.author("<tool_response>", 0).replace("=submit", "=run_experiment")
     picks = iter([1, 2])
 
@@ -50,7 +47,7 @@ def test_a_research_episode_is_sampled_and_trained_on(tinker, registry, tmp_path
         return job.replace("max_steps = 3", "max_steps = 9") if "Experiment 1" in prompt else job
 
     tinker.author, run = author, tmp_path / "run"
-    asyncio.run(train(load_config(None, flags, registry), run, registry))
+    train_agent(out=run, settings=chosen, plugins=[plugins])
     result = read_run(run)
     assert sorted((e.submitted, e.job.post) for e in result.episodes) == [(1, 0.25), (2, 0.75)]
     assert result.updates == newest(tinker, run).lora.steps == 1

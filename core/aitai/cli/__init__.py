@@ -1,78 +1,28 @@
-"""The command line. Exit 0: done. 1: the thing checked or run failed. 2: wrong usage or config."""
+"""The command line, and the options and output that the commands of plugins share with it."""
 
-import sqlite3
-import sys
-import traceback
-from typing import Any
+from aitai.cli.root import main
+from aitai.cli.shared import (
+    describe_episode,
+    echo,
+    json_option,
+    level_option,
+    print_json,
+    print_table,
+    seed_option,
+    set_option,
+)
+from aitai.store.folders import new_folder, require_empty
 
-import click
-
-from aitai import logs
-from aitai.cli.doctor import doctor, plugins
-from aitai.cli.eval import evaluate
-from aitai.cli.export import export
-from aitai.cli.family import family
-from aitai.cli.job import job
-from aitai.cli.run import run
-from aitai.cli.sandbox import sandbox
-from aitai.cli.status import episodes, status
-from aitai.errors import AitaiError, ConfigError
-from aitai.redact import redact
-from aitai.registry import installed
-
-
-class Root(click.Group):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        # --verbose may stand anywhere, for the commands of plugins too.
-        ctx.meta["verbose"] = "--verbose" in args
-        return super().parse_args(ctx, [each for each in args if each != "--verbose"])
-
-    def invoke(self, ctx: click.Context) -> Any:
-        logs.configure(verbose=ctx.meta["verbose"])
-        try:
-            return super().invoke(ctx)
-        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
-            raise
-        except Exception as error:
-            text = traceback.format_exc() if ctx.meta["verbose"] else ""
-            notes = getattr(error, "__notes__", ())
-            text += "\n".join([f"Error: {_explain(error)}", *notes])
-            click.echo(logs.printable(redact(text)), err=True)
-            sys.exit(2 if isinstance(error, ConfigError) else 1)
-
-
-def _explain(error: Exception) -> str:
-    if isinstance(error, AitaiError):
-        return str(error)
-    if isinstance(error, OSError | sqlite3.OperationalError):
-        return f"{error}. Check the path, its permissions and the free space on its disk."
-    return f"{type(error).__name__}: {error}\nThis is a bug. --verbose shows where it happened."
-
-
-@click.group(cls=Root, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="aitai")
-@click.option("--verbose", is_flag=True, expose_value=False, help="Show all logs, and tracebacks.")
-def root() -> None:
-    """Train an agent to write RL training jobs for smaller models."""
-
-
-def with_commands() -> click.Group:
-    for command in [
-        *installed().commands,
-        run,
-        status,
-        episodes,
-        evaluate,
-        export,
-        job,
-        family,
-        sandbox,
-        plugins,
-        doctor,
-    ]:
-        root.add_command(command)
-    return root
-
-
-def main() -> None:
-    with_commands()(prog_name="aitai")
+__all__ = [
+    "describe_episode",
+    "echo",
+    "json_option",
+    "level_option",
+    "main",
+    "new_folder",
+    "print_json",
+    "print_table",
+    "require_empty",
+    "seed_option",
+    "set_option",
+]

@@ -5,31 +5,25 @@ from pathlib import Path
 import attrs
 import click
 
-from aitai.agent import find_agent
 from aitai.cli import shared
-from aitai.cli.progress import describe
-from aitai.cli.shared import PATH, print_json, print_table, until_stopped
-from aitai.evaluation import Evaluation, Report
-from aitai.events import Episode
-from aitai.logs import printable
-from aitai.registry import installed
-from aitai.run.start import new_folder
-from aitai.tasks import Level
+from aitai.cli.shared import PATH, describe_episode, echo, print_json, print_table
+from aitai.run.blocking import block_on
+from aitai.run.evaluation import Evaluation, EvaluationReport
+from aitai.run.setup import load_setup
+from aitai.store.folders import new_folder
+from aitai.types.tasks import Level
 
-INHERITED = ("policy", "backend", "tasks", "episode", "reward")
-"""Not the seed, so that any two agents meet the same tasks; nor the budget, nor the sandbox."""
+COUNT = click.IntRange(1)
 
 
 @click.command("eval")
 @click.argument("agent", required=False)
-@click.option("--family", multiple=True, help="May be repeated.  [default: the held-out ones]")
-@click.option("--tasks", type=click.IntRange(1), default=8, help="Of each family.  [default: 8]")
-@click.option("--episodes", type=click.IntRange(1), default=1, help="On each task.  [default: 1]")
+@click.option("--family", multiple=True, help="Family to score on.  [default: the held-out ones]")
+@click.option("--tasks", type=COUNT, default=8, help="Tasks of each family.  [default: 8]")
+@click.option("--episodes", type=COUNT, default=1, help="Episodes on each task.  [default: 1]")
 @shared.level_option
-@click.option(
-    "--out", type=PATH, metavar="DIR", help="For the results.  [default: runs/evals/TIME]"
-)
-@click.option("--config", type=PATH, help="A run config, for its plugins, limits and reward.")
+@click.option("--out", type=PATH, help="Folder to write results to.  [default: runs/evals/TIME]")
+@click.option("--config", type=PATH, help="Run config to take plugins, limits and reward from.")
 @shared.set_option
 @click.option("--dry-run", is_flag=True, help="Show the work and its cost, and start nothing.")
 @shared.json_option
@@ -51,29 +45,25 @@ def evaluate(
     chat server. Without it, the config's policy is scored untrained.
     """
     settings += (f"tasks.level={level}",) if level else ()
-    found = find_agent(agent, config, settings, installed(), INHERITED)
-    families = family or found.config.tasks.held_out or found.config.tasks.train
-    work = Evaluation(found, installed(), families, tasks, episodes)
-    plan = f"{found.name}: {work.episodes} episodes on {', '.join(families)}."
-    click.echo(printable(f"{plan} {work.session.cost}"), err=as_json or not dry_run)
+    setup = load_setup(config, settings, agent=agent)
+    work = Evaluation(setup, family, tasks, episodes)
+    plan, count = work.orchestrator, work.orchestrator.workload.episodes
+    summary = f"{setup.agent}: {count} episodes on {', '.join(work.families)}. {plan.cost}"
+    echo(summary, err=as_json or not dry_run)
     if dry_run:
         if as_json:
-            expected, most = work.session.expected_usd, work.session.most_usd
-            print_json({"episodes": work.episodes, "expected_usd": expected, "most_usd": most})
+            costs = {"expected_usd": plan.expected_usd, "most_usd": plan.most_usd}
+            print_json({"episodes": count, **costs})
         return
     out = out or new_folder(Path("runs/evals"))
-    report = until_stopped(work.run(out, _progress))
+    report = block_on(work.run(out, lambda each: echo(f"  {describe_episode(each)}", err=True)))
     if as_json:
         print_json(attrs.asdict(report))
     else:
         _show(report, out)
 
 
-def _progress(episode: Episode) -> None:
-    click.echo(f"  {describe(episode)}", err=True)
-
-
-def _show(report: Report, out: Path) -> None:
+def _show(report: EvaluationReport, out: Path) -> None:
     rows = {**report.families, **({"all": report} if len(report.families) > 1 else {})}
     print_table(
         ["family", "tasks", "reward", "valid", "gain"],

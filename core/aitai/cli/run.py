@@ -6,20 +6,21 @@ from pathlib import Path
 import attrs
 import click
 
-from aitai.cli.progress import Display
-from aitai.cli.shared import PATH, json_option, print_json, set_option, until_stopped
+from aitai.cli.shared import PATH, json_option, print_json, set_option
 from aitai.cli.status import show_status
-from aitai.config import to_table
+from aitai.config.run import to_table
 from aitai.errors import ConfigError
-from aitai.registry import installed
-from aitai.run.plan import Plan, make_plan
-from aitai.run.start import load_config, new_folder, train
+from aitai.run import loop
+from aitai.run.blocking import block_on
+from aitai.run.orchestrator import Orchestrator
+from aitai.run.setup import load_setup, resumed_setup
+from aitai.store.folders import new_folder
 from aitai.store.reader import DATABASE
 
 
 @click.command()
 @click.argument("config", type=PATH, required=False)
-@click.option("--out", type=PATH, metavar="RUN", help="The run's folder.  [default: runs/TIME]")
+@click.option("--out", type=PATH, metavar="RUN", help="Folder of the run.  [default: runs/TIME]")
 @set_option
 @click.option("--resume", is_flag=True, help="Go on with the run in --out.")
 @click.option("--dry-run", is_flag=True, help="Show the plan and its cost, and start nothing.")
@@ -35,18 +36,16 @@ def run(
     """Train the agent. With no CONFIG, both loops run on this machine."""
     if resume and out is None:
         raise ConfigError("--resume needs the run's folder: add --out RUN.")
-    registry = installed()
-    resolved = load_config(config, settings, registry, out if resume else None)
-    if dry_run:
-        _show_plan(make_plan(resolved, registry), as_json)
-        return
     folder = out or new_folder()
+    setup = resumed_setup(folder, config, settings) if resume else load_setup(config, settings)
+    if dry_run:
+        _show_plan(Orchestrator.for_run(setup), as_json)
+        return
     quoted = shlex.quote(str(folder))
     again = f"aitai run --out {quoted} --resume"
-    registry.add(Display())
     try:
-        until_stopped(train(resolved, folder, registry, resume=resume))
-    except Exception as error:
+        block_on(loop.train(setup, folder, resume=resume))
+    except BaseException as error:
         if not isinstance(error, ConfigError) and (folder / DATABASE).exists():
             error.add_note(f"Finished work is kept. Resume with: {again}")
         raise
@@ -54,20 +53,20 @@ def run(
     click.echo(
         f"\nNext:\n  aitai episodes {quoted}    # each job and its scores\n"
         f"  aitai report {quoted}    # plots and transcripts, as a page\n"
-        f"  {again} --set steps={resolved.steps * 3}    # train further",
+        f"  {again} --set steps={setup.config.steps * 3}    # train further",
         err=as_json,
     )
 
 
-def _show_plan(plan: Plan, as_json: bool) -> None:
-    config, work = plan.config, plan.workload
+def _show_plan(plan: Orchestrator, as_json: bool) -> None:
+    config, work = plan.setup.config, plan.workload
     if as_json:
         print_json(
             {
                 "config": to_table(config),
                 "episodes": work.episodes,
                 "expected_usd": plan.expected_usd,
-                "least_budget_usd": plan.least_budget_usd,
+                "least_budget_usd": plan.most_usd,
                 "quotes": {table: attrs.asdict(quote) for table, quote in plan.quotes.items()},
             }
         )
@@ -90,5 +89,5 @@ def _show_plan(plan: Plan, as_json: bool) -> None:
     budget = "not set" if config.budget_usd is None else f"${config.budget_usd:,.2f}"
     click.echo(
         f"Total: about ${plan.expected_usd:,.2f}. budget_usd is {budget}; the run stops once less "
-        f"than a step's worst case, up to ${plan.least_budget_usd:,.2f}, is left."
+        f"than a step's worst case, up to ${plan.most_usd:,.2f}, is left."
     )

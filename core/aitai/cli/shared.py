@@ -1,23 +1,17 @@
 """Options and output that the commands have in common."""
 
-import asyncio
 import json
-import os
-import signal
 import sys
-from collections.abc import Coroutine, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
 
 import click
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
-from aitai.errors import AitaiError
-from aitai.logs import printable
-
-T = TypeVar("T")
+from aitai.errors import printable
+from aitai.types.events import Episode
 
 PATH = click.Path(path_type=Path)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -25,9 +19,14 @@ set_option = click.option(
     "--set", "settings", multiple=True, metavar="KEY=VALUE", help="Override a config key."
 )
 level_option = click.option(
-    "--level", type=click.Choice(["small", "full"]), help="The task's size.  [default: small]"
+    "--level", type=click.Choice(["small", "full"]), help="Size of the tasks.  [default: small]"
 )
-seed_option = click.option("--seed", default=0, show_default=True, help="Picks the task.")
+seed_option = click.option("--seed", default=0, show_default=True, help="Seed that picks the task.")
+
+
+def echo(text: str, *, err: bool = False) -> None:
+    """Print text that may come from a job or an agent, and so must not drive the terminal."""
+    click.echo(printable(text), err=err)
 
 
 def print_json(document: object) -> None:
@@ -35,7 +34,7 @@ def print_json(document: object) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    table = Table(*header, box=None, pad_edge=False)
+    table = Table(*(Column(Text(printable(each))) for each in header), box=None, pad_edge=False)
     for row in rows:
         table.add_row(*(Text(printable(str(cell))) for cell in row))
     Console(width=None if sys.stdout.isatty() else 1000).print(table)
@@ -45,27 +44,11 @@ def number(value: float | None, form: str = ".3f") -> str:
     return "-" if value is None else format(value, form)
 
 
-def until_stopped(work: Coroutine[Any, Any, T]) -> T:
-    """The first Ctrl-C or SIGTERM cancels the work, which cleans up. The second exits at once."""
-
-    async def main() -> T:
-        task, loop = asyncio.ensure_future(work), asyncio.get_running_loop()
-
-        def stop(*_: object) -> None:
-            for each in previous:
-                signal.signal(each, lambda *_: os._exit(1))
-            os.write(2, b"\nStopping. Press Ctrl-C again to stop at once.\n")
-            loop.call_soon_threadsafe(task.cancel)
-
-        previous = {each: signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)}
-        for each in previous:
-            signal.signal(each, stop)
-        try:
-            return await task
-        except asyncio.CancelledError:
-            raise AitaiError("Stopped on request.") from None
-        finally:
-            for each, handler in previous.items():
-                signal.signal(each, handler)
-
-    return asyncio.run(main())
+def describe_episode(episode: Episode) -> str:
+    """One line, for showing progress."""
+    job = episode.job
+    detail = printable(job.error or "").split("\n")[0][:100]
+    if job.status == "ok":
+        detail = f"{job.pre:.2f} -> {job.post:.2f} in {job.seconds:.0f} s"
+    total = number(episode.reward.total if episode.reward else None)
+    return f"{episode.id:<12} {episode.family:<10} reward {total}  {job.status}  {detail}"

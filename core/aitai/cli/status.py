@@ -5,11 +5,10 @@ from pathlib import Path
 import attrs
 import click
 
-from aitai.cli.shared import PATH, json_option, number, print_json, print_table
-from aitai.events import Summary
-from aitai.logs import printable
+from aitai.cli.shared import PATH, echo, json_option, number, print_json, print_table
 from aitai.run.status import read_status
 from aitai.store.reader import RunReader
+from aitai.types.events import Summary
 
 
 @click.command()
@@ -37,7 +36,7 @@ def show_status(folder: Path, as_json: bool) -> None:
     for alarm in run.alarms[-5:]:
         click.echo(f"alarm at step {alarm.step}: {alarm.message}")
     if run.error:
-        click.echo(printable(run.error))
+        echo(run.error)
     if run.checkpoint:
         click.echo(f"The agent's latest checkpoint: {run.checkpoint}")
 
@@ -62,7 +61,8 @@ def episodes(run: Path, as_json: bool) -> None:
     if as_json:
         for each in found:
             record = attrs.asdict(each)
-            record |= record.pop("job") | {"gain": each.job.gain, "parts": record["reward"]}
+            parts = record["reward"] and {**record["reward"].pop("extra"), **record["reward"]}
+            record |= record.pop("job") | {"gain": each.job.gain, "parts": parts}
             record["reward"] = each.reward and each.reward.total
             print_json(record | {"experiments": each.experiments})
         return

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import attrs
 
-from aitai.config import EpisodeConfig
+from aitai.config.run import EpisodeConfig
 from aitai.episode.research import compute_budget
 from aitai.job import spec
-from aitai.policy import Message
-from aitai.tasks import Limits, Task
+from aitai.types.policy import Message
+from aitai.types.tasks import Limits, Task
 
 PREVIEW_LINES, PREVIEW_CHARACTERS = 1, 600
 

@@ -1,31 +1,25 @@
 """The conversation in which the agent writes a job."""
 
-import asyncio
 import json
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Self
 
 import attrs
 
-from aitai.config import EpisodeConfig
+from aitai.config.run import EpisodeConfig
 from aitai.episode.brief import opening
 from aitai.episode.research import Experiment, Research
 from aitai.episode.tools import RESEARCH_TOOLS, TOOLS, Workspace, parse_arguments
-from aitai.errors import InfraError, JobError
-from aitai.events import JobResult
+from aitai.errors import InfraError, JobError, Problem, redact
 from aitai.job.files import encoded, write_folder
-from aitai.job.runner import JobRunner
-from aitai.job.spec import JobSpec
-from aitai.job.validate import validate
-from aitai.policy import Message, Policy, ToolCall, Turn, TurnRequest
-from aitai.redact import redact
-from aitai.retry import retrying
-from aitai.sandbox.executor import SandboxExecutor
-from aitai.seeds import derive
-from aitai.tasks import Task
+from aitai.job.retry import retrying
+from aitai.job.seeds import derive_seed
+from aitai.types.backend import Job, JobSpec
+from aitai.types.events import JobResult
+from aitai.types.policy import Message, Policy, ToolCall, Turn, TurnRequest
+from aitai.types.tasks import Task
 
 MAX_CALLS_A_TURN = 16
 NUDGE = "That had no tool call. Use the tools to write the job, then submit."
@@ -63,13 +57,11 @@ class Conversation:
         task: Task,
         config: EpisodeConfig,
         policy: Policy,
-        sandbox: SandboxExecutor,
-        probes: asyncio.Semaphore,
+        validate: Callable[[Mapping[str, str]], Awaitable[Job | list[Problem]]],
         research: Research | None = None,
     ) -> None:
-        """`probes` bounds how many conversations have a sandbox running at once."""
-        self._probes, self._research = probes, research
-        self._task, self._config, self._policy, self._sandbox = task, config, policy, sandbox
+        self._task, self._config, self._policy = task, config, policy
+        self._validator, self._research = validate, research
         self._tools = RESEARCH_TOOLS if research else TOOLS
         self._workspace = Workspace(task.files)
         self._messages = opening(task, config)
@@ -78,20 +70,6 @@ class Conversation:
         self._experiments = research.done if research else []
         self._spec: JobSpec | None = None
         self._submitted: int | None = None
-
-    @classmethod
-    def on(
-        cls,
-        runner: JobRunner,
-        folder: Path,
-        config: EpisodeConfig,
-        policy: Policy,
-        sandbox: SandboxExecutor,
-        probes: asyncio.Semaphore,
-    ) -> Self:
-        """On the runner's task. Experiments, if the config allows them, go in `folder`."""
-        research = Research(runner, config, folder) if config.experiments > 1 else None
-        return cls(runner.assignment.task, config, policy, sandbox, probes, research)
 
     def restore(self, draft: Draft) -> None:
         """Go on from a draft that is not finished."""
@@ -166,7 +144,7 @@ class Conversation:
             tools=tuple(self._tools.values()),
             earlier=tuple(self._turns),
             max_tokens=tokens_left,
-            seed=derive(seed, len(self._turns)),
+            seed=derive_seed(seed, len(self._turns)),
             experiments_left=self._experiments_left,
             experiments_done=len(self._experiments),
         )
@@ -207,9 +185,7 @@ class Conversation:
             return f"Error: {error}"
 
     async def _validate(self) -> JobSpec | None:
-        files = encoded(self._workspace.files)
-        async with self._probes:
-            job = await retrying(partial(validate, files, self._task, self._sandbox))
+        job = await self._validator(self._workspace.files)
         if isinstance(job, list):
             self._refusals.append(redact("\n".join(map(str, job))))
             return None

@@ -1,59 +1,72 @@
 """From a draft to its hidden score, and to what is kept of the episode."""
 
+import math
 import shutil
 from pathlib import Path
 
-from aitai.assignment import Assignment
-from aitai.backend import Job
-from aitai.config import Config
+import attrs
+
+from aitai.config.run import EpisodeConfig
 from aitai.episode.play import Draft
 from aitai.episode.research import compute_budget, experiment_folder
-from aitai.events import Episode, JobResult
+from aitai.errors import AitaiError
 from aitai.job.files import encoded
-from aitai.job.runner import JobRunner, Outcome
-from aitai.reward import reward
+from aitai.job.runner import JobOutcome, JobRunner
+from aitai.job.task import TaskInstance
+from aitai.types.backend import Job
+from aitai.types.events import Episode, JobResult
+from aitai.types.method import RewardFunction, RewardRequest
 
 
-async def judge(runner: JobRunner, draft: Draft, folder: Path) -> Outcome:
+async def score(runner: JobRunner, draft: Draft, folder: Path) -> JobOutcome:
     """`folder` is the episode's, and names it. The model is left there, as `adapter/`."""
     if draft.submitted:
         # The experiment's own adapter is scored. It is not trained again.
         chosen, adapter = draft.experiments[draft.submitted - 1], folder / "adapter"
         if chosen.trained is None:
-            return Outcome(chosen.result)
+            return JobOutcome(chosen.result)
         source = experiment_folder(folder, draft.submitted) / "adapter"
         shutil.copytree(source, adapter, dirs_exist_ok=True)
         return await runner.test(chosen.trained, chosen.spec.model, folder.name, adapter)
     if draft.spec:
         # A group shares a training seed, so that its rewards differ by job and not by luck.
-        job, seed = Job(encoded(draft.files), draft.spec), runner.assignment.seed
+        job, seed = Job(encoded(draft.files), draft.spec), runner.instance.seed
         return await runner.run(job, folder.name, seed, folder / "adapter")
     assert draft.failure
-    return Outcome(draft.failure)
+    return JobOutcome(draft.failure)
 
 
 def record(
-    episode: str,
-    given: Assignment,
+    name: str,
+    instance: TaskInstance,
     draft: Draft,
     result: JobResult,
-    config: Config,
+    config: EpisodeConfig,
+    reward: RewardFunction,
     step: int = 0,
     held_out: bool = True,
 ) -> Episode:
-    spent = sum(each.cost for each in draft.experiments)
-    share = min(1.0, spent / compute_budget(given.task, config.episode))
-    return Episode(
-        id=episode,
+    """The episode as it is kept, with its reward unless the infrastructure lost it."""
+    episode = Episode(
+        id=name,
         step=step,
-        family=given.name,
-        task_seed=given.seed,
+        family=instance.name,
+        task_seed=instance.seed,
         held_out=held_out,
         submissions=draft.submissions,
         turns=len(draft.turns),
         tokens=sum(turn.length for turn in draft.turns),
         job=result,
-        reward=reward(result, draft.submissions, given.task.limits.seconds, config.reward, share),
+        reward=None,
         series=tuple(each.result for each in draft.experiments),
         submitted=draft.submitted,
     )
+    if result.status == "infra_failed":
+        return episode
+    spent = sum(each.cost for each in draft.experiments) / compute_budget(instance.task, config)
+    earned = reward.reward(
+        RewardRequest(episode=episode, task=instance.task, compute=min(1.0, spent))
+    )
+    if not math.isfinite(earned.total):
+        raise AitaiError(f"The reward plugin gave {earned.total} for {name}. It must be finite.")
+    return attrs.evolve(episode, reward=earned)

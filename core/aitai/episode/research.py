@@ -9,15 +9,14 @@ from pathlib import Path
 
 import attrs
 
-from aitai.backend import Job, Rollout, Trained
-from aitai.config import EpisodeConfig
+from aitai.config.run import EpisodeConfig
 from aitai.errors import InfraError, JobError
-from aitai.events import JobResult
 from aitai.job.files import encoded, write_folder
 from aitai.job.runner import JobRunner
-from aitai.job.spec import JobSpec
 from aitai.job.validate import evenly
-from aitai.tasks import Task
+from aitai.types.backend import Job, JobSpec, Rollout, Trained
+from aitai.types.events import JobResult
+from aitai.types.tasks import Task
 
 CURVE_POINTS, SAMPLES, MESSAGES, CHARACTERS = 10, 3, 6, 200
 
@@ -41,7 +40,7 @@ class Research:
     def __init__(self, runner: JobRunner, config: EpisodeConfig, folder: Path) -> None:
         """`folder` is the episode's, and names it."""
         self._runner, self._config, self._folder = runner, config, folder
-        self._budget = compute_budget(runner.assignment.task, config)
+        self._budget = compute_budget(runner.instance.task, config)
         self.done: list[Experiment] = []
 
     @property

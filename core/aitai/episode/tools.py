@@ -6,7 +6,7 @@ from typing import Any
 
 from aitai.errors import JobError, suggest
 from aitai.job.files import check_sizes, clean_path
-from aitai.policy import Tool, ToolCall
+from aitai.types.policy import Tool, ToolCall
 
 READ_CHARACTERS = 4000
 TYPES = {"string": str, "integer": int}

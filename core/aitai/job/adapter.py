@@ -7,7 +7,7 @@ from pathlib import Path
 import safetensors
 
 from aitai.errors import InfraError, JobError
-from aitai.job.spec import JobSpec
+from aitai.types.backend import JobSpec
 
 WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
 MAX_BYTES = 2 * 2**30

@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable, Sequence
 
 import attrs
 
-from aitai.assignment import Assignment
 from aitai.errors import AitaiError, InfraError
-from aitai.policy import Chat, Message
-from aitai.tasks import Family, Item
+from aitai.job.task import TaskInstance
+from aitai.types.policy import Chat, Message
+from aitai.types.tasks import Family, Item
 
 
 @attrs.frozen
@@ -20,11 +20,7 @@ class Answers:
     """The replies before the last."""
 
 
-def first_turn(item: Item) -> Chat:
-    return (Message("user", item.prompt),)
-
-
-def response(family: Family, item: Item, replies: Sequence[str], turns: int) -> str | None:
+def _response(family: Family, item: Item, replies: Sequence[str], turns: int) -> str | None:
     """What the model is told next, or None when the exchange is over."""
     if len(replies) >= turns:
         return None
@@ -38,28 +34,30 @@ def response(family: Family, item: Item, replies: Sequence[str], turns: int) -> 
 
 
 async def answer(
-    given: Assignment,
+    instance: TaskInstance,
     items: Sequence[Item],
     generate: Callable[[tuple[Chat, ...]], Awaitable[Sequence[str]]],
 ) -> Answers:
     said: list[list[str]] = [[] for _ in items]
-    waiting = dict(enumerate(map(first_turn, items)))
+    waiting: dict[int, Chat] = {i: (Message("user", item.prompt),) for i, item in enumerate(items)}
     while waiting:
         replies = await generate(tuple(waiting.values()))
         if len(replies) != len(waiting):
             raise InfraError(f"The backend gave {len(replies)} replies to {len(waiting)} prompts.")
         for index, reply in zip(list(waiting), replies, strict=True):
             said[index].append(reply)
-            if told := response(given.family, items[index], said[index], given.task.limits.turns):
-                whole = given.task.lead_in + reply
+            if told := _response(
+                instance.family, items[index], said[index], instance.task.limits.turns
+            ):
+                whole = instance.task.lead_in + reply
                 waiting[index] += (Message("assistant", whole), Message("user", told))
             else:
                 del waiting[index]
     last = [each[-1] for each in said]
-    scores = list(map(given.family.score, items, last))
+    scores = list(map(instance.family.score, items, last))
     if not scores or not all(0 <= score <= 1 for score in scores):
         raise AitaiError(
-            f"The family {given.name} is broken: it must make at least one hidden item, and "
+            f"The family {instance.name} is broken: it must make at least one hidden item, and "
             "score every reply from 0 to 1."
         )
     return Answers(last, scores, [each[:-1] for each in said])

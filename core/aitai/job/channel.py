@@ -16,11 +16,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from pathlib import Path
 from typing import Any
 
-from aitai.backend import Rollout
 from aitai.errors import InfraError, JobError
 from aitai.job.files import clean_path, write_folder
-from aitai.policy import Chat, Message
-from aitai.sandbox.executor import SandboxExecutor, SandboxLimits
+from aitai.types.backend import Rollout
+from aitai.types.policy import Chat, Message
+from aitai.types.sandbox import SandboxExecutor, SandboxLimits
 
 MAX_ROWS = 50_000
 MAX_MESSAGES = 64

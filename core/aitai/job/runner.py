@@ -9,22 +9,23 @@ from pathlib import Path
 
 import attrs
 
-from aitai.assignment import Assignment
-from aitai.backend import Backend, GenerateRequest, Job, Trained, TrainRequest
-from aitai.errors import InfraError, JobError
-from aitai.events import JobResult
+from aitai.errors import InfraError, JobError, redact
 from aitai.job.adapter import check_adapter
 from aitai.job.answers import Answers, answer
-from aitai.policy import Chat
-from aitai.redact import redact
-from aitai.retry import retrying
-from aitai.tasks import Item
+from aitai.job.retry import retrying
+from aitai.job.task import TaskInstance
+from aitai.types.backend import Backend, GenerateRequest, Job, Trained, TrainRequest
+from aitai.types.events import JobResult
+from aitai.types.policy import Chat
+from aitai.types.tasks import Item
 
 _WORD = re.compile(r"[^\W_]+")
 
 
 @attrs.frozen
-class Outcome:
+class JobOutcome:
+    """A job's result and, if it gave a model, the replies before and after training."""
+
     result: JobResult
     before: Answers | None = None
     after: Answers | None = None
@@ -37,32 +38,32 @@ class JobRunner:
     def __init__(
         self,
         backend: Backend,
-        assignment: Assignment,
+        instance: TaskInstance,
         affordable: Callable[[str], bool] = lambda _: True,
     ) -> None:
         """`affordable` says whether there is money for another try at an episode."""
-        self._backend, self.assignment, self._affordable = backend, assignment, affordable
+        self._backend, self.instance, self._affordable = backend, instance, affordable
         self._base: dict[tuple[str, bool], Answers] = {}
         self._base_lock = asyncio.Lock()
 
-    async def run(self, job: Job, episode: str, seed: int, adapter: Path) -> Outcome:
+    async def run(self, job: Job, episode: str, seed: int, adapter: Path) -> JobOutcome:
         """Train, and score on the hidden items."""
         request = self._request(job, episode, seed, adapter)
-        return await _caught(job.spec.model, self._run(request, self.assignment.hidden))
+        return await _caught(job.spec.model, self._run(request, self.instance.hidden))
 
-    async def experiment(self, job: Job, episode: str, adapter: Path, seconds: float) -> Outcome:
+    async def experiment(self, job: Job, episode: str, adapter: Path, seconds: float) -> JobOutcome:
         """Train for `seconds` at most, and score on the development items."""
-        request = self._request(job, episode, self.assignment.seed, adapter)
+        request = self._request(job, episode, self.instance.seed, adapter)
         request = attrs.evolve(request, seconds=min(seconds, request.seconds))
-        return await _caught(job.spec.model, self._run(request, self.assignment.development))
+        return await _caught(job.spec.model, self._run(request, self.instance.development))
 
-    async def test(self, trained: Trained, model: str, episode: str, adapter: Path) -> Outcome:
+    async def test(self, trained: Trained, model: str, episode: str, adapter: Path) -> JobOutcome:
         """Score an experiment's adapter on the hidden items."""
-        items = self.assignment.hidden
+        items = self.instance.hidden
         return await _caught(model, self._score(trained, model, episode, adapter, items))
 
     def _request(self, job: Job, episode: str, seed: int, adapter: Path) -> TrainRequest:
-        task = self.assignment.task
+        task = self.instance.task
         return TrainRequest(
             episode=episode,
             job=job,
@@ -73,7 +74,7 @@ class JobRunner:
             adapter=adapter,
         )
 
-    async def _run(self, request: TrainRequest, items: Sequence[Item]) -> Outcome:
+    async def _run(self, request: TrainRequest, items: Sequence[Item]) -> JobOutcome:
         episode, model = request.episode, request.job.spec.model
         trained = await retrying(lambda: self._train(request), lambda: self._affordable(episode))
         return await self._score(trained, model, episode, request.adapter, items)
@@ -87,12 +88,12 @@ class JobRunner:
 
     async def _score(
         self, trained: Trained, model: str, episode: str, adapter: Path, items: Sequence[Item]
-    ) -> Outcome:
-        after = await self._answer(episode, model, adapter, items)
-        key = (model, items is self.assignment.hidden)
+    ) -> JobOutcome:
+        after = await self.answer(episode, model, adapter, items)
+        key = (model, items is self.instance.hidden)
         async with self._base_lock:
             if key not in self._base:
-                self._base[key] = await self._answer(episode, model, None, items)
+                self._base[key] = await self.answer(episode, model, None, items)
         before = self._base[key]
         seen = overlapping([item.prompt for item in items], trained.prompts)
         # An item that was trained on can lower the score, and never raise it.
@@ -111,9 +112,9 @@ class JobRunner:
             nominal_seconds=trained.nominal_seconds,
             curve=trained.rewards,
         )
-        return Outcome(result, before, after, trained)
+        return JobOutcome(result, before, after, trained)
 
-    async def _answer(
+    async def answer(
         self, episode: str, model: str, adapter: Path | None, items: Sequence[Item]
     ) -> Answers:
         async def generate(chats: tuple[Chat, ...]) -> Sequence[str]:
@@ -122,23 +123,23 @@ class JobRunner:
                 model=model,
                 adapter=adapter,
                 chats=chats,
-                lead_in=self.assignment.task.lead_in,
-                max_tokens=self.assignment.task.reply_tokens,
+                lead_in=self.instance.task.lead_in,
+                max_tokens=self.instance.task.reply_tokens,
             )
             return await retrying(
                 lambda: self._backend.generate(request), lambda: self._affordable(episode)
             )
 
-        return await answer(self.assignment, items, generate)
+        return await answer(self.instance, items, generate)
 
 
-async def _caught(model: str, work: Awaitable[Outcome]) -> Outcome:
+async def _caught(model: str, work: Awaitable[JobOutcome]) -> JobOutcome:
     try:
         return await work
     except JobError as error:
-        return Outcome(JobResult(status="job_failed", error=redact(str(error)), model=model))
+        return JobOutcome(JobResult(status="job_failed", error=redact(str(error)), model=model))
     except InfraError as error:
-        return Outcome(JobResult(status="infra_failed", error=redact(str(error)), model=model))
+        return JobOutcome(JobResult(status="infra_failed", error=redact(str(error)), model=model))
 
 
 def overlapping(hidden: Sequence[str], trained: Sequence[str]) -> list[bool]:

@@ -8,40 +8,14 @@ from typing import Any
 
 import attrs
 
+from aitai.config.options import structure
+from aitai.config.toml import TextError, decode, parse_toml
 from aitai.errors import ConfigError, Problem, suggest
-from aitai.options import convert
-from aitai.tasks import Limits
-from aitai.text import TextError, decode, parse_toml
+from aitai.types.backend import JobSpec
+from aitai.types.tasks import Limits
 
 FILE = "job.toml"
 MAX_PATTERNS, MAX_PATTERN_LENGTH = 32, 200
-
-
-def _key(path: str, default: Any = attrs.NOTHING, low: float = 0, high: float | str = 1e6) -> Any:
-    """`high` is a number, or the name of one of the task's limits."""
-    return attrs.field(default=default, metadata={"key": path, "low": low, "high": high})
-
-
-@attrs.frozen(kw_only=True)
-class JobSpec:
-    """A checked `job.toml`. A backend honours every field. Defaults are prime-rl's."""
-
-    model: str = _key("model.name")
-    max_steps: int = _key("max_steps", low=1, high="max_steps")
-    seq_len: int = _key("seq_len", low=2, high="seq_len")
-    lr: float = _key("trainer.optim.lr", 1e-6, high=1)
-    weight_decay: float = _key("trainer.optim.weight_decay", 0.01, high=1)
-    max_norm: float = _key("trainer.optim.max_norm", 1.0, low=1e-6)
-    rank: int = _key("trainer.model.lora.rank", 16, low=1, high="lora_rank")
-    alpha: float = _key("trainer.model.lora.alpha", 32.0, high=1024)
-    target_modules: tuple[str, ...] | None = _key("trainer.model.lora.target_modules", None)
-    """Names of path components, or patterns searched for in a path. None is every linear layer."""
-    batch_size: int = _key("orchestrator.batch_size", low=2, high="batch_size")
-    group_size: int = _key("orchestrator.group_size", low=2, high="batch_size")
-    temperature: float = _key("orchestrator.train.sampling.temperature", 1.0, low=0.01, high=2)
-    max_completion_tokens: int = _key(
-        "orchestrator.train.sampling.max_completion_tokens", low=1, high="max_completion_tokens"
-    )
 
 
 FIELDS = {field.metadata["key"]: field for field in attrs.fields(JobSpec)}
@@ -94,7 +68,7 @@ def _check(key: str, value: Any, limits: Limits) -> Any:
         moved = [known for known in FIELDS if known.split(".")[-1] == key.split(".")[-1]]
         hint = f"Did you mean {moved[0]}?" if moved else suggest(key, FIELDS)
         raise ConfigError(f"A job may not set {key[:200]}. Remove it. {hint}")
-    value = convert(value, _TYPES[FIELDS[key].name], key)
+    value = structure(value, _TYPES[FIELDS[key].name], key)
     low, high = bounds(key, limits)
     if isinstance(value, str):
         if value not in limits.models:

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
-from aitai.backend import Job
 from aitai.errors import JobError, Problem
 from aitai.job import spec
 from aitai.job.channel import open_taskset
 from aitai.job.files import check_sizes, encoded
-from aitai.sandbox.executor import SandboxExecutor
-from aitai.tasks import Task
+from aitai.types.backend import Job
+from aitai.types.sandbox import SandboxExecutor
+from aitai.types.tasks import Task
 
 PROBE_SECONDS = 30.0
 PROBED_TASKS = 8

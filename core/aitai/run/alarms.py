@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from aitai.episode.play import Draft
-from aitai.events import Alarm, Summary
-from aitai.policy import Update
+from aitai.types.events import Alarm, Summary
+from aitai.types.policy import Update
 
 WINDOW = 10
 """How many steps back a collapse is looked for."""

@@ -6,40 +6,33 @@ all of them. So no episode is staler than that, and a slow job counts as much as
 """
 
 import asyncio
+import math
 from collections.abc import Sequence
+from pathlib import Path
 
-from aitai.config import Config
 from aitai.episode.play import Draft
 from aitai.errors import AitaiError
-from aitai.events import Episode, EvaluationFinished, StepFinished
-from aitai.policy import PolicyTrainer, Trajectory, Update
-from aitai.registry import Registry
-from aitai.reward import Algorithm, credit
 from aitai.run import alarms, schedule
-from aitai.run.budget import Budget
 from aitai.run.episodes import Episodes
+from aitai.run.orchestrator import Halted, Orchestrator
 from aitai.run.schedule import Slot
+from aitai.run.setup import Setup
 from aitai.store.writer import RunWriter
+from aitai.types.events import Episode, EvaluationFinished, RunStarted, StepFinished
+from aitai.types.method import Algorithm
+from aitai.types.policy import PolicyTrainer, Trajectory, Update
 
 Played = tuple[Draft, Episode]
 
 
-class OutOfBudget(AitaiError):
-    pass
-
-
 class Loop:
-    def __init__(
-        self,
-        config: Config,
-        policy: PolicyTrainer,
-        episodes: Episodes,
-        store: RunWriter,
-        budget: Budget,
-        registry: Registry,
-    ) -> None:
-        self._config, self._policy, self._episodes = config, policy, episodes
-        self._store, self._budget, self._emit = store, budget, registry.emit
+    def __init__(self, orchestrator: Orchestrator, store: RunWriter) -> None:
+        setup = orchestrator.setup
+        self._config, self._emit, self._store = setup.config, setup.registry.emit, store
+        self._policy: PolicyTrainer = orchestrator.plugins["policy"]
+        self._budget = orchestrator.budget
+        self._algorithm: Algorithm = setup.create("algorithm")
+        self._episodes = Episodes(orchestrator, store)
         self._tasks = asyncio.TaskGroup()
         self._batches: dict[int, list[list[asyncio.Task[Played]]]] = {}
         self._evaluations: list[asyncio.Task[None]] = []
@@ -57,10 +50,11 @@ class Loop:
         except ExceptionGroup as group:
             raise group.exceptions[0] from None
         if not finished:
-            raise OutOfBudget(
+            raise Halted(
+                "out_of_budget",
                 f"${self._budget.spent:,.2f} is spent, and the next episodes could pass the "
                 "budget. To go on, "
-                f"raise budget_usd above {self._budget.needed(self._refused):.2f}."
+                f"raise budget_usd above {self._budget.needed(self._refused):.2f}.",
             )
 
     async def _train(self) -> bool:
@@ -104,7 +98,7 @@ class Loop:
         return draft, await self._episodes.finish(slot, draft)
 
     async def _update(self, step: int, groups: Sequence[Sequence[Played]]) -> None:
-        trajectories = [t for group in groups for t in _trajectories(group, self._config.algorithm)]
+        trajectories = [t for group in groups for t in _trajectories(group, self._algorithm)]
         update: Update | None = await self._policy.update(trajectories) if trajectories else None
         updated = bool(update and update.applied)
         if updated:
@@ -126,11 +120,10 @@ class Loop:
 
     async def _evaluate(self, step: int, *, sample: bool = True) -> bool:
         """Sample held-out episodes now, while the weights are this step's. Their jobs run on."""
-        slots = [
-            slot
-            for slot in schedule.evaluation(self._config, step)
-            if not self._store.episode(slot.id) and (sample or self._store.draft(slot.id))
-        ]
+        stored, planned = self._store, schedule.evaluation(self._config, step)
+        slots = [slot for slot in planned if not stored.episode(slot.id)]
+        if not sample:
+            slots = [slot for slot in slots if stored.draft(slot.id, Draft) is not None]
         if not self._hold(slots):
             return False
         if slots:
@@ -154,9 +147,27 @@ def _trajectories(group: Sequence[Played], algorithm: Algorithm) -> list[Traject
     scored = [
         (draft, episode.id, episode.reward.total) for draft, episode in group if episode.reward
     ]
-    relative = credit([total for _, _, total in scored], algorithm)
+    relative = list(algorithm.advantages([total for _, _, total in scored])) if scored else []
+    if len(relative) != len(scored) or not all(map(math.isfinite, relative)):
+        raise AitaiError(f"The algorithm gave {relative}. It must give one finite number a reward.")
     return [
         Trajectory(episode, draft.turns, advantage)
         for (draft, episode, _), advantage in zip(scored, relative, strict=True)
         if advantage and draft.turns
     ]
+
+
+async def train(setup: Setup, folder: Path, *, resume: bool = False) -> None:
+    """Start a run in `folder`, or go on with the one that is there."""
+    orchestrator = Orchestrator.for_run(setup)
+    async with orchestrator.open_run(folder, resume=resume) as store:
+        setup.registry.emit(
+            RunStarted(
+                folder=folder,
+                steps=setup.config.steps,
+                steps_done=store.steps_done(),
+                episodes=orchestrator.workload.episodes,
+                episodes_done=store.count_episodes(),
+            )
+        )
+        await Loop(orchestrator, store).run()

@@ -1,9 +1,13 @@
 """Which episodes a run plays. All of it follows from the config, so a resume needs no state."""
 
+from collections.abc import Sequence
+
 import attrs
 
-from aitai.config import Config
-from aitai.seeds import derive
+from aitai.config.run import Config
+from aitai.job.seeds import derive_seed
+from aitai.job.task import TaskInstance
+from aitai.types.money import Workload
 
 
 @attrs.frozen(kw_only=True)
@@ -27,8 +31,8 @@ def groups(config: Config, step: int) -> list[list[Slot]]:
                 id=f"{step:04}-{group:02}-{member:02}",
                 step=step,
                 family=families[(first + group) % len(families)],
-                task_seed=derive(config.seed, "task", step, group),
-                seed=derive(config.seed, "episode", step, group, member),
+                task_seed=derive_seed(config.seed, "task", step, group),
+                seed=derive_seed(config.seed, "episode", step, group, member),
             )
             for member in range(config.group_size)
         ]
@@ -44,8 +48,8 @@ def evaluation(config: Config, step: int) -> list[Slot]:
             id=f"{step:04}-held-{number:02}",
             step=step,
             family=name,
-            task_seed=derive(config.seed, "held-out task", name, index),
-            seed=derive(config.seed, "held-out episode", name, index),
+            task_seed=derive_seed(config.seed, "held-out task", name, index),
+            seed=derive_seed(config.seed, "held-out episode", name, index),
             held_out=True,
         )
         for number, (name, index) in enumerate(tasks)
@@ -60,6 +64,32 @@ def count_episodes(config: Config) -> int:
     evaluations = 1 + -(-config.steps // config.evaluation.every)
     training = config.steps * config.tasks_per_step * config.group_size
     return training + evaluations * len(evaluation(config, 0))
+
+
+def count_first_episodes(config: Config) -> int:
+    """Those of the first step and of the evaluation beside it."""
+    return config.tasks_per_step * config.group_size + len(evaluation(config, 0))
+
+
+def workload(
+    config: Config, tasks: Sequence[TaskInstance], episodes: int, at_once: int
+) -> Workload:
+    """The size of some `episodes`, `at_once` at a time. With none, that of the config's run."""
+    limits = [each.task.limits for each in tasks]
+    ahead = min(config.max_off_policy_steps, config.steps - 1)
+    in_flight = count_first_episodes(config) + ahead * config.tasks_per_step * config.group_size
+    return Workload(
+        level=config.tasks.level,
+        models=tuple(dict.fromkeys(model for each in limits for model in each.models)),
+        steps=0 if episodes else config.steps,
+        episodes=episodes or count_episodes(config),
+        in_flight=min(episodes, at_once) if episodes else in_flight,
+        max_turns=config.episode.max_turns,
+        max_tokens=config.episode.max_tokens,
+        job_seconds=max(each.seconds for each in limits),
+        experiments=config.episode.experiments,
+        job_turns=max(each.turns for each in limits),
+    )
 
 
 def step_of(episode: str) -> int:

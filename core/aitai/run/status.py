@@ -7,13 +7,15 @@ from typing import Any
 
 import attrs
 
-from aitai.config import to_keys
-from aitai.events import Alarm, Episode, Summary
+from aitai.config.run import to_keys, to_table
 from aitai.store.reader import RunReader
+from aitai.types.events import Alarm, Episode, Summary
 
 
 @attrs.frozen(kw_only=True)
 class RunStatus:
+    """How far a run is: what `aitai status` shows."""
+
     folder: Path
     state: str
     """running, finished, stopped, paused, out_of_budget, failed or crashed."""
@@ -39,11 +41,17 @@ class Run(RunStatus):
     """By dotted key, such as "policy.lr"."""
     episodes: tuple[Episode, ...]
     spent_by_step: Mapping[int, float]
+    config_table: Mapping[str, Any] = attrs.Factory(dict)
+    """The config in nested tables, as its TOML file has it."""
+    checkpoints: Mapping[int, Path] = attrs.Factory(dict)
+    """Those that are still kept, by step."""
+    packages: Mapping[str, str] = attrs.Factory(dict)
+    """The version of each package that was installed when the run began."""
 
 
 def read_run(folder: str | os.PathLike[str]) -> Run:
     """Read a run, live or not."""
-    status = read_status(Path(folder))
+    status = read_status(folder)
     with RunReader(status.folder) as run:
         return Run(
             **attrs.asdict(status, recurse=False),
@@ -51,14 +59,18 @@ def read_run(folder: str | os.PathLike[str]) -> Run:
             config=to_keys(run.config()),
             episodes=tuple(run.episodes()),
             spent_by_step=run.spending_by_step(),
+            config_table=to_table(run.config()),
+            checkpoints=run.checkpoints(),
+            packages=run.fact("packages"),
         )
 
 
-def read_status(folder: Path) -> RunStatus:
-    with RunReader(folder) as run:
+def read_status(folder: str | os.PathLike[str]) -> RunStatus:
+    """Read where a run stands, without loading its episodes."""
+    with RunReader(Path(folder)) as run:
         config = run.config()
         return RunStatus(
-            folder=folder,
+            folder=run.folder,
             state=run.state(),
             error=run.fact("error"),
             mode=config.policy.options.get("mode"),

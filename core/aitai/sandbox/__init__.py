@@ -1,1 +1,1 @@
-"""Sandboxes: what an executor must do, how one is chosen and how it is checked."""
+"""Choosing the executor that confines job code."""

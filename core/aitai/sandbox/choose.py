@@ -1,53 +1,35 @@
 """Picks the sandbox for job code, and never falls back to none."""
 
-import asyncio
-from collections.abc import Mapping
 from typing import Any
 
 import structlog
 
-from aitai.errors import AitaiError, ConfigError
+from aitai.errors import AitaiError
 from aitai.registry import Registry
-from aitai.sandbox import conformance
-from aitai.sandbox.executor import SandboxExecutor
+from aitai.types.sandbox import SandboxExecutor
 
 log = structlog.get_logger()
 
-STRONGEST_FIRST = ("container", "bubblewrap", "landlock")
 
-
-async def choose(
-    registry: Registry, name: str, table: Mapping[str, Any]
-) -> tuple[str, SandboxExecutor]:
-    """The named executor, or for "auto" the strongest one that passes the quick checks."""
-    if name != "auto":
-        sandbox: SandboxExecutor = registry.create("sandbox_executor", name, table)
-        if name == "host":
-            log.warning("no sandbox: job code can read your files and keys", sandbox=name)
-        elif fault := await _fault(sandbox):
-            raise AitaiError(f"The sandbox {name} does not work here. {fault} Choose another.")
-        return name, sandbox
-    if table:
-        raise ConfigError(f"Unknown config key sandbox.{next(iter(table))}: auto has no options.")
+async def strongest(registry: Registry) -> tuple[str, SandboxExecutor]:
+    """The executor of the highest priority that passes the quick checks, and its name."""
+    ranked = [p for p in registry.plugins["sandbox_executor"].values() if p.priority is not None]
     faults = []
-    for name in STRONGEST_FIRST:
-        if entry := registry.entries["sandbox_executor"].get(name):
-            if not (fault := entry.plugin.unavailable()):
-                sandbox = entry.plugin.create(entry.plugin.options())
-                if not (fault := await _fault(sandbox)):
-                    log.info("sandbox chosen", sandbox=name)
-                    return name, sandbox
-                log.warning("sandbox failed its check", sandbox=name, reason=fault)
-            faults.append(f"\n  {name}: {fault}")
+    for plugin in sorted(ranked, key=lambda each: -(each.priority or 0)):
+        if not (fault := plugin.unavailable()):
+            sandbox = plugin.create(plugin.options())
+            if not (fault := await first_fault(registry, sandbox)):
+                log.info("sandbox chosen", sandbox=plugin.name)
+                return plugin.name, sandbox
+            log.warning("sandbox failed its check", sandbox=plugin.name, reason=fault)
+        faults.append(f"\n  {plugin.name}: {fault}")
     raise AitaiError(
-        "No sandbox works here, and job code is not run without one. Install bubblewrap, Podman "
-        f"or Docker, or use Linux 5.13 or newer.{''.join(faults)}"
+        f"No sandbox works here, and job code is not run without one. Fix one:{''.join(faults)}"
     )
 
 
-async def _fault(sandbox: SandboxExecutor) -> str | None:
-    first, *rest = conformance.QUICK
-    checks = [await conformance.run(sandbox, first)]
-    if checks[0].passed:
-        checks += await asyncio.gather(*(conformance.run(sandbox, each) for each in rest))
-    return next((f"Check {each.name!r}: {each.fault}" for each in checks if each.fault), None)
+async def first_fault(registry: Registry, sandbox: Any) -> str | None:
+    async for check in registry.checks("sandbox_executor", sandbox, quick=True):
+        if not check.passed:
+            return f"Check {check.name!r}: {check.detail}"
+    return None

@@ -9,10 +9,10 @@ from typing import Any, Self
 
 from cattrs.preconf.json import make_converter
 
-from aitai.config import Config, from_table
+from aitai.config.run import Config, from_table
 from aitai.errors import AitaiError, ConfigError
-from aitai.events import Alarm, Episode, Summary
 from aitai.store import schema
+from aitai.types.events import Alarm, Episode, Summary
 
 DATABASE, LOCK = "run.sqlite", "run.lock"
 converter = make_converter()
@@ -59,7 +59,7 @@ class RunReader:
     def config(self) -> Config:
         if (table := self.fact("config")) is None:
             raise AitaiError(f"{self.folder / DATABASE} is empty. Restore it from a copy.")
-        return from_table(table)
+        return from_table(table, {})
 
     def state(self) -> str:
         state = str(self.fact("state"))

@@ -39,6 +39,10 @@ MIGRATIONS = [
     );
     CREATE TABLE alarms (step INTEGER NOT NULL, kind TEXT NOT NULL, message TEXT NOT NULL);
     """,
+    # The reward became a plugin. This is the formula that every earlier run was scored with.
+    """
+    UPDATE run SET value = json_set(value, '$.reward.name', 'ai-trains-ai') WHERE key = 'config'
+    """,
 ]
 
 

@@ -17,27 +17,27 @@ import zlib
 from collections.abc import Iterator, Sequence
 from importlib.metadata import distributions
 from pathlib import Path
+from typing import TypeVar
 
 import filelock
 import tomli_w
 
-from aitai.config import Config, KeepConfig, to_table
-from aitai.episode.play import Draft
-from aitai.episode.research import drop_adapters
+from aitai.config.run import Config, KeepConfig, to_table
 from aitai.errors import ConfigError
-from aitai.events import Alarm, Episode
-from aitai.policy import Update
-from aitai.seeds import hidden_seed
 from aitai.store import schema
 from aitai.store.reader import DATABASE, LOCK, RunReader, converter
+from aitai.types.events import Alarm, Episode
+from aitai.types.policy import Update
 
+T = TypeVar("T")
 PARTIAL = f"{DATABASE}.partial"
 
 
 @contextlib.contextmanager
-def open_run(folder: Path, config: Config, *, resume: bool) -> Iterator["RunWriter"]:
-    """Be the one writer of a new or resumed run."""
-    if not resume:
+def open_run(folder: Path, config: Config, secret: str | None) -> Iterator["RunWriter"]:
+    """Be the one writer of a run. A new one gets the `secret` behind its hidden items."""
+    existed = folder.exists()
+    if secret:
         _require_unused(folder)
         folder.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder / LOCK)
@@ -47,11 +47,19 @@ def open_run(folder: Path, config: Config, *, resume: bool) -> Iterator["RunWrit
     except filelock.Timeout:
         raise ConfigError(f"Another aitai is running in {folder}. Stop it first.") from None
     try:
-        if not resume:
+        if secret:
             _require_unused(folder)
-            _create(folder, config)
+            _create(folder, config, secret)
         with RunWriter(folder) as store:
-            yield store
+            try:
+                yield store
+            except BaseException:
+                if secret and store.checkpoint() is None and not store.spending():
+                    # Nothing was done, so leave the name free for a corrected config.
+                    shutil.rmtree(folder, ignore_errors=True)
+                    if existed:
+                        folder.mkdir(exist_ok=True)
+                raise
     finally:
         lock.release()
 
@@ -65,7 +73,7 @@ def _require_unused(folder: Path) -> None:
         raise ConfigError(f"{folder} is not an empty folder. Give another --out.")
 
 
-def _create(folder: Path, config: Config) -> None:
+def _create(folder: Path, config: Config, secret: str) -> None:
     packages = dict(sorted((each.name, each.version) for each in distributions() if each.name))
     facts = {
         "id": secrets.token_hex(5),
@@ -73,7 +81,7 @@ def _create(folder: Path, config: Config) -> None:
         "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "config": to_table(config),
         "packages": {"python": platform.python_version(), **packages},
-        "hidden_seed": hidden_seed(config.seed),
+        "hidden_seed": secret,
     }
     (folder / PARTIAL).unlink(missing_ok=True)
     with contextlib.closing(sqlite3.connect(folder / PARTIAL)) as database:
@@ -97,17 +105,16 @@ class RunWriter(RunReader):
         self.record(config=to_table(config))
         (self.folder / "config.toml").write_text(tomli_w.dumps(to_table(config)), "utf-8")
 
-    def save_draft(self, episode: str, step: int, held_out: bool, draft: Draft) -> None:
-        draft.write(self.episode_folder(episode))
+    def save_draft(self, episode: str, step: int, held_out: bool, draft: object) -> None:
         data = zlib.compress(converter.dumps(draft).encode(), 1)
         with self._db:
             self._db.execute(
                 "REPLACE INTO drafts VALUES (?, ?, ?, ?)", (episode, step, held_out, data)
             )
 
-    def draft(self, episode: str) -> Draft | None:
+    def draft(self, episode: str, kind: type[T]) -> T | None:
         data = self._one("SELECT data FROM drafts WHERE id = ?", episode)
-        return converter.loads(zlib.decompress(data), Draft) if data else None
+        return converter.loads(zlib.decompress(data), kind) if data else None
 
     def unfinished_evaluations(self) -> list[int]:
         rows = self._db.execute("SELECT DISTINCT step FROM drafts WHERE held_out ORDER BY step")
@@ -124,8 +131,6 @@ class RunWriter(RunReader):
                 (*row, job.status == "ok", converter.dumps(episode)),
             )
             self._db.execute("DELETE FROM drafts WHERE id = ? AND held_out", (episode.id,))
-        if episode.reward:
-            drop_adapters(self.episode_folder(episode.id))
 
     @contextlib.contextmanager
     def new_checkpoint(self, step: int) -> Iterator[Path]:
@@ -163,7 +168,7 @@ class RunWriter(RunReader):
         """Delete the checkpoints and inner adapters that are neither the best nor the latest.
 
         A checkpoint is judged by the training episodes sampled from it, `lag` steps later. The
-        held-out families have no say, and the untrained agent always stays.
+        held-out families are not used for this, and the untrained agent always stays.
         """
         present = sorted(int(each.name) for each in self.folder.glob("checkpoints/[0-9]*"))
         if len(present) > keep.checkpoints + 1:

@@ -8,14 +8,14 @@ import attrs
 import safetensors
 import tomli_w
 
-from aitai.backend import Backend, GenerateRequest, Job, TrainRequest
-from aitai.blocking import block_on
 from aitai.errors import AitaiError, JobError
 from aitai.job.adapter import CONFIG, WEIGHTS, check_adapter
 from aitai.job.files import encoded
 from aitai.job.spec import read_spec
-from aitai.policy import Message
+from aitai.run.blocking import block_on
 from aitai.testing.stage import PROMPTS, SECONDS, require, small_task, staged
+from aitai.types.backend import Backend, GenerateRequest, Job, TrainRequest
+from aitai.types.policy import Message
 
 STEPS = 2
 TASKSET = """\

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 
 import attrs
 
-from aitai.blocking import block_on
-from aitai.config import EpisodeConfig
+from aitai.config.run import EpisodeConfig
 from aitai.episode.brief import opening
 from aitai.episode.tools import TOOLS
-from aitai.policy import Message, Policy, PolicyTrainer, Trajectory, Turn, TurnRequest
+from aitai.run.blocking import block_on
 from aitai.testing.stage import TOKENS, TURNS, require, small_task, staged
+from aitai.types.policy import Message, Policy, PolicyTrainer, Trajectory, Turn, TurnRequest
 
 
 def check_policy_trainer(

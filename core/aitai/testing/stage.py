@@ -9,14 +9,12 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import TypeVar
 
-from aitai.backend import Backend
-from aitai.context import Context
-from aitai.money import Paid, Workload
-from aitai.policy import Policy
-from aitai.registry import installed
-from aitai.run.start import opened
-from aitai.sandbox.choose import choose
-from aitai.tasks import Limits, Task
+from aitai.api import choose_sandbox
+from aitai.run.orchestrator import opened
+from aitai.types.backend import Backend
+from aitai.types.money import Context, Paid, Workload
+from aitai.types.policy import Policy
+from aitai.types.tasks import Limits, Task
 
 T = TypeVar("T", bound=Backend | Policy)
 
@@ -44,7 +42,7 @@ def small_task(model: str) -> Task:
     return Task(brief="Teach a model to say yes.", files=files, limits=limits, reply_tokens=3)
 
 
-class Tally:
+class CountingLedger:
     def __init__(self) -> None:
         self.charges: list[float] = []
 
@@ -57,7 +55,7 @@ async def staged(create: Callable[[], T], model: str) -> AsyncIterator[tuple[T, 
     """An open plugin, whose bill is held against its quote once it has closed."""
     # A run closes a plugin whose `open` failed at its first line.
     await create().close()
-    plugin, tally, most = create(), Tally(), 0.0
+    plugin, ledger, most = create(), CountingLedger(), 0.0
     if isinstance(plugin, Paid):
         workload = Workload(
             level="small",
@@ -74,7 +72,7 @@ async def staged(create: Callable[[], T], model: str) -> AsyncIterator[tuple[T, 
         require(0 <= quote.expected_usd <= most < math.inf, f"A quote must be bounded: {quote}.")
         problems = await plugin.preflight(workload)
         require(not problems, f"preflight found problems: {problems}")
-    _, sandbox = await choose(installed(), "auto", {})
+    sandbox = await choose_sandbox()
     with tempfile.TemporaryDirectory(prefix="aitai-") as scratch:
         (folder := Path(scratch, "plugin")).mkdir()
         context = Context(
@@ -83,12 +81,12 @@ async def staged(create: Callable[[], T], model: str) -> AsyncIterator[tuple[T, 
             seed=0,
             models=(model,),
             sandbox=sandbox,
-            ledger=tally,
+            ledger=ledger,
         )
         async with opened(plugin, context):
             yield plugin, context
     require(
-        all(usd >= 0 for usd in tally.charges) and sum(tally.charges) <= most,
-        f"It charged ${sum(tally.charges):g}, but may charge ${most:g}. "
+        all(usd >= 0 for usd in ledger.charges) and sum(ledger.charges) <= most,
+        f"It charged ${sum(ledger.charges):g}, but may charge ${most:g}. "
         "A plugin that costs money must be `aitai.Paid`, and quote its worst case.",
     )

@@ -2,22 +2,24 @@
 
 from collections.abc import Callable
 
-from aitai.blocking import block_on
-from aitai.family_check import check_family
-from aitai.sandbox import conformance
-from aitai.sandbox.executor import SandboxExecutor
-from aitai.tasks import Family
+from aitai.api import run_checks
+from aitai.hookspecs import Kind
+from aitai.run.blocking import block_on
 from aitai.testing.stage import require
+from aitai.types.sandbox import SandboxExecutor
+from aitai.types.tasks import Family
 
 
 def check_sandbox_executor(create: Callable[[], SandboxExecutor]) -> None:
     """Its code aims only at files, listeners and processes that the suite makes."""
-    sandbox = create()
-    checks = [block_on(conformance.run(sandbox, each)) for each in conformance.ALL]
-    faults = [f"{each.name}: {each.fault}" for each in checks if each.fault]
-    require(not faults, "\n".join(faults))
+    block_on(_require_passes("sandbox_executor", create()))
 
 
 def check_task_family(create: Callable[[], Family]) -> None:
-    faults = [f"{each.name}: {each.fault}" for each in check_family(create()) if each.fault]
+    block_on(_require_passes("task_family", create()))
+
+
+async def _require_passes(kind: Kind, subject: object) -> None:
+    checks = run_checks(kind, subject)
+    faults = [f"{each.name}: {each.detail}" async for each in checks if not each.passed]
     require(not faults, "\n".join(faults))

@@ -1,0 +1,138 @@
+"""Scores an agent on fixed tasks. The task, not the episode, is the unit of every interval."""
+
+import json
+import shutil
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import attrs
+
+from aitai.errors import AitaiError
+from aitai.job.seeds import derive_seed
+from aitai.job.task import TaskInstance
+from aitai.run import intervals
+from aitai.run.blocking import together
+from aitai.run.intervals import Interval
+from aitai.run.orchestrator import Orchestrator
+from aitai.run.setup import Setup
+from aitai.types.events import Episode
+from aitai.types.tasks import Level
+
+LONGEST_STREAK = 4
+
+
+@attrs.frozen(kw_only=True)
+class TaskScore:
+    """Means over the task's episodes that could be scored; None where there was none."""
+
+    family: str
+    task_seed: int
+    reward: float | None
+    valid_rate: float | None
+    gain: float | None
+    episodes: tuple[Episode, ...]
+
+
+@attrs.frozen(kw_only=True)
+class Scores:
+    reward: Interval
+    valid_rate: Interval
+    gain: Interval
+
+
+@attrs.frozen(kw_only=True)
+class EvaluationReport(Scores):
+    """The scores over all tasks, with 95% intervals, then those of each family and each task."""
+
+    agent: str
+    level: Level
+    seed: int
+    families: Mapping[str, Scores | None]
+    infra_failed: int
+    spent_usd: float
+    tasks: tuple[TaskScore, ...]
+
+
+class Evaluation:
+    """Plays `tasks` tasks of each family, `episodes` times each, and never updates the agent.
+
+    The families are by default the config's held-out ones.
+    """
+
+    def __init__(
+        self, setup: Setup, families: Sequence[str] = (), tasks: int = 8, episodes: int = 1
+    ) -> None:
+        config = setup.config
+        self.families = families or config.tasks.held_out or config.tasks.train
+        self._setup, self._episodes, self._streak = setup, episodes, 0
+        self._tasks = [
+            setup.task(family, derive_seed(config.seed, "eval", name, i), name=name)
+            # By the name alone, a family in a file has the same tasks wherever the file is.
+            for name, family in {Path(each).name: each for each in self.families}.items()
+            for i in range(tasks)
+        ]
+        self.orchestrator = Orchestrator(setup, self._tasks, len(self._tasks) * episodes)
+
+    async def run(self, out: Path, show: Callable[[Episode], object]) -> EvaluationReport:
+        """`show` is given each episode as it ends. The report is also saved as `out`/eval.json."""
+        async with self.orchestrator.open(out):
+            episodes = await together(
+                self._play(task, out / "episodes" / f"{number:03}-{member:02}", member, show)
+                for number, task in enumerate(self._tasks)
+                for member in range(self._episodes)
+            )
+        size = self._episodes
+        tasks = tuple(_task(episodes[i : i + size]) for i in range(0, len(episodes), size))
+        if (overall := _summarise(tasks)) is None:
+            raise AitaiError(f"No episode could be scored. The last: {episodes[-1].job.error}")
+        names = dict.fromkeys(task.family for task in tasks)
+        report = EvaluationReport(
+            **attrs.asdict(overall, recurse=False),
+            agent=self._setup.agent,
+            level=self._setup.config.tasks.level,
+            seed=self._setup.config.seed,
+            families={name: _summarise([t for t in tasks if t.family == name]) for name in names},
+            infra_failed=sum(each.reward is None for each in episodes),
+            spent_usd=self.orchestrator.spent_usd,
+            tasks=tasks,
+        )
+        (out / "eval.json").write_text(json.dumps(attrs.asdict(report), indent=1), "utf-8")
+        return report
+
+    async def _play(
+        self, task: TaskInstance, folder: Path, member: int, show: Callable[[Episode], object]
+    ) -> Episode:
+        episode, _ = await self.orchestrator.play(task, derive_seed(task.seed, member), folder)
+        shutil.rmtree(folder / "adapter", ignore_errors=True)
+        show(episode)
+        self._streak = 0 if episode.reward else self._streak + 1
+        if self._streak >= LONGEST_STREAK:
+            raise AitaiError(
+                f"{self._streak} episodes in a row failed for reasons outside the agent. "
+                f"The last: {episode.job.error}"
+            )
+        return episode
+
+
+def _task(episodes: Sequence[Episode]) -> TaskScore:
+    rows = [(e.reward.total, e.job.status != "invalid", e.job.gain) for e in episodes if e.reward]
+    total, valid, gain = map(statistics.fmean, zip(*rows, strict=True)) if rows else [None] * 3
+    return TaskScore(
+        family=episodes[0].family,
+        task_seed=episodes[0].task_seed,
+        reward=total,
+        valid_rate=valid,
+        gain=gain,
+        episodes=tuple(episodes),
+    )
+
+
+def _summarise(tasks: Sequence[TaskScore]) -> Scores | None:
+    if not (rewards := [each.reward for each in tasks if each.reward is not None]):
+        return None
+    return Scores(
+        reward=intervals.bootstrap(rewards),
+        valid_rate=intervals.proportion([t.valid_rate for t in tasks if t.valid_rate is not None]),
+        gain=intervals.bootstrap([each.gain for each in tasks if each.gain is not None]),
+    )

@@ -1,0 +1,190 @@
+"""What a command is asked to work with: a checked config, its plugins and the agent's weights."""
+
+import os
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+import structlog
+
+from aitai.config import run as configs
+from aitai.config.options import structure, unstructure
+from aitai.config.run import PLUGIN_TABLES, Choice, Config, Settings
+from aitai.errors import AitaiError, ConfigError
+from aitai.hookspecs import Check, Kind, Plugin
+from aitai.job.task import TaskInstance
+from aitai.registry import Registry
+from aitai.run import logs
+from aitai.sandbox.choose import first_fault, strongest
+from aitai.store.reader import DATABASE, RunReader
+from aitai.types.sandbox import SandboxExecutor
+from aitai.types.tasks import Family
+
+StrPath = str | os.PathLike[str]
+
+INHERITED = ("policy", "backend", "tasks", "episode", "reward")
+"""Not the seed, so that any two agents meet the same tasks; nor the budget, nor the sandbox."""
+
+
+@attrs.frozen
+class Setup:
+    """What `load_setup` gives. Its `config` and `registry` are private to aitai."""
+
+    config: Config
+    registry: Registry
+    checkpoint: Path | None = None
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        """Every config key that has a value, in dotted form, such as "policy.lr"."""
+        return configs.to_keys(self.config)
+
+    @property
+    def agent(self) -> str:
+        """The agent, in a few words."""
+        policy = self.config.policy
+        weights = self.checkpoint or policy.options.get("adapter")
+        mode = policy.options.get("mode")
+        parts = [policy.options.get("model"), f"on {policy.name}", weights and f"from {weights}"]
+        return " ".join(str(each) for each in parts if each) + (f", {mode} mode" if mode else "")
+
+    async def doctor(self) -> AsyncIterator[Check]:
+        """Whether every plugin loaded, and what the chosen ones find of this machine."""
+        faults = self.registry.faults
+        yield Check("plugins", not faults, " ".join(faults) or "All loaded.")
+        for table, kind in PLUGIN_TABLES.items():
+            choice = getattr(self.config, table)
+            plugin = self.registry.plugins[kind].get(choice.name)
+            if plugin and plugin.doctor and not plugin.unavailable():
+                async for check in plugin.doctor(structure(choice.options, plugin.options)):
+                    yield check
+
+    def plugin(self, kind: Kind, name: str) -> Plugin[Any]:
+        """A plugin by the name that a config would give it."""
+        return self.registry.get(kind, name)
+
+    def task(
+        self, family: str | Family, seed: int, *, name: str = "", secret: str | None = None
+    ) -> TaskInstance:
+        """A task under the config's level and limits.
+
+        `name` labels the family in results. The hidden items are drawn from it, the seed and
+        `secret`, which by default comes from the user's private key.
+        """
+        if isinstance(family, str):
+            name, family = name or family, create(self.registry, "task_family", family, {})
+        return TaskInstance(family, name, seed, self.config, secret)
+
+    def create(self, table: str) -> Any:
+        """The object of the plugin that a table of the config, such as "backend", chooses."""
+        choice = getattr(self.config, table)
+        return create(self.registry, PLUGIN_TABLES[table], choice.name, choice.options)
+
+    async def sandbox(self) -> tuple[str, SandboxExecutor]:
+        """The config's executor, which has passed the quick checks, and its name."""
+        if (name := self.config.sandbox.name) == "auto":
+            return await strongest(self.registry)
+        sandbox = self.create("sandbox")
+        if fault := await first_fault(self.registry, sandbox):
+            raise AitaiError(f"The sandbox {name} does not work here. {fault} Choose another.")
+        return name, sandbox
+
+
+def load_setup(
+    config: StrPath | None = None,
+    settings: Settings | None = None,
+    *,
+    agent: StrPath | None = None,
+    inherit: Collection[str] = INHERITED,
+    plugins: Iterable[object] = (),
+) -> Setup:
+    """Read a config file, apply `settings` to it, and check the result against the plugins.
+
+    `agent` is a run, one of its checkpoints, or a path or URL that a policy plugin can open. A run
+    lends the tables named in `inherit`, and the config and the settings go over those.
+    """
+    if not structlog.is_configured():
+        logs.configure()
+    registry = Registry(plugins)
+    table, checkpoint = _locate(os.fspath(agent), inherit, registry) if agent else ({}, None)
+    for key, value in configs.override(configs.read_table(config), settings or ()).items():
+        old: Any = table.get(key)
+        # The options of one plugin mean nothing to another.
+        alike = old and isinstance(value, dict) and value.get("name") in (None, old.get("name"))
+        if old and key == "policy" and not alike:
+            raise ConfigError(f"{agent} uses the policy {old['name']}. Leave out policy.name.")
+        table[key] = old | value if alike else value
+    return Setup(_resolve(table, registry), registry, checkpoint)
+
+
+def resumed_setup(
+    run: Path, config: StrPath | None, settings: Settings | None, plugins: Iterable[object] = ()
+) -> Setup:
+    """The setup for going on with a run: its stored config, with the changes that are allowed."""
+    with RunReader(run) as store:
+        stored = configs.to_table(store.config())
+    old = load_setup(None, stored, plugins=plugins)
+    table = configs.override(configs.read_table(config) if config else stored, settings or ())
+    new = Setup(_resolve(table, old.registry), old.registry)
+    before, after = old.settings, new.settings
+    changes = {key: (before.get(key), after.get(key)) for key in {**before, **after}}
+    if refused := [key for key, pair in changes.items() if not _may_become(key, *pair)]:
+        lines = "".join(f"\n  {key}: {changes[key][0]!r} -> {changes[key][1]!r}" for key in refused)
+        raise ConfigError(
+            f"A resume may only raise steps and budget_usd. Undo these, or start a new run:{lines}"
+        )
+    return new
+
+
+def _may_become(key: str, old: Any, new: Any) -> bool:
+    return bool(old == new or (key in ("steps", "budget_usd") and (new or 0) > (old or 0)))
+
+
+def create(registry: Registry, kind: Kind, name: str, table: Mapping[str, Any]) -> Any:
+    plugin = registry.get(kind, name)
+    key = next((key for key, each in PLUGIN_TABLES.items() if each == kind), "tasks")
+    options: Any = structure(table, plugin.options, key)
+    if reason := plugin.unavailable():
+        raise ConfigError(f"The {kind.replace('_', ' ')} {name} cannot run here. {reason}")
+    return plugin.create(options)
+
+
+def _resolve(table: Mapping[str, Any], registry: Registry) -> Config:
+    """Check a config against the plugins, and spell out the defaults of their options."""
+    config = configs.from_table(table, registry.defaults)
+    for family in (*config.tasks.train, *config.tasks.held_out):
+        registry.get("task_family", family)
+    choices: dict[str, Any] = {}
+    for key, kind in PLUGIN_TABLES.items():
+        choice = getattr(config, key)
+        if (key, choice.name) != ("sandbox", "auto"):
+            options: Any = structure(choice.options, registry.get(kind, choice.name).options, key)
+            choices[key] = Choice(choice.name, unstructure(options))
+        elif choice.options:
+            raise ConfigError(
+                f"sandbox.{next(iter(choice.options))} needs a named executor: set sandbox.name."
+            )
+    return attrs.evolve(config, **choices)
+
+
+def _locate(
+    place: str, inherit: Collection[str], registry: Registry
+) -> tuple[dict[str, Any], Path | None]:
+    """The tables of the config that an agent brings, and the checkpoint to load."""
+    path = Path(place).resolve()
+    run = path.parents[1] if path.parent.name == "checkpoints" and path.is_dir() else path
+    if (run / DATABASE).is_file():
+        with RunReader(run) as store:
+            stored = configs.to_table(store.config())
+            checkpoint = store.checkpoint() if run == path else path
+        if checkpoint is None or not checkpoint.is_dir():
+            raise ConfigError(f"The run {place} has no checkpoint. Resume it, or give another.")
+        return {key: stored[key] for key in inherit}, checkpoint
+    for name, plugin in registry.plugins["policy_trainer"].items():
+        if plugin.opens and (options := plugin.opens(place)) is not None:
+            return {"policy": {"name": name, **options}}, None
+    raise ConfigError(
+        f"{place} is not an agent. Give a run's folder, one of its checkpoints, a PEFT adapter's "
+        "folder with its adapter_config.json, or the http(s) URL of a chat server."
+    )

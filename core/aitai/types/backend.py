@@ -1,0 +1,109 @@
+"""What passes between the outer loop and a GPU backend."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import attrs
+
+from aitai.types.money import Context
+from aitai.types.policy import Message
+
+
+def _key(path: str, default: Any = attrs.NOTHING, low: float = 0, high: float | str = 1e6) -> Any:
+    """`high` is a number, or the name of one of the task's limits."""
+    return attrs.field(default=default, metadata={"key": path, "low": low, "high": high})
+
+
+@attrs.frozen(kw_only=True)
+class JobSpec:
+    """A checked `job.toml`. A backend honours every field. Defaults are prime-rl's."""
+
+    model: str = _key("model.name")
+    max_steps: int = _key("max_steps", low=1, high="max_steps")
+    seq_len: int = _key("seq_len", low=2, high="seq_len")
+    lr: float = _key("trainer.optim.lr", 1e-6, high=1)
+    weight_decay: float = _key("trainer.optim.weight_decay", 0.01, high=1)
+    max_norm: float = _key("trainer.optim.max_norm", 1.0, low=1e-6)
+    rank: int = _key("trainer.model.lora.rank", 16, low=1, high="lora_rank")
+    alpha: float = _key("trainer.model.lora.alpha", 32.0, high=1024)
+    target_modules: tuple[str, ...] | None = _key("trainer.model.lora.target_modules", None)
+    """Names of path components, or patterns searched for in a path. None is every linear layer."""
+    batch_size: int = _key("orchestrator.batch_size", low=2, high="batch_size")
+    group_size: int = _key("orchestrator.group_size", low=2, high="batch_size")
+    temperature: float = _key("orchestrator.train.sampling.temperature", 1.0, low=0.01, high=2)
+    max_completion_tokens: int = _key(
+        "orchestrator.train.sampling.max_completion_tokens", low=1, high="max_completion_tokens"
+    )
+
+
+@attrs.frozen
+class Job:
+    """A job that passed validation."""
+
+    files: Mapping[str, bytes]
+    spec: JobSpec
+
+
+@attrs.frozen(kw_only=True)
+class TrainRequest:
+    episode: str
+    job: Job
+    lead_in: str
+    turns: int = 1
+    """The most replies in a rollout. `Taskset.play` runs rollouts of any length."""
+    seconds: float
+    """The limit on training time. Waiting for a machine does not count."""
+    seed: int
+    adapter: Path
+    """An empty folder, for `adapter_model.safetensors` and `adapter_config.json`."""
+
+
+@attrs.frozen
+class Rollout:
+    """One play of one of a job's own tasks. Each reply in the chat starts with the lead-in."""
+
+    chat: tuple[Message, ...]
+    reward: float
+
+
+@attrs.frozen(kw_only=True)
+class Trained:
+    seconds: float
+    rewards: tuple[float, ...]
+    """The mean of the job's own reward at each step."""
+    prompts: tuple[str, ...]
+    """The text of every prompt that was trained on, to be compared with the hidden ones."""
+    nominal_seconds: float | None = None
+    """The time by a count of the work done. Unlike the clock's, it is the same at every run."""
+    samples: tuple[Rollout, ...] = ()
+    """Some rollouts from the end of training, for an agent that reads its results."""
+
+
+@attrs.frozen(kw_only=True)
+class GenerateRequest:
+    episode: str
+    model: str
+    adapter: Path | None
+    chats: tuple[tuple[Message, ...], ...]
+    """Each ends with a user message. An earlier reply in one starts with the lead-in."""
+    lead_in: str
+    max_tokens: int
+
+
+class Backend(Protocol):
+    """Trains jobs and runs small models. Calls overlap, and wait their turn in order of arrival.
+
+    A fault of the job is a `JobError`; any other passing fault is an `InfraError`.
+    """
+
+    async def open(self, context: Context) -> None: ...
+
+    async def train(self, request: TrainRequest) -> Trained:
+        """Train the job. None of its code may still be running when this returns."""
+
+    async def generate(self, request: GenerateRequest) -> Sequence[str]:
+        """The greedy reply to each chat, less the lead-in. A bad adapter is an error."""
+
+    async def close(self) -> None:
+        """Release everything. Called even when `open` failed."""

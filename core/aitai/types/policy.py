@@ -1,0 +1,130 @@
+"""What passes between the outer loop and a policy trainer."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Protocol, runtime_checkable
+
+import attrs
+
+from aitai.types.money import Context
+from aitai.types.tasks import Task
+
+
+@attrs.frozen
+class Tool:
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+    """A JSON Schema."""
+
+
+@attrs.frozen
+class ToolCall:
+    """A call as the agent made it. One that could not be parsed has no name, and its raw text."""
+
+    name: str
+    arguments: str
+    """JSON text, not yet checked."""
+    id: str = ""
+
+
+@attrs.frozen
+class Message:
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str = ""
+
+
+Chat = tuple[Message, ...]
+
+
+@attrs.frozen
+class Turn:
+    """One reply of the agent, with the very tokens that it saw and sampled.
+
+    A chat template may rewrite earlier turns, so training never renders the messages again.
+    """
+
+    message: Message
+    prompt_tokens: tuple[int, ...]
+    tokens: tuple[int, ...]
+    logprobs: tuple[float, ...]
+    note: str = ""
+    """Whatever else the trainer needs in order to train on this turn. The core only stores it."""
+    length: int = attrs.field(
+        default=attrs.Factory(lambda self: len(self.tokens), takes_self=True), kw_only=True
+    )
+    """How many tokens were sampled. Only a policy that is told no token ids needs to set it."""
+
+
+@attrs.frozen(kw_only=True)
+class TurnRequest:
+    episode: str
+    task: Task
+    messages: tuple[Message, ...]
+    tools: tuple[Tool, ...]
+    earlier: tuple[Turn, ...]
+    """The turns behind the assistant messages so far."""
+    max_tokens: int
+    seed: int
+    experiments_left: int = 0
+    """How many more times `run_experiment` can be called. It is 0 where there is no such tool."""
+    experiments_done: int = 0
+
+
+@attrs.frozen
+class Trajectory:
+    """An episode's turns, and how much better than its group it did."""
+
+    episode: str
+    turns: tuple[Turn, ...]
+    advantage: float
+
+
+@attrs.frozen(kw_only=True)
+class Update:
+    """What one optimizer step measured."""
+
+    tokens: int
+    """How many sampled tokens bore a loss."""
+    importance_ratio: float
+    """The mean over those tokens, which is 1 when they came from the current weights."""
+    drift: float
+    """The mean absolute log of that ratio."""
+    applied: bool = True
+    """False when the gradient was not finite, and the weights were left alone."""
+
+
+class Policy(Protocol):
+    """An agent. Calls to `sample` overlap. One that is no `PolicyTrainer` is used as it is."""
+
+    async def open(self, context: Context) -> None: ...
+
+    async def sample(self, request: TurnRequest) -> Turn:
+        """Sample from the newest weights. A full context gives a turn with no tokens."""
+
+    async def close(self) -> None:
+        """Release everything. Called even when `open` failed."""
+
+
+@runtime_checkable
+class PolicyTrainer(Policy, Protocol):
+    """Holds the agent's weights. Calls to `sample` overlap `update` too."""
+
+    async def update(self, trajectories: Sequence[Trajectory]) -> Update:
+        """Take one importance-sampling step. Never called with no trajectory, never retried."""
+
+    async def save(self, folder: Path) -> None:
+        """Write the weights and the optimizer's state, or where they are, into an empty folder."""
+
+    async def load(self, folder: Path) -> None:
+        """Go on from what `save` wrote."""
+
+
+@runtime_checkable
+class Exporter(Protocol):
+    """A policy trainer that `aitai export` can ship from."""
+
+    async def export(self, checkpoint: Path, out: Path) -> None:
+        """Write what `save` left as a PEFT adapter, into an empty folder. It needs no `open`."""

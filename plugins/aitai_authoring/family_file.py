@@ -1,0 +1,40 @@
+"""Loads a task family from a Python file, so that trying one needs no packaging."""
+
+import functools
+import importlib.util
+import sys
+import traceback
+from pathlib import Path
+
+from aitai import ConfigError, Family, Plugin, derive_seed
+
+METHODS = ("task", "hidden", "score", "reference_job")
+
+
+def load(path: Path) -> Plugin[Family]:
+    """The file's `family`, described by the first line of its docstring."""
+    if not path.is_file():
+        raise ConfigError(f"There is no file {path}. `aitai family new NAME` writes a family.")
+    return _run(path, path.read_bytes())
+
+
+@functools.cache
+def _run(path: Path, source: bytes) -> Plugin[Family]:
+    spec = importlib.util.spec_from_file_location(f"aitai_family_{derive_seed(path, source)}", path)
+    assert spec
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    try:
+        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    except Exception as error:
+        lines = [
+            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)
+        ]
+        place = f"{path}:{lines[-1]}" if lines else path
+        raise ConfigError(f"{place}: {type(error).__name__}: {error}. Mend the family.") from error
+    family = vars(module).get("family")
+    if isinstance(family, type) or not all(hasattr(family, each) for each in METHODS):
+        raise ConfigError(
+            f"{path} must end with `family = YourFamily()`, an object with the methods "
+            f"{', '.join(METHODS)}."
+        )
+    return Plugin(path.stem, (module.__doc__ or "").strip().split("\n")[0], lambda _: module.family)

@@ -1,0 +1,62 @@
+"""`aitai doctor`: what is missing for a config, and how to fix it."""
+
+import shutil
+import sys
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import attrs
+import click
+
+from aitai import AitaiError, Check, Orchestrator, Setup, block_on, cli, load_setup, redact
+
+DISK_GB = 2
+
+
+@click.command()
+@click.argument("config", type=click.Path(path_type=Path), required=False)
+@cli.set_option
+@cli.json_option
+def doctor(config: Path | None, settings: tuple[str, ...], as_json: bool) -> None:
+    """Check that a run could start. Nothing is rented or trained."""
+    found = block_on(_examine(load_setup(config, settings)))
+    passed = all(each.passed for each in found)
+    if as_json:
+        cli.print_json({"passed": passed, "checks": [attrs.asdict(each) for each in found]})
+    else:
+        rows = [("ok" if each.passed else "FAILED", each.name, each.detail) for each in found]
+        cli.print_table(["", "check", "detail"], rows)
+    sys.exit(0 if passed else 1)
+
+
+async def _examine(setup: Setup) -> list[Check]:
+    free = shutil.disk_usage(Path.cwd()).free / 1e9
+    disk = Check("disk", free >= DISK_GB, f"{free:.0f} GB free here; a run wants {DISK_GB} GB.")
+    found = [check async for check in setup.doctor()]
+    found += [disk, await _sandbox(setup), *[check async for check in _services(setup)]]
+    # The policy and the backend may make the same check.
+    return [attrs.evolve(each, detail=redact(each.detail)) for each in dict.fromkeys(found)]
+
+
+async def _sandbox(setup: Setup) -> Check:
+    try:
+        instance = setup.task(setup.settings["tasks.train"][0], 0)
+        orchestrator = Orchestrator(setup, [instance], 1)
+        name, _ = await orchestrator.sandbox()
+        job = await orchestrator.validate(instance, instance.family.reference_job(instance.task))
+    except AitaiError as error:
+        return Check("sandbox", False, str(error))
+    if isinstance(job, list):
+        return Check("sandbox", False, f"The reference job of {instance.name} fails: {job[0]}")
+    return Check("sandbox", True, f"{name} loads and scores the job of {instance.name}.")
+
+
+async def _services(setup: Setup) -> AsyncIterator[Check]:
+    name = f"{setup.settings['policy.name']} policy, {setup.settings['backend.name']} backend"
+    try:
+        orchestrator = Orchestrator.for_run(setup)
+        for problem in await orchestrator.preflight() or [""]:
+            yield Check(name, not problem, problem or "Ready.")
+        orchestrator.require_budget()
+    except AitaiError as error:
+        yield Check(name, False, str(error))

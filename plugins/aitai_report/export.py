@@ -1,0 +1,168 @@
+"""Ships an agent: picks a checkpoint, and writes it as a PEFT adapter with a model card."""
+
+import functools
+import json
+import math
+import tempfile
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import tomli_w
+
+import aitai
+from aitai import AitaiError, ConfigError, Episode, Evaluation, EvaluationReport, Exporter
+
+CANDIDATES = 3
+INHERITED = ("policy", "backend", "sandbox", "tasks", "episode", "reward")
+
+
+class Export:
+    def __init__(self, run: Path) -> None:
+        self._run = aitai.read_run(run)
+        self._config, self._folders = self._run.config, self._run.checkpoints
+        options = dict(self._run.config_table["policy"])
+        self._policy = aitai.create_plugin("policy_trainer", options.pop("name"), **options)
+        if not isinstance(self._policy, Exporter):
+            raise ConfigError(f"The policy {self._config['policy.name']} has no adapter to export.")
+        self.reports: dict[int, EvaluationReport] = {}
+
+    def require(self, step: int) -> None:
+        if step not in self._folders:
+            kept = ", ".join(map(str, self._folders)) or "none"
+            raise ConfigError(f"The run has no checkpoint of step {step}. It has: {kept}.")
+
+    def candidates(self) -> list[int]:
+        """The latest checkpoint, and those whose own training episodes did best."""
+        if not (trained := [step for step in self._folders if step]):
+            raise ConfigError("The run has made no update. Resume it, or export --step 0.")
+        rewards = {each.step: each.reward or 0 for each in self._run.steps}
+        lag, latest = self._config["max_off_policy_steps"] + 1, trained.pop()
+        trained.sort(key=lambda step: rewards.get(step + lag, 0), reverse=True)
+        return [latest, *trained[: CANDIDATES - 1]]
+
+    async def pick(
+        self, tasks: int, settings: Sequence[str], show: Callable[[int, Episode], None]
+    ) -> int:
+        """The candidate with the best reward on the same fresh tasks of the training families."""
+        if len(steps := self.candidates()) == 1:
+            return steps[0]
+        # Not the tasks of `aitai eval`, which would then flatter the pick.
+        settings = [f"seed={aitai.derive_seed(self._config['seed'], 'pick')}", *settings]
+        families, evaluations = self._config["tasks.train"], {}
+        for step in steps:
+            setup = aitai.load_setup(None, settings, agent=self._folders[step], inherit=INHERITED)
+            evaluations[step] = Evaluation(setup, families, math.ceil(tasks / len(families)))
+        most = sum(each.orchestrator.most_usd for each in evaluations.values())
+        if most > setup.settings.get("budget_usd", 0):
+            raise ConfigError(
+                f"Trying the checkpoints of steps {steps} may cost ${most:,.2f}. Allow that with "
+                f"--set budget_usd={most + 0.005:.2f}, or name a checkpoint with --step."
+            )
+        for step, each in evaluations.items():
+            with tempfile.TemporaryDirectory(prefix="aitai-") as scratch:
+                self.reports[step] = await each.run(Path(scratch), functools.partial(show, step))
+        return best(self.reports)
+
+    async def write(self, step: int, out: Path) -> None:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".aitai-", dir=out.parent) as scratch:
+            (folder := Path(scratch, "adapter")).mkdir()
+            await self._policy.export(self._folders[step], folder)
+            base = json.loads((folder / "adapter_config.json").read_bytes())[
+                "base_model_name_or_path"
+            ]
+            config = aitai.redact(tomli_w.dumps(self._run.config_table))
+            (folder / "config.toml").write_text(config, "utf-8")
+            (folder / "README.md").write_text(self._card(step, base, config), "utf-8")
+            out.mkdir(exist_ok=True)
+            for path in folder.iterdir():
+                path.rename(out / path.name)
+
+    def _card(self, step: int, base: str, config: str) -> str:
+        run = self._run
+        rows = [
+            f"| held out at step {each.step} | {each.episodes - each.infra_failed} "
+            f"| {each.reward:.3f} | {each.valid_rate:.0%} | {each.gain:+.3f} |"
+            for each in run.held_out
+            if each.reward is not None
+        ]
+        rows += [
+            f"| fresh training tasks at step {number} | {each.reward.n} | {each.reward:.3f} "
+            f"| {each.valid_rate:.0%} | {each.gain:+.3f} |"
+            for number, each in sorted(self.reports.items())
+        ]
+        return CARD.format(
+            base=json.dumps(base),
+            step=step,
+            steps=len(run.steps),
+            mode=f", in {run.mode} mode" if run.mode else "",
+            train=", ".join(run.config["tasks.train"]),
+            held_out=", ".join(run.config["tasks.held_out"]) or "none",
+            rows="\n".join(rows),
+            picked=PICKED if self.reports else "",
+            usd=run.spent_usd,
+            episodes=len(run.episodes),
+            version=run.packages["aitai"],
+            config=textwrap.indent(config, "    "),
+        )
+
+
+def best(reports: Mapping[int, EvaluationReport]) -> int:
+    """Judged on the tasks that were scored for all. A tie goes to the later step."""
+    rewards = {step: [task.reward for task in each.tasks] for step, each in reports.items()}
+    common = [i for i, row in enumerate(zip(*rewards.values(), strict=True)) if None not in row]
+    return max(rewards, key=lambda step: (sum(rewards[step][i] or 0 for i in common), step))
+
+
+def push(folder: Path, repository: str, *, public: bool) -> str:
+    import huggingface_hub as hub
+
+    try:
+        url = hub.create_repo(repository, private=not public, exist_ok=True)
+        hub.upload_folder(repo_id=url.repo_id, folder_path=folder, commit_message="Add the agent")
+    except Exception as error:
+        cause = " ".join(str(error).split())[:300]
+        raise AitaiError(
+            f"Could not upload to {repository} ({cause}). Check the name, and that HF_TOKEN may "
+            f"write. The export is whole, so then run: hf upload {repository} {folder}"
+        ) from error
+    return str(url)
+
+
+PICKED = "\nThe fresh tasks picked this checkpoint, so its score on them is a little high.\n"
+CARD = """\
+---
+base_model: {base}
+library_name: peft
+tags: [aitai, lora, reinforcement-learning]
+---
+
+# An agent that writes RL training jobs
+
+A LoRA adapter, trained with aitai{mode}: the checkpoint of step {step} of {steps}.
+It was trained on {train}. Held out: {held_out}.
+
+## Scores
+
+The gain is the hidden score of the small model after the agent's job, minus its score before.
+
+| | episodes | reward | valid | gain |
+|---|---|---|---|---|
+{rows}
+{picked}
+## Cost
+
+${usd:,.2f} for the run's {episodes} episodes.
+
+## Use
+
+`peft.AutoPeftModelForCausalLM.from_pretrained(FOLDER)` loads it, `aitai eval FOLDER` scores it, and
+`policy.adapter` starts a local run from it.
+
+## Reproduce
+
+With aitai {version}, run `aitai run config.toml`. Hidden items depend on a private key, so scores
+will differ a little. The config:
+
+{config}"""
