@@ -10,17 +10,10 @@ import click
 from aitai import ConfigError, Episode, Interval, Run, block_on, cli, read_run
 from aitai_report import analysis, notes
 from aitai_report.export import Export, push
+from aitai_report.output import require_free, save
 
 PATH = click.Path(path_type=Path)
 FILE = click.Path(dir_okay=False, path_type=Path)
-
-
-def _save(path: Path, text: str, encoding: str = "utf-8") -> None:
-    """A failed write leaves the old file whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.partial")
-    partial.write_bytes(text.encode(encoding, "replace"))
-    partial.replace(path)
 
 
 @click.command()
@@ -33,10 +26,11 @@ def report(run: Path, out: Path | None, csv: Path | None, as_json: bool) -> None
     from aitai_report import page
 
     found, out = read_run(run), out or run / "report.html"
-    _save(out, page.render(found))
+    require_free(out, csv)
+    save(out, page.render(found))
     if csv:
         # Excel reads UTF-8 only after a byte-order mark.
-        _save(csv, page.spreadsheet(found), "utf-8-sig")
+        save(csv, page.spreadsheet(found), "utf-8-sig")
     click.echo(json.dumps({"report": out, "csv": csv}, default=str) if as_json else out)
 
 
@@ -50,7 +44,8 @@ def retro(run: Path, out: Path | None, as_json: bool) -> None:
     What stands under "Your notes" is kept when they are written again.
     """
     found, out, yours = read_run(run), out or run / "retro.md", ""
-    if out.exists():
+    require_free(out, notes=True)
+    if out.is_file() and out.stat().st_size:
         try:
             _, heading, yours = out.read_text("utf-8").partition(notes.YOURS)
         except UnicodeDecodeError:
@@ -60,7 +55,7 @@ def retro(run: Path, out: Path | None, as_json: bool) -> None:
                 f'{out} is not UTF-8 text with a "## Your notes" line, so writing it would lose '
                 "something. Give another --out."
             )
-    _save(out, text := notes.write(found, yours))
+    save(out, text := notes.write(found, yours))
     click.echo(json.dumps({"retro": str(out), "text": text}) if as_json else text)
     click.echo(f"Saved in {out}", err=True)
 
@@ -112,7 +107,7 @@ def _cell(value: object) -> str:
     help="Number of tasks on which each checkpoint is scored.  [default: 4]",
 )
 @click.option("--push", "repository", metavar="USER/NAME", help="Upload it to the Hub.")
-@click.option("--public", is_flag=True, help="Make a new Hub repository public.")
+@click.option("--public", is_flag=True, help="Allow a public repository, or make one.")
 @cli.set_option
 @cli.json_option
 def export(
@@ -132,6 +127,8 @@ def export(
     """
     work, out = Export(run), out or run / "export"
     cli.require_empty(out)
+    if out.resolve().is_relative_to(run.resolve() / "checkpoints"):
+        raise ConfigError(f"{out} is among the run's checkpoints. Give another --out.")
     if step is None:
         step = block_on(work.pick(tasks, settings, _progress))
     work.require(step)

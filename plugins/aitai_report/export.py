@@ -120,7 +120,15 @@ def push(folder: Path, repository: str, *, public: bool) -> str:
 
     try:
         url = hub.create_repo(repository, private=not public, exist_ok=True)
+        # The Hub ignores `private` for a repository that exists.
+        if not (public or hub.model_info(url.repo_id).private):
+            raise ConfigError(
+                f"{repository} exists and is public, so nothing was uploaded. The export is whole: "
+                f"to publish it, run `hf upload {repository} {folder}`. Or name another repository."
+            )
         hub.upload_folder(repo_id=url.repo_id, folder_path=folder, commit_message="Add the agent")
+    except ConfigError:
+        raise
     except Exception as error:
         cause = " ".join(str(error).split())[:300]
         raise AitaiError(

@@ -1,6 +1,9 @@
 import base64
 import http.server
 import json
+import os
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -16,6 +19,11 @@ def hub():
     seen = {}
 
     class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"id": "me/agent", "private": "open" not in seen}).encode())
+
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
             reply = {
@@ -84,3 +92,19 @@ def test_an_export_is_picked_on_training_tasks_loads_with_peft_and_uploads(
         env=environment | {"HF_TOKEN": "hf_wrong"},
     )
     assert "hf upload me/agent base" in refused.stderr and (tmp_path / "base/README.md").exists()
+
+
+def test_an_upload_goes_to_a_public_repository_only_with_public(hub, tmp_path):
+    environment, seen = hub
+    seen["open"] = True
+    (tmp_path / "weights.txt").write_text("mine")
+    program = "from aitai_report.export import push; push('.', 'me/agent', public={})"
+
+    def push(public):
+        command = [sys.executable, "-c", program.format(public)]
+        options = {"cwd": tmp_path, "env": os.environ | environment, "text": True}
+        return subprocess.run(command, capture_output=True, **options)
+
+    assert "exists and is public, so nothing was uploaded" in push(False).stderr
+    assert "files" not in seen
+    assert push(True).returncode == 0 and seen["files"] == {"weights.txt": b"mine"}
