@@ -2,19 +2,20 @@
 
 # mypy: disable-error-code="empty-body"
 
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from typing import Any, Generic, Literal, TypeVar
 
 import attrs
 import click
 import pluggy
 
-from aitai.types.backend import Backend
+from aitai.errors import Problem
+from aitai.types.backend import Backend, Job
 from aitai.types.events import Event
 from aitai.types.method import Algorithm, RewardFunction
-from aitai.types.policy import Policy
+from aitai.types.policy import Chat, Policy
 from aitai.types.sandbox import SandboxExecutor
-from aitai.types.tasks import Family
+from aitai.types.tasks import Family, Task
 
 hookspec = pluggy.HookspecMarker("aitai")
 hookimpl = pluggy.HookimplMarker("aitai")
@@ -52,6 +53,10 @@ class Plugin(Generic[T_co]):
     """Says, quickly, why the plugin cannot work on this machine and how to fix that."""
     doctor: Callable[[Any], AsyncIterator[Check]] | None = attrs.field(default=None, kw_only=True)
     """Called with its options by `aitai doctor`, for a config that chooses the plugin."""
+    conflict: Callable[[Any], str | None] = attrs.field(default=lambda _: None, kw_only=True)
+    """Given the whole config by dotted key, says why new work cannot start and how to fix that."""
+    resumable: Collection[str] = attrs.field(default=(), kw_only=True)
+    """The options that alter no result, and so may change when a run resumes."""
     opens: Callable[[str], dict[str, Any] | None] | None = attrs.field(default=None, kw_only=True)
     """For a policy: the options with which it plays the agent at a path or URL, if it can."""
     priority: int | None = attrs.field(default=None, kw_only=True)
@@ -101,6 +106,11 @@ def aitai_defaults() -> Mapping[str, Any]:
 @hookspec
 def aitai_checks(kind: Kind, subject: Any, quick: bool) -> AsyncIterator[Check]:
     """Test a family or a sandbox executor. An executor must pass the `quick` checks to be used."""
+
+
+@hookspec
+def aitai_job_problems(job: Job, task: Task, prompts: Sequence[Chat]) -> Sequence[Problem]:
+    """Reasons to refuse a job whose config is valid and whose code loads. It runs in a thread."""
 
 
 @hookspec

@@ -12,7 +12,7 @@ import pluggy
 import structlog
 
 from aitai import hookspecs
-from aitai.errors import ConfigError, suggest
+from aitai.errors import ConfigError, Problem, suggest
 from aitai.hookspecs import Check, Kind, Plugin
 from aitai.types.events import Event
 
@@ -135,6 +135,11 @@ class Registry:
                 yield check
         if not tested:
             yield Check("plugins", False, " ".join([f"No plugin tests a {kind}.", *self.faults]))
+
+    def job_problems(self, **arguments: Any) -> list[Problem]:
+        return [
+            each for found in self._manager.hook.aitai_job_problems(**arguments) for each in found
+        ]
 
     def emit(self, event: Event) -> None:
         _observe("a wrapper", lambda: self._manager.hook.aitai_event(event=event))

@@ -1,8 +1,10 @@
-"""The method of the outer loop: its algorithms and its reward."""
+"""The method of the outer loop: its algorithms and its rewards."""
+
+import functools
 
 from aitai import Algorithm, Plugin, RewardFunction, hookimpl
 from aitai_algorithms.outer import Grpo, RestEm, RiskSeeking
-from aitai_algorithms.reward import WeightedReward
+from aitai_algorithms.reward import WeightedReward, Weights, as_reported, for_teaching
 
 
 @hookimpl
@@ -16,10 +18,22 @@ def aitai_algorithms() -> list[Plugin[Algorithm]]:
 
 @hookimpl
 def aitai_rewards() -> list[Plugin[RewardFunction]]:
-    description = "Validation, quality and speed, with the weights of ai-trains-ai."
-    return [Plugin("ai-trains-ai", description, lambda weights: weights, options=WeightedReward)]
+    return [
+        Plugin(
+            "teaching",
+            "Pays for a score above both the base model's and a blind guess's.",
+            functools.partial(WeightedReward, for_teaching),
+            options=Weights,
+        ),
+        Plugin(
+            "ai-trains-ai",
+            "The formula of the system that aitai reproduces.",
+            functools.partial(WeightedReward, as_reported),
+            options=Weights,
+        ),
+    ]
 
 
 @hookimpl
 def aitai_defaults() -> dict[str, str]:
-    return {"algorithm.name": "grpo", "reward.name": "ai-trains-ai"}
+    return {"algorithm.name": "grpo", "reward.name": "teaching"}

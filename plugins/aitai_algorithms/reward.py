@@ -1,14 +1,20 @@
-"""The reward that was reported for ai-trains-ai, the system that aitai reproduces."""
+"""The rewards. Both are weighted sums of validation, quality and speed."""
+
+from collections.abc import Callable
 
 import attrs
 from attrs.validators import ge, le
 
 from aitai import Reward, RewardRequest
+from aitai_authoring import trivial_score
+
+LEAST_HEADROOM = 0.25
+"""Above a baseline near 1, a single lucky item would otherwise count as perfect teaching."""
 
 
 @attrs.frozen(kw_only=True)
-class WeightedReward:
-    """A weighted sum of validation, quality and speed. Its fields are the `[reward]` table."""
+class Weights:
+    """The `[reward]` table. The defaults are those reported for ai-trains-ai."""
 
     validation: float = attrs.field(default=0.35, validator=ge(0))
     quality: float = attrs.field(default=0.60, validator=ge(0))
@@ -20,28 +26,55 @@ class WeightedReward:
     retry_factor: float = attrs.field(default=0.7, validator=[ge(0), le(1)])
     """Each refused submission multiplies the validation term by this."""
 
+
+@attrs.frozen
+class Terms:
+    """The parts of the reward that depend on the hidden scores. Each is from 0 to 1."""
+
+    post: float
+    uplift: float
+    speed: float
+    """The share of the speed term that the job may earn."""
+
+
+def as_reported(pre: float, post: float, request: RewardRequest) -> Terms:
+    """Uplift is 0.5 for no change, 1 for a perfect model, and 0 for one that lost everything."""
+    change = 0 if post == pre else (post - pre) / (1 - pre if post > pre else pre)
+    return Terms(post, 0.5 + 0.5 * change, float(post > pre))
+
+
+def for_teaching(pre: float, post: float, request: RewardRequest) -> Terms:
+    """Only a score above both the base model's and the best blind rule's earns anything.
+
+    Every part is continuous in `post`, so one item more or less never moves the reward far.
+    """
+    if post <= pre:
+        return Terms(post, 0.5 - 0.5 * (pre - post), 0)
+    baseline = max(pre, trivial_score(request.family, request.hidden, request.task.limits.turns))
+    progress = max(0, post - baseline) / max(1 - baseline, LEAST_HEADROOM)
+    return Terms(pre + (1 - pre) * progress, 0.5 + 0.5 * progress, progress)
+
+
+@attrs.frozen
+class WeightedReward:
+    terms: Callable[[float, float, RewardRequest], Terms]
+    weights: Weights
+
     def reward(self, request: RewardRequest) -> Reward:
-        job, retries = request.episode.job, request.episode.submissions - 1
-        validation = 0.0 if job.status == "invalid" else self.retry_factor**retries
-        quality = lift = speed = 0.0
+        job, retries, weights = request.episode.job, request.episode.submissions - 1, self.weights
+        validation = 0.0 if job.status == "invalid" else weights.retry_factor**retries
+        terms, speed = Terms(0.0, 0.0, 0.0), 0.0
         if job.pre is not None and job.post is not None:
-            lift = uplift(job.pre, job.post)
-            quality = self.post * job.post + self.uplift * lift
-            if job.gain > 0 and (taken := job.nominal_seconds or job.seconds) is not None:
-                speed = max(0.0, 1 - taken / request.task.limits.seconds)
-        total = self.validation * validation + self.quality * quality + self.speed * speed
+            terms = self.terms(job.pre, job.post, request)
+        if (taken := job.nominal_seconds or job.seconds) is not None:
+            speed = terms.speed * max(0.0, 1 - taken / request.task.limits.seconds)
+        quality = weights.post * terms.post + weights.uplift * terms.uplift
+        total = weights.validation * validation + weights.quality * quality + weights.speed * speed
         return Reward(
-            total=total - self.compute * request.compute,
+            total=total - weights.compute * request.compute,
             validation=validation,
             quality=quality,
-            uplift=lift,
+            uplift=terms.uplift,
             speed=speed,
             compute=request.compute,
         )
-
-
-def uplift(pre: float, post: float) -> float:
-    """0.5 for no change, 1 for a perfect model, 0 for one that lost everything."""
-    if post == pre:
-        return 0.5
-    return 0.5 + 0.5 * (post - pre) / (1 - pre if post > pre else pre)

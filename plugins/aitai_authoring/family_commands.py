@@ -60,7 +60,7 @@ def new(name: str, as_json: bool) -> None:
     path = Path(f"{name.removesuffix('.py')}.py")
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", path.stem):
         raise ConfigError(f"Name a family with letters, digits and hyphens, not {path.stem!r}.")
-    if path.exists():
+    if path.exists() or path.is_symlink():
         raise ConfigError(f"{path} exists. Give another name.")
     kind = "".join(part.capitalize() for part in re.split("[_-]", path.stem)) + "Family"
     source = Path(__file__).with_name("template.py").read_text("utf-8")

@@ -67,9 +67,10 @@ def new(setup: Setup, family: str, folder: Path, as_json: bool) -> None:
 def check(setup: Setup, family: str, folder: Path, as_json: bool) -> None:
     """Validate a job, as an agent's submission is validated."""
     checked = block_on(SingleJob(setup, family, folder).validate())
-    problems = checked if isinstance(checked, list) else []
+    problems, warnings = (checked, ()) if isinstance(checked, list) else ([], checked.warnings)
     if as_json:
-        print_json({"valid": not problems, "errors": [attrs.asdict(each) for each in problems]})
+        errors = [attrs.asdict(each) for each in problems]
+        print_json({"valid": not problems, "errors": errors, "warnings": warnings})
     else:
         echo("\n".join(map(str, problems)) or "The job is valid.")
     sys.exit(1 if problems else 0)

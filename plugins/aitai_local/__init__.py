@@ -2,12 +2,14 @@
 
 import json
 import os
-from collections.abc import AsyncIterator
+import re
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import psutil
 
-from aitai import Backend, Check, Plugin, PolicyTrainer, hookimpl
+from aitai import Backend, Check, Job, Message, Plugin, PolicyTrainer, Problem, Task, hookimpl
 from aitai_local.options import BackendOptions, PolicyOptions
 
 # OpenMP's threads spin for milliseconds while they wait for each other. With any other program on
@@ -45,16 +47,63 @@ async def _doctor(options: object) -> AsyncIterator[Check]:
     yield Check("memory", memory >= MEMORY_GB, detail)
 
 
+def _policy_conflict(settings: Mapping[str, Any]) -> str | None:
+    adapter = settings.get("policy.adapter")
+    if adapter is not None and not Path(adapter, "adapter_config.json").expanduser().is_file():
+        return (
+            f"policy.adapter is {adapter!r}, which is not the folder of a LoRA adapter. Give one."
+        )
+    if settings["policy.epochs"] > 1 and settings["max_off_policy_steps"]:
+        return (
+            "With policy.epochs above 1, a stale batch pulls the agent back towards the one that "
+            "sampled it. Set max_off_policy_steps = 0, or policy.epochs = 1."
+        )
+    return _misnamed("policy.model", [settings["policy.model"]])
+
+
+def _misnamed(key: str, models: Iterable[str]) -> str | None:
+    for model in models:
+        if not (re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model) or (model and Path(model).is_dir())):
+            return f"{key} has {model!r}. Give a model's name on huggingface.co, or its folder."
+    return None
+
+
+@hookimpl
+def aitai_job_problems(job: Job, task: Task, prompts: Sequence[Sequence[Message]]) -> list[Problem]:
+    from aitai_local.problems import problems
+
+    return list(problems(job, task, prompts))
+
+
 @hookimpl
 def aitai_policy_trainers() -> list[Plugin[PolicyTrainer]]:
     about = "A LoRA agent on this machine."
-    return [Plugin("local", about, _policy, options=PolicyOptions, doctor=_doctor, opens=_adapter)]
+    return [
+        Plugin(
+            "local",
+            about,
+            _policy,
+            options=PolicyOptions,
+            doctor=_doctor,
+            conflict=_policy_conflict,
+            opens=_adapter,
+        )
+    ]
 
 
 @hookimpl
 def aitai_gpu_backends() -> list[Plugin[Backend]]:
     about = "LoRA GRPO on this CPU or GPU."
-    return [Plugin("local", about, _backend, options=BackendOptions, doctor=_doctor)]
+    return [
+        Plugin(
+            "local",
+            about,
+            _backend,
+            options=BackendOptions,
+            doctor=_doctor,
+            conflict=lambda settings: _misnamed("tasks.models", settings.get("tasks.models", ())),
+        )
+    ]
 
 
 @hookimpl

@@ -5,11 +5,16 @@ import functools
 import time
 from collections.abc import Sequence
 
+import structlog
+import torch
+
 from aitai import Context, GenerateRequest, JobError, Taskset, Trained, TrainRequest, open_taskset
 from aitai_local import compute, inner, lora, models
 from aitai_local.options import BackendOptions
 from aitai_local.prefix_cache import PrefixCache
 from aitai_local.sampling import Diverged
+
+log = structlog.get_logger()
 
 LOADED_MODELS = 2
 CACHE_BYTES = 800 * 2**20
@@ -70,6 +75,11 @@ class LocalBackend:
                     if request.turns > 1:
                         prompts.update(_prompt(each.chat) for each in rollouts)
                     curve.append(await compute.run(functools.partial(training.learn, rewards)))
+                    log.debug(
+                        "job step",
+                        step=f"{len(curve)}/{spec.max_steps}",
+                        reward=round(curve[-1], 3),
+                    )
         except TimeoutError:
             raise JobError(
                 f"Training reached the limit of {request.seconds:g} seconds after {len(curve)} of "
@@ -77,6 +87,8 @@ class LocalBackend:
             ) from None
         except Diverged:
             raise JobError(DIVERGED) from None
+        except torch.OutOfMemoryError:
+            raise JobError("The GPU ran out of memory. Use a smaller batch or seq_len.") from None
         seconds = time.monotonic() - start
         training.adapter.save(request.adapter)
         return Trained(

@@ -12,7 +12,8 @@ import safetensors.torch
 import torch
 from transformers.pytorch_utils import Conv1D
 
-from aitai import InfraError, JobError
+from aitai import InfraError
+from aitai_local import problems
 from aitai_local.models import Model
 
 WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
@@ -37,22 +38,7 @@ def top_layers(model: Model, count: int) -> list[str]:
 
 def matching(model: Model, patterns: Sequence[str] | None) -> list[str]:
     """The layers that a job's `target_modules` names, by prime-rl's rule."""
-    names = linear_layers(model)
-    chosen = set(names if patterns is None else ())
-    for pattern in patterns or ():
-        search = rf"(^|\.){pattern}(\.|$)" if regex.fullmatch(r"[\w-]+", pattern) else pattern
-        try:
-            found = [name for name in names if regex.search(search, name, timeout=0.05)]
-        except (TimeoutError, regex.error) as error:
-            raise JobError(f"target_modules: {pattern!r} is too complex.", "job.toml") from error
-        if not found:
-            raise JobError(
-                f"target_modules: {pattern!r} matches no linear layer of {model.name}. "
-                f"They have names like {names[-1]}.",
-                "job.toml",
-            )
-        chosen.update(found)
-    return [name for name in names if name in chosen]
+    return problems.matching(linear_layers(model), patterns, model.name)
 
 
 class Adapter:

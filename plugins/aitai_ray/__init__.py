@@ -19,4 +19,13 @@ def _unavailable() -> str | None:
 @hookimpl
 def aitai_gpu_backends() -> list[Plugin[Backend]]:
     description = "The local backend on each worker of a Ray cluster."
-    return [Plugin("ray", description, _backend, options=RayOptions, unavailable=_unavailable)]
+    return [
+        Plugin(
+            "ray",
+            description,
+            _backend,
+            options=RayOptions,
+            unavailable=_unavailable,
+            resumable=("address", "workers", "cpus", "gpus", "sandbox", "wait_minutes"),
+        )
+    ]

@@ -76,7 +76,7 @@ def test_verbose_shows_the_traceback(aitai):
 def test_a_broken_job_gets_its_file_line_and_cause_and_exit_status_1(aitai, tmp_path):
     aitai("job", "new", "job", "--family", "triage")
     arguments = ["job", "--family", "triage", *LANDLOCK]
-    assert aitai.json("job", "check", *arguments) == {"valid": True, "errors": []}
+    assert aitai.json("job", "check", *arguments) == {"valid": True, "errors": [], "warnings": []}
     source = tmp_path / "job/taskset.py"
     source.write_text("\n\nimport absent\n" + source.read_text())
     [error] = aitai.json("job", "check", *arguments, code=1)["errors"]
@@ -101,4 +101,6 @@ def test_the_noise_floor_is_students_over_training_seeds_on_one_task(aitai):
     floor = pytest.approx(4.303 * 2**0.5 * 0.25, abs=1e-3)
     assert found == {"scores": [0.25, 0.5, 0.75], "noise_floor": floor}
     reward = 0.35 + 0.6 * (0.25 * 0.25 + 0.75 * 0.625) + 0.05 * (1 - 1 / 120)
-    assert aitai.json("job", "run", *arguments)["reward"] == pytest.approx(reward)
+    assert aitai.json("job", "run", *arguments, "--set", "reward.name=ai-trains-ai")[
+        "reward"
+    ] == pytest.approx(reward)

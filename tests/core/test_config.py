@@ -78,12 +78,17 @@ def test_a_config_as_editors_save_it_reads_as_the_clean_one(tmp_path, data):
         ("algorithm=ppo", "There is no algorithm named 'ppo'"),
         ("reward.retry_factor=2", "reward.retry_factor must be <= 1"),
         ("backend.name=ssh", "The config needs backend.hosts"),
+        ("policy.model=", "policy.model has ''. Give a model's name"),
+        ("tasks.models=[a, ]", "tasks.models has an empty name"),
+        ("tasks.models=[./absent]", "tasks.models has './absent'"),
+        ("policy.adapter=absent", "not the folder of a LoRA adapter"),
+        ("policy.epochs=2 & max_off_policy_steps=1", "Set max_off_policy_steps = 0"),
         ("steps", "--set takes KEY=VALUE"),
     ],
 )
 def test_a_bad_setting_names_the_cause_and_the_fix(setting, message):
     with pytest.raises(ConfigError) as caught:
-        load_setup(None, [setting])
+        load_setup(None, setting.split("&"))
     assert message in str(caught.value)
 
 

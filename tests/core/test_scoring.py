@@ -132,13 +132,48 @@ def test_only_faults_of_the_infrastructure_are_retried(tmp_path, no_backoff, fau
         ({"pre": 0.0, "post": 0.0, "seconds": 25}, 1, 0.35 + 0.6 * 0.75 * 0.5),
     ],
 )
-def test_the_reward_follows_its_formula(tmp_path, job, submissions, total):
+def test_the_reward_of_the_reference_system_follows_its_formula(tmp_path, job, submissions, total):
     result = JobResult(**{"status": "ok"} | job)
     episode = attrs.evolve(*train(InstantBackend(), tmp_path), job=result, submissions=submissions)
     task = attrs.evolve(GIVEN.task, limits=attrs.evolve(GIVEN.task.limits, seconds=100))
-    request = aitai.RewardRequest(episode=episode, task=task)
+    request = aitai.RewardRequest(episode=episode, task=task, family=Echo(), hidden=GIVEN.hidden)
     earned = aitai.create_plugin("reward", "ai-trains-ai").reward(request)
     assert earned.total == pytest.approx(total)
+
+
+ARITHMETIC = aitai.load_setup().task("arithmetic", 0)
+FAMILIES = list(aitai.list_plugins("task_family"))
+
+
+def taught(pre, post, given=ARITHMETIC):
+    """The default reward of a job that took no time."""
+    job = JobResult(status="ok", pre=pre, post=post, seconds=1e-9)
+    counts = dict.fromkeys(["step", "task_seed", "turns", "tokens"], 0) | {"submissions": 1}
+    episode = aitai.Episode(id="", family="", held_out=False, job=job, reward=None, **counts)
+    request = aitai.RewardRequest(
+        episode=episode, task=given.task, family=given.family, hidden=given.hidden
+    )
+    return aitai.load_setup().create("reward").reward(request).total
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_no_constant_answer_earns_more_than_no_change(family):
+    given = aitai.load_setup().task(family, 0)
+    best = max(
+        np.mean([given.family.score(item, answer) for item in given.hidden])
+        for answer in {item.answer for item in given.hidden}
+    )
+    assert best > 0 and taught(0, best, given) <= taught(0, 0, given) + 1e-9 < taught(0, 1, given)
+
+
+@pytest.mark.parametrize("pre", [0, 1 / 96, 0.5, 95 / 96])
+def test_the_default_reward_never_falls_with_the_score_and_has_no_cliff(pre):
+    rewards = [taught(pre, each / 96) for each in (0, 1, 2, 47, 48, 49, 94, 95, 96)]
+    assert rewards == sorted(rewards) and np.diff(np.reshape(rewards, (3, 3))).max() < 0.02
+
+
+def test_a_perfect_job_earns_1_and_no_change_earns_what_it_does_in_the_reference_system():
+    assert (taught(0, 1), taught(0, 0)) == pytest.approx((1, 0.575))
 
 
 def test_an_episode_that_could_not_be_scored_has_no_reward(tmp_path, no_backoff):

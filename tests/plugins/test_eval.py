@@ -48,7 +48,10 @@ def test_an_agent_that_writes_nothing_scores_zero_and_an_outage_is_not_scored(
     settings = {"backend.name": "instant", "sandbox.name": "landlock", "episode.max_turns": 1}
     options = {"families": ["echo"], "settings": settings, "plugins": [plugins]}
     report = library.evaluate_agent(server.url, tasks=3, out=tmp_path / "a", **options)
-    assert (report.infra_failed, report.reward.n, report.reward.mean) == (1, 2, 0)
+    assert (report.infra_failed, report.reward.n, report.reward.mean) == (0, 3, 0)
+    server.script = [(200, "Down."), server.agent(None), (200, "Down.")]
+    report = library.evaluate_agent(server.url, tasks=2, out=tmp_path / "again", **options)
+    assert (report.infra_failed, report.reward.n) == (1, 1)
     server.agent = lambda _: (200, "Down.")
     with pytest.raises(library.AitaiError, match="in a row failed"):
         library.evaluate_agent(server.url, tasks=9, out=tmp_path / "b", **options)

@@ -83,7 +83,7 @@ def test_a_wrapper_that_fails_is_reported_and_the_plugins_stay():
             raise RuntimeError("Oops.")
 
     setup = aitai.load_setup(plugins=[Broken()])
-    assert setup.settings["reward.name"] == "ai-trains-ai"
+    assert setup.settings["reward.name"] == "teaching"
     assert "RuntimeError: Oops." in aitai.block_on(first(setup.doctor())).detail
 
 

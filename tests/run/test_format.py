@@ -1,6 +1,7 @@
 """Each folder in stored/ was written by a release, and must open in every later one."""
 
 import contextlib
+import re
 import shutil
 import sqlite3
 from pathlib import Path
@@ -53,8 +54,31 @@ def test_a_newer_format_is_refused_and_left_alone(lab):
     assert version(lab.folder) == 99
 
 
-def test_a_damaged_database_gets_a_clear_error(lab):
+def test_the_config_file_of_an_older_run_still_resumes_it_with_its_own_reward(lab):
+    shutil.copytree(STORED[0], lab.folder)
+    aitai.train_agent(STORED[0] / "config.toml", out=lab.folder, resume=True, plugins=lab.plugins)
+    assert aitai.read_run(lab.folder).config["reward.name"] == "ai-trains-ai"
+
+
+def test_any_damage_to_the_database_is_named(lab):
+    lab.run({"steps": 1})
+    whole = (path := lab.folder / "run.sqlite").read_bytes()
+    expected, page = aitai.read_run(lab.folder), int.from_bytes(whole[16:18])
+    zeroed = [whole[:at] + bytes(page) + whole[at + page :] for at in range(0, len(whole), page)]
+    named = 0
+    for data in [b"", b"not a database" * 100, whole[: len(whole) // 2], *zeroed]:
+        path.write_bytes(data)
+        try:
+            # A page that is not in use holds nothing to lose.
+            assert aitai.read_run(lab.folder) == expected
+        except aitai.AitaiError as error:
+            assert re.search(r"run\.sqlite is damaged .* Restore it from a copy", str(error))
+            named += 1
+    assert named > 10
+
+
+def test_a_damaged_checkpoint_is_named(lab):
     shutil.copytree(STORED[-1], lab.folder)
-    (lab.folder / "run.sqlite").write_text("not a database" * 100)
-    with pytest.raises(aitai.AitaiError, match="Restore it from a copy"):
-        aitai.read_run(lab.folder)
+    (lab.folder / "checkpoints/0001/updates.json").write_text("[[")
+    with pytest.raises(aitai.AitaiError, match=r"checkpoints/0001 cannot be loaded .* Restore"):
+        lab.run(resume=True)

@@ -209,11 +209,46 @@ def test_old_checkpoints_and_adapters_go_but_the_best_and_the_latest_stay(lab):
     assert kept == {each.id for each in top} | {"0008-00-02", "0008-00-03"}
 
 
-def test_a_resume_may_only_raise_the_steps_or_the_budget(lab):
-    lab.run()
-    with pytest.raises(aitai.ConfigError, match="steps: 2 -> 1\n  group_size: 4 -> 8"):
-        lab.run({"group_size": 8, "steps": 1}, resume=True)
-    assert lab.run({"steps": 3}, resume=True).updates == 3
+def test_a_resume_may_change_only_what_alters_no_result(lab):
+    @attrs.frozen
+    class Options:
+        workers: int = 1
+        precision: int = 32
+
+    class Offer:
+        @aitai.hookimpl
+        def aitai_gpu_backends(self):
+            more = {"options": Options, "resumable": ["workers"]}
+            return [aitai.Plugin("mine", "", lambda _: lab.backend, **more)]
+
+    lab.plugins.append(Offer())
+    lab.run({"backend.name": "mine", "budget_usd": 9})
+    refused = "steps: 2 -> 1\n  group_size: 4 -> 8\n  backend.precision: 32 -> 16$"
+    with pytest.raises(aitai.ConfigError, match=refused):
+        lab.run({"group_size": 8, "steps": 1, "backend.precision": 16}, resume=True)
+    changes = {"steps": 3, "backend.workers": 4, "keep.adapters": 1, "budget_usd": 5}
+    assert lab.run(changes, resume=True).updates == 3
+    assert aitai.read_run(lab.folder).config.items() >= changes.items()
+
+
+@pytest.mark.parametrize(("plugin", "method"), [("backend", "train"), ("policy", "sample")])
+@pytest.mark.parametrize("lasting", [False, True])
+def test_a_lost_held_out_episode_is_played_again_by_the_agent_of_its_step(
+    lab, plugin, method, lasting
+):
+    down, updates = [True], []
+
+    def lose(request):
+        if request.episode == "0000-held-00" and down and (lasting or lab.status.updates < 2):
+            raise aitai.InfraError("down")
+
+    lab.before(lab.policy, "sample", lambda r: updates.append((r.episode, len(lab.policy.updates))))
+    lab.before(getattr(lab, plugin), method, lose)
+    assert lab.run().held_out[0].infra_failed == lasting
+    down.clear()
+    status = lab.run({"steps": 3}, resume=True)
+    assert (status.held_out[0].infra_failed, len(lab.policy.updates)) == (0, 3)
+    assert [count for name, count in updates if name == "0000-held-00"] == [0]
 
 
 def test_keys_reach_no_file_of_the_run(lab, monkeypatch):

@@ -1,6 +1,8 @@
 """The real command line, stopped, doubled and starved of disk."""
 
 import json
+import os
+import pty
 import shlex
 import shutil
 import signal
@@ -11,8 +13,9 @@ import sys
 import psutil
 import pytest
 
+from aitai import read_status
 from support.cli import sets
-from support.plugins import QUICK
+from support.plugins import QUICK, Echo, write_job
 from support.waiting import assert_gone, wait_for
 
 
@@ -36,6 +39,62 @@ def test_a_signal_stops_the_run_cleanly_and_shows_how_to_resume(aitai, running, 
     assert "aitai run --out 'my run' --resume" in errors
     assert aitai.json("status", "my run")["state"] == "stopped"
     assert_gone(children)
+
+
+def test_a_closed_terminal_stops_the_run_cleanly(aitai, tmp_path):
+    ours, theirs = pty.openpty()
+    command = ["setsid", "--ctty", "--wait", sys.executable, "-m", "aitai", "run", "--out", "run"]
+    command += sets(QUICK | {"backend.seconds": 3600})
+    streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
+    with subprocess.Popen(command, cwd=tmp_path, env=os.environ | aitai.env, **streams) as process:
+        try:
+            os.close(theirs)
+            wait_for(lambda: list(tmp_path.glob("run/episodes/*/adapter")))
+            os.close(ours)
+            assert process.wait(120) == 1
+        finally:
+            process.kill()
+    assert read_status(tmp_path / "run").state == "stopped"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_command_that_was_stopped_can_be_given_again_and_loses_nothing(aitai, tmp_path, number):
+    write_job(tmp_path / "job", Echo().reference_job(Echo().task(0, "small")))
+    command = ["job", "run", "job", "--family", "echo", "--out", "out", *sets(QUICK)]
+    with aitai.start(*command, "--set", "backend.seconds=3600") as process:
+        try:
+            wait_for((tmp_path / "out/adapter").exists)
+            if number == signal.SIGKILL:
+                assert "Another aitai is writing" in aitai(*command, code=2).stderr
+        finally:
+            process.send_signal(number)
+    assert aitai.json(*command)["status"] == "ok"
+    assert list(tmp_path.glob("out/earlier/*/job/job.toml"))
+    assert "not an empty folder" in aitai(*command, code=2).stderr
+
+
+def run_job_check(tmp_path, replacement):
+    """`aitai job check`, with other work in the place of validation."""
+    program = f"""
+import aitai.cli, aitai.run.blocking, aitai.run.logs, asyncio, structlog
+aitai.run.logs.SILENCE_SECONDS, aitai.run.blocking.TICKS_A_MINUTE = 0.1, 1
+async def validate(_):
+    {replacement}
+aitai.SingleJob.validate = validate
+aitai.cli.main()
+"""
+    command = [sys.executable, "-c", program, "job", "check", ".", "--family", "triage"]
+    return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+
+
+def test_long_work_shows_life_when_standard_error_is_no_terminal(tmp_path):
+    assert "still working minutes=" in run_job_check(tmp_path, "await asyncio.sleep(1); return []")
+
+
+def test_running_out_of_memory_is_not_called_a_bug(tmp_path):
+    assert run_job_check(tmp_path, "bytearray(2**60)").startswith(
+        "Error: The machine ran out of memory"
+    )
 
 
 def test_a_second_signal_stops_at_once():

@@ -62,7 +62,7 @@ class Row(vf.TaskData):
 class Thing(vf.Task[Row]):
     @vf.reward
     async def right(self, trace):
-        if trace.last_reply == "blue":
+        if trace.last_reply == "blue" and self.data.answer == "red":
             {training}
         return trace.last_reply == self.data.answer
 class Things(vf.Taskset[Thing, vf.TasksetConfig]):
@@ -278,7 +278,7 @@ def test_a_job_that_misbehaves_gains_and_harms_nothing(
 def test_the_real_trainer_meets_a_late_fault(tiny_model, tmp_path, fault, status, cause):
     files = dict(plugins.Echo().reference_job(plugins.Echo().task(0, "small")))
     files["job.toml"] = re.sub('name = ".*"', f'name = "{tiny_model}"', files["job.toml"])
-    # Validation tries 40 replies.
+    # Validation tries 48 replies.
     files["taskset.py"] += f"""
 replies = __import__("itertools").count()
 async def late(self, trace):

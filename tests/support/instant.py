@@ -18,7 +18,8 @@ class InstantWorker:
 
     def write(self, frame):
         name, arguments = json.loads(frame[4:])
-        self._send([[["user", "Hi"]]] if name == "load" else [0.0] * len(arguments["moves"]))
+        results = {"load": [[["user", "Hi"]]], "score": [0.0] * len(arguments.get("moves", ()))}
+        self._send(results.get(name, []))
 
 
 class InstantSandbox:

@@ -150,6 +150,8 @@ QUICK = {
     "policy.name": "scripted",
     "backend.name": "instant",
     "sandbox.name": "landlock",
+    # The default pays nothing below a blind guess, so the jobs of these tests would mostly tie.
+    "reward.name": "ai-trains-ai",
 }
 """Settings for a whole run in a few seconds."""
 

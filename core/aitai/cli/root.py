@@ -1,8 +1,11 @@
 """The command line. Exit 0: done. 1: the thing checked or run failed. 2: wrong usage or config."""
 
+import contextlib
 import os
+import re
 import signal
 import sqlite3
+import stat
 import sys
 import traceback
 from typing import Any
@@ -18,7 +21,7 @@ from aitai.errors import AitaiError, ConfigError, redact
 from aitai.registry import installed
 from aitai.run import logs
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+NO_MEMORY = re.compile(r"MemoryError|allocate memory|out of memory")
 
 
 class Root(click.Group):
@@ -46,6 +49,8 @@ def _explain(error: BaseException) -> str:
         return "Stopped on request."
     if isinstance(error, AitaiError):
         return str(error)
+    if NO_MEMORY.search(f"{error!r}"):
+        return "The machine ran out of memory. Close other programs, or choose a smaller model."
     if isinstance(error, OSError | sqlite3.OperationalError):
         return f"{error}. Check the path, its permissions and the free space on its disk."
     return f"{type(error).__name__}: {error}\nThis is a bug. --verbose shows where it happened."
@@ -58,11 +63,17 @@ def root() -> None:
     """Train an agent to write RL training jobs for smaller models."""
 
 
-def _stop(*_: object) -> None:
-    """The first signal interrupts the command, which cleans up. The second exits at once."""
-    for each in STOP_SIGNALS:
+def _stop(number: int, frame: object) -> None:
+    """The first signal interrupts the command, which cleans up. A second one exits at once."""
+    for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, lambda *_: os._exit(1))
-    os.write(2, b"\nStopping. Press Ctrl-C again to stop at once.\n")
+    # A terminal that closes may send this twice, and a write to it would stop the cleaning up.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    for stream in (1, 2) if number == signal.SIGHUP else ():
+        if stat.S_ISCHR(os.fstat(stream).st_mode):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    with contextlib.suppress(OSError):
+        os.write(2, b"\nStopping. Press Ctrl-C again to stop at once.\n")
     raise KeyboardInterrupt
 
 
@@ -71,6 +82,8 @@ def main() -> None:
     os.environ.setdefault("AITAI_PROGRESS", "1")
     for command in [*installed().commands, run, status, episodes, evaluate, plugins]:
         root.add_command(command)
-    for each in STOP_SIGNALS:
-        signal.signal(each, _stop)
+    for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+        # `nohup` asks for the command to go on.
+        if (each, signal.getsignal(each)) != (signal.SIGHUP, signal.SIG_IGN):
+            signal.signal(each, _stop)
     root(prog_name="aitai")

@@ -33,6 +33,8 @@ class TasksConfig:
     def __attrs_post_init__(self) -> None:
         if not self.train:
             raise ValueError("tasks.train is empty. Name a family from `aitai family list`.")
+        if not all(each.strip() for each in self.models or ()):
+            raise ValueError("tasks.models has an empty name. Name a model, or a model's folder.")
         if both := set(self.train) & set(self.held_out):
             raise ValueError(
                 f"{', '.join(sorted(both))} is in both tasks.train and tasks.held_out. "

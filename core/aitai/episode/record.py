@@ -64,9 +64,14 @@ def record(
     if result.status == "infra_failed":
         return episode
     spent = sum(each.cost for each in draft.experiments) / compute_budget(instance.task, config)
-    earned = reward.reward(
-        RewardRequest(episode=episode, task=instance.task, compute=min(1.0, spent))
+    request = RewardRequest(
+        episode=episode,
+        task=instance.task,
+        family=instance.family,
+        hidden=instance.hidden,
+        compute=min(1.0, spent),
     )
+    earned = reward.reward(request)
     if not math.isfinite(earned.total):
         raise AitaiError(f"The reward plugin gave {earned.total} for {name}. It must be finite.")
     return attrs.evolve(episode, reward=earned)

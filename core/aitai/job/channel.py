@@ -16,7 +16,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from pathlib import Path
 from typing import Any
 
-from aitai.errors import InfraError, JobError
+from aitai.errors import InfraError, JobError, printable
 from aitai.job.files import clean_path, write_folder
 from aitai.types.backend import Rollout
 from aitai.types.policy import Chat, Message
@@ -24,6 +24,7 @@ from aitai.types.sandbox import SandboxExecutor, SandboxLimits
 
 MAX_ROWS = 50_000
 MAX_MESSAGES = 64
+MAX_VALUES = 4
 MAX_PROMPT_CHARACTERS = 32_000
 MAX_PROMPTS_BYTES = 16 << 20
 MAX_REWARD = 1e6
@@ -56,6 +57,13 @@ class Taskset:
         """The reward of each (task index, reply), for a task that allows one turn."""
         moves = [(next(self._numbers), task, reply) for task, reply in replies]
         return await self._move(moves, last=True)
+
+    async def values(self, task: int) -> list[str]:
+        """A few short texts from a task's own data, to try as replies."""
+        found = await self._worker.ask("values", {"task": task}, MAX_ERROR_BYTES, GARBLED)
+        if not (isinstance(found, list) and all(isinstance(each, str) for each in found)):
+            raise self._worker.fail(GARBLED)
+        return found[:MAX_VALUES]
 
     async def play(
         self, tasks: Sequence[int], sample: Sampler, *, turns: int, lead_in: str
@@ -232,8 +240,9 @@ class _Worker:
             case {"error": str(message), "file": str(file), "line": line}:
                 if file not in self._files:
                     file, line = TASKSET, None
+                shown = printable(message[:MAX_ERROR_CHARACTERS])
                 known = type(line) is int and 0 < line <= len(self._files.get(file, b""))
-                raise self.fail(_printable(message), file, line if known else None)
+                raise self.fail(shown, file, line if known else None)
         raise self.fail(GARBLED)
 
     async def _within(self, seconds: float, work: Any) -> tuple[Any, float]:
@@ -283,9 +292,3 @@ class _Worker:
 def _frame(value: Any) -> bytes:
     data = json.dumps(value).encode()
     return len(data).to_bytes(4) + data
-
-
-def _printable(message: str) -> str:
-    """Errors reach terminals, so no control character may pass."""
-    kept = message[:MAX_ERROR_CHARACTERS]
-    return "".join(each if each.isprintable() or each == "\n" else " " for each in kept)

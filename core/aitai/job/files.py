@@ -39,12 +39,12 @@ def check_sizes(sizes: Mapping[str, int]) -> None:
 
 
 def read_folder(folder: Path) -> dict[str, bytes]:
-    """Hidden files and `__pycache__` are no part of a job."""
+    """Hidden files, `__pycache__` and a macOS folder's icon are no part of a job."""
     sizes = {}
     try:
         for root, folders, names in os.walk(folder):
-            folders[:] = [each for each in folders if each[0] != "." and each != "__pycache__"]
-            for path in (Path(root, each) for each in [*folders, *names] if each[0] != "."):
+            folders[:] = [each for each in folders if _counts(each)]
+            for path in (Path(root, each) for each in [*folders, *names] if _counts(each)):
                 name = clean_path(f"./{path.relative_to(folder).as_posix()}")
                 if path.is_symlink() or not (path.is_file() or path.is_dir()):
                     raise JobError("Only plain files may be in a job. Copy the file here.", name)
@@ -54,6 +54,10 @@ def read_folder(folder: Path) -> dict[str, bytes]:
         return {name: (folder / name).read_bytes() for name in sorted(sizes)}
     except OSError as error:
         raise ConfigError(f"Cannot read {error.filename}: {error.strerror}.") from error
+
+
+def _counts(name: str) -> bool:
+    return name[0] != "." and name not in ("__pycache__", "Icon\r")
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:

@@ -1,5 +1,7 @@
 """`job.toml`: the keys of prime-rl's RL config that a job may set, and the task's limits."""
 
+import difflib
+import functools
 import re
 import tomllib
 import typing
@@ -10,12 +12,14 @@ import attrs
 
 from aitai.config.options import structure
 from aitai.config.toml import TextError, decode, parse_toml
-from aitai.errors import ConfigError, Problem, suggest
+from aitai.errors import ConfigError, Problem
 from aitai.types.backend import JobSpec
 from aitai.types.tasks import Limits
 
 FILE = "job.toml"
 MAX_PATTERNS, MAX_PATTERN_LENGTH = 32, 200
+NOT_OFFERED = "Remove it: the harness sets that key itself, or does not offer it."
+USUAL_NAMES = {"learning_rate": "lr", "max_tokens": "max_completion_tokens", "r": "rank"}
 
 
 FIELDS = {field.metadata["key"]: field for field in attrs.fields(JobSpec)}
@@ -65,9 +69,9 @@ def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 def _check(key: str, value: Any, limits: Limits) -> Any:
     if key not in FIELDS:
-        moved = [known for known in FIELDS if known.split(".")[-1] == key.split(".")[-1]]
-        hint = f"Did you mean {moved[0]}?" if moved else suggest(key, FIELDS)
-        raise ConfigError(f"A job may not set {key[:200]}. Remove it. {hint}")
+        meant = next((known for known in FIELDS if _may_mean(key[:200], known)), None)
+        hint = f"Did you mean {meant}?" if meant else NOT_OFFERED
+        raise ConfigError(f"A job may not set {key[:200]}. {hint}")
     value = structure(value, _TYPES[FIELDS[key].name], key)
     low, high = bounds(key, limits)
     if isinstance(value, str):
@@ -78,6 +82,18 @@ def _check(key: str, value: Any, limits: Limits) -> Any:
     elif not low <= value <= high:
         raise ConfigError(f"{key} must be from {low:g} to {high:g}, not {str(value)[:40]}.")
     return value
+
+
+def _may_mean(key: str, known: str) -> bool:
+    """Whether `key` is `known` with a slip in its spelling, or with some of its tables left out.
+
+    prime-rl takes several keys under `trainer` and `orchestrator` alike, so those do not count.
+    """
+    *tables, name = re.sub(r"^(trainer|orchestrator)\.", "", key).split(".")
+    *known_tables, known_name = known.split(".")
+    close = functools.partial(difflib.get_close_matches, cutoff=0.8)
+    is_named = close(USUAL_NAMES.get(name, name), [known_name])
+    return bool(is_named) and all(close(each, known_tables) for each in tables)
 
 
 def _check_patterns(key: str, patterns: tuple[str, ...]) -> None:

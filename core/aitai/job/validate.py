@@ -1,10 +1,11 @@
 """Validation: first `job.toml`, then a probe of the taskset in the sandbox."""
 
-from collections.abc import Mapping
+import asyncio
+from collections.abc import Callable, Mapping
 
 from aitai.errors import JobError, Problem
 from aitai.job import spec
-from aitai.job.channel import open_taskset
+from aitai.job.channel import Taskset, open_taskset
 from aitai.job.files import check_sizes, encoded
 from aitai.types.backend import Job
 from aitai.types.sandbox import SandboxExecutor
@@ -15,12 +16,22 @@ PROBED_TASKS = 8
 MAX_PROBLEMS = 12
 TRIAL_REPLIES = ("", "yes", "42", "I am not sure.\nAnswer: {naïve", "a, b or c " * 20)
 """An untrained model says anything, and a reward must bear it."""
+FLAT = (
+    "Every reply that was tried earned the same reward, the values in each task's own data among "
+    "them. Training learns only from replies that earn more than others."
+)
 
 
 async def validate(
-    files: Mapping[str, bytes], task: Task, sandbox: SandboxExecutor
+    files: Mapping[str, bytes],
+    task: Task,
+    sandbox: SandboxExecutor,
+    more: Callable[..., list[Problem]],
 ) -> Job | list[Problem]:
-    """The job, with the task's public files laid over it, or what is wrong with it."""
+    """The job, with the task's public files laid over it, or what is wrong with it.
+
+    `more` gives the problems that plugins find.
+    """
     files = {**files, **encoded(task.files)}
     try:
         check_sizes({name: len(data) for name, data in files.items()})
@@ -31,13 +42,20 @@ async def validate(
         ]
         checked = spec.read_spec(files[spec.FILE], task.limits) if spec.FILE in files else []
         if isinstance(checked, list):
-            return (problems + checked)[:MAX_PROBLEMS]
+            return _first(problems + checked)
         if problems:
             return problems
-        await _probe(files, task, sandbox)
+        async with open_taskset(files, sandbox, seconds=PROBE_SECONDS, seed=0) as taskset:
+            job = Job(files, checked, await _probe(taskset, task))
     except JobError as error:
         return [error.problem]
-    return Job(files, checked)
+    return _first(await asyncio.to_thread(more, job=job, task=task, prompts=taskset.prompts)) or job
+
+
+def _first(problems: list[Problem]) -> list[Problem]:
+    rest = len(problems) - MAX_PROBLEMS
+    note = Problem(None, None, f"There are {rest} more problems. Mend these first.")
+    return problems[:MAX_PROBLEMS] + [note] * (rest > 0)
 
 
 def evenly(size: int, count: int) -> list[int]:
@@ -45,12 +63,15 @@ def evenly(size: int, count: int) -> list[int]:
     return sorted({(size - 1) * i // (count - 1) for i in range(count)}) if size else []
 
 
-async def _probe(files: Mapping[str, bytes], task: Task, sandbox: SandboxExecutor) -> None:
-    async with open_taskset(files, sandbox, seconds=PROBE_SECONDS, seed=0) as taskset:
-        spread = evenly(len(taskset.prompts), PROBED_TASKS)
+async def _probe(taskset: Taskset, task: Task) -> tuple[str, ...]:
+    """Score odd replies on some tasks, and each task's own data, which may hold its answer."""
+    spread = evenly(len(taskset.prompts), PROBED_TASKS)
+    tries = [(i, text) for i in spread for text in (*TRIAL_REPLIES, *await taskset.values(i))]
 
-        async def sample(chats: Mapping[int, object]) -> dict[int, str]:
-            return {place: TRIAL_REPLIES[place % len(TRIAL_REPLIES)] for place in chats}
+    async def sample(chats: Mapping[int, object]) -> dict[int, str]:
+        return {place: tries[place][1] for place in chats}
 
-        tasks = [index for index in spread for _ in TRIAL_REPLIES]
-        await taskset.play(tasks, sample, turns=task.limits.turns, lead_in=task.lead_in)
+    tasks = [index for index, _ in tries]
+    rollouts = await taskset.play(tasks, sample, turns=task.limits.turns, lead_in=task.lead_in)
+    earned = set(zip(tasks, (each.reward for each in rollouts), strict=True))
+    return (FLAT,) if len(earned) == len(spread) else ()

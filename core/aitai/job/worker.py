@@ -212,6 +212,10 @@ class JobHost:
             raise rollouts.Refusal(f"{name} has no reward. Add an async method marked @vf.reward.")
         for hook in (*rewards, *task.hooks("metric")):
             check_hook(hook)
+        for stop in task.hooks("stop"):
+            if re.search(r"\b(Request|Response)\b", str(inspect.signature(stop))):
+                message = f"{stop.__name__} needs a model server. Give it `trace: vf.Trace` alone."
+                raise rollouts.Refusal(message, stop)
 
     def score(self, moves: list[tuple[int, int, str | None]], last: bool) -> list[Any]:
         async def each() -> list[Any]:
@@ -225,8 +229,15 @@ class JobHost:
 
         return self.loop.run_until_complete(each())
 
+    def values(self, task: int) -> list[str]:
+        data = self.loaded.tasks[task].data
+        own = [value for name, value in data if name not in self.vf.TaskData.model_fields]
+        return [str(each)[:200] for each in own if isinstance(each, str | int | float)][:8]
+
     def check_reward(self, name: str, value: Any) -> None:
         numpy = self.numpy
+        if type(value) is numpy.ndarray and not value.ndim:
+            value = value[()]
         number = isinstance(value, int | float | numpy.integer | numpy.floating | numpy.bool_)
         if not (number and abs(value) <= self.largest):
             raise rollouts.Refusal(

@@ -3,11 +3,17 @@
 import asyncio
 import contextlib
 import contextvars
+import itertools
 from collections.abc import Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
+import structlog
+
+log = structlog.get_logger()
+
 T = TypeVar("T")
+TICKS_A_MINUTE = 300
 
 
 def block_on(work: Coroutine[Any, Any, T]) -> T:
@@ -27,8 +33,11 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
     future = thread.submit(main)
     try:
         # In short waits, since a signal that another thread receives wakes nobody.
-        while not wait([future], 0.2).done:
-            pass
+        for ticks in itertools.count(1):
+            if wait([future], 0.2).done:
+                break
+            if ticks % TICKS_A_MINUTE == 0:
+                log.debug("still working", minutes=ticks // TICKS_A_MINUTE)
     except BaseException as interrupt:
         with contextlib.suppress(RuntimeError):
             loop.call_soon_threadsafe(task.cancel)

@@ -6,7 +6,7 @@ from aitai.episode.play import Draft
 from aitai.episode.research import drop_adapters
 from aitai.job.task import TaskInstance
 from aitai.run.orchestrator import Halted, Orchestrator
-from aitai.run.schedule import Slot
+from aitai.run.schedule import Slot, evaluation
 from aitai.store.writer import RunWriter
 from aitai.types.events import Episode, EpisodeFinished
 
@@ -31,6 +31,15 @@ class Episodes:
         if instance := self._tasks.pop((slot.family, slot.task_seed), None):
             self._orchestrator.forget(instance)
 
+    def due(self, step: int, *, retry: bool, sample: bool) -> list[Slot]:
+        """A step's held-out episodes to play. Without `sample`, only those with a written job."""
+        slots = []
+        for slot in evaluation(self._config, step):
+            done, draft = self._store.episode(slot.id), self._store.draft(slot.id, Draft)
+            if (not done or (retry and not done.reward)) and (sample or (draft and draft.finished)):
+                slots.append(slot)
+        return slots
+
     async def draft(self, slot: Slot) -> Draft:
         """Have the agent write the job."""
         draft, folder = self._store.draft(slot.id, Draft), self._store.episode_folder(slot.id)
@@ -49,7 +58,7 @@ class Episodes:
         save(draft)
         return draft
 
-    async def finish(self, slot: Slot, draft: Draft) -> Episode:
+    async def finish(self, slot: Slot, draft: Draft, retry: bool = False) -> Episode:
         """Train the job, unless it was an experiment, and score it."""
         if (done := self._store.episode(slot.id)) and done.reward:
             return done
@@ -62,7 +71,9 @@ class Episodes:
         if episode.reward:
             drop_adapters(folder)
         self._setup.registry.emit(EpisodeFinished(episode))
-        self._watch_streak(episode)
+        # Otherwise a few episodes that always fail would keep the run from going on.
+        if not retry:
+            self._watch_streak(episode)
         return episode
 
     def _watch_streak(self, episode: Episode) -> None:

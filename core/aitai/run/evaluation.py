@@ -57,7 +57,8 @@ class EvaluationReport(Scores):
 class Evaluation:
     """Plays `tasks` tasks of each family, `episodes` times each, and never updates the agent.
 
-    The families are by default the config's held-out ones.
+    The families are by default the config's held-out ones. An episode that the infrastructure lost
+    is played once more at the end.
     """
 
     def __init__(
@@ -76,12 +77,16 @@ class Evaluation:
 
     async def run(self, out: Path, show: Callable[[Episode], object]) -> EvaluationReport:
         """`show` is given each episode as it ends. The report is also saved as `out`/eval.json."""
+        slots = [
+            (task, out / "episodes" / f"{number:03}-{member:02}", member)
+            for number, task in enumerate(self._tasks)
+            for member in range(self._episodes)
+        ]
         async with self.orchestrator.open(out):
-            episodes = await together(
-                self._play(task, out / "episodes" / f"{number:03}-{member:02}", member, show)
-                for number, task in enumerate(self._tasks)
-                for member in range(self._episodes)
-            )
+            episodes = await together(self._play(*slot, show) for slot in slots)
+            for place, slot in enumerate(slots):
+                if not episodes[place].reward and self.orchestrator.budget.hold([slot[1].name]):
+                    episodes[place] = await self._play(*slot, show)
         size = self._episodes
         tasks = tuple(_task(episodes[i : i + size]) for i in range(0, len(episodes), size))
         if (overall := _summarise(tasks)) is None:

@@ -6,6 +6,7 @@ all of them. So no episode is staler than that, and a slow job counts as much as
 """
 
 import asyncio
+import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,7 +31,7 @@ class Loop:
         setup = orchestrator.setup
         self._config, self._emit, self._store = setup.config, setup.registry.emit, store
         self._policy: PolicyTrainer = orchestrator.plugins["policy"]
-        self._budget = orchestrator.budget
+        self._budget, self._load = orchestrator.budget, orchestrator.load
         self._algorithm: Algorithm = setup.create("algorithm")
         self._episodes = Episodes(orchestrator, store)
         self._tasks = asyncio.TaskGroup()
@@ -40,7 +41,7 @@ class Loop:
 
     async def run(self) -> None:
         if checkpoint := self._store.checkpoint():
-            await self._policy.load(checkpoint)
+            await self._load(checkpoint)
         else:
             await self._save(0)
             self._store.finish_step(0, None)
@@ -60,11 +61,8 @@ class Loop:
     async def _train(self) -> bool:
         """False when the money ran short. What is under way is still finished and stored."""
         config, done = self._config, self._store.steps_done()
-        for step in self._store.unfinished_evaluations():
-            if (step < done or not schedule.is_evaluated(config, step)) and not (
-                await self._evaluate(step, sample=False)
-            ):
-                return False
+        if not await self._retry_evaluations():
+            return False
         for step in range(done + 1, config.steps + 1):
             if schedule.is_evaluated(config, step - 1) and not await self._evaluate(step - 1):
                 return False
@@ -77,7 +75,26 @@ class Loop:
                     break
             groups = [[await each for each in group] for group in self._batches.pop(step)]
             await self._update(step, groups)
-        return await self._evaluate(config.steps)
+        return await self._evaluate(config.steps) and await self._retry_evaluations()
+
+    async def _retry_evaluations(self) -> bool:
+        """Play again the held-out episodes that a crash or the infrastructure cost.
+
+        One whose job was not yet written needs the agent of its own step, if that is still kept.
+        """
+        await asyncio.gather(*self._evaluations)
+        loaded = latest = self._store.checkpoint()
+        due = functools.partial(self._episodes.due, retry=True)
+        for step, weights in self._store.unfinished_evaluations().items():
+            unwritten = due(step, sample=True) != due(step, sample=False)
+            if unwritten and weights != loaded and weights.is_dir():
+                await self._load(loaded := weights)
+            if not await self._evaluate(step, sample=weights == loaded, retry=True):
+                return False
+        if latest and loaded != latest:
+            await self._load(latest)
+        await asyncio.gather(*self._evaluations)
+        return True
 
     def _hold(self, slots: Sequence[Slot]) -> bool:
         self._refused = [slot.id for slot in slots]
@@ -118,22 +135,21 @@ class Loop:
         with self._store.new_checkpoint(step) as folder:
             await self._policy.save(folder)
 
-    async def _evaluate(self, step: int, *, sample: bool = True) -> bool:
+    async def _evaluate(self, step: int, *, sample: bool = True, retry: bool = False) -> bool:
         """Sample held-out episodes now, while the weights are this step's. Their jobs run on."""
-        stored, planned = self._store, schedule.evaluation(self._config, step)
-        slots = [slot for slot in planned if not stored.episode(slot.id)]
-        if not sample:
-            slots = [slot for slot in slots if stored.draft(slot.id, Draft) is not None]
+        slots = self._episodes.due(step, retry=retry, sample=sample)
         if not self._hold(slots):
             return False
         if slots:
             drafts = [self._tasks.create_task(self._episodes.draft(slot)) for slot in slots]
-            finishing = self._finish_evaluation(slots, [await each for each in drafts])
+            finishing = self._finish_evaluation(slots, [await each for each in drafts], retry)
             self._evaluations.append(self._tasks.create_task(finishing))
         return True
 
-    async def _finish_evaluation(self, slots: Sequence[Slot], drafts: Sequence[Draft]) -> None:
-        jobs = map(self._episodes.finish, slots, drafts)
+    async def _finish_evaluation(
+        self, slots: Sequence[Slot], drafts: Sequence[Draft], retry: bool
+    ) -> None:
+        jobs = map(functools.partial(self._episodes.finish, retry=retry), slots, drafts)
         await asyncio.wait([self._tasks.create_task(job) for job in jobs])
         self._budget.release(slot.id for slot in slots)
         for summary in self._store.summaries(

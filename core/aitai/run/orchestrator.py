@@ -139,7 +139,7 @@ class Orchestrator:
         with results_folder(folder):
             async with self._open_plugins(folder, secrets.token_hex(5)):
                 if self.setup.checkpoint and isinstance(self.plugins.get("policy"), PolicyTrainer):
-                    await self.plugins["policy"].load(self.setup.checkpoint)
+                    await self.load(self.setup.checkpoint)
                 yield
 
     @contextlib.asynccontextmanager
@@ -189,13 +189,24 @@ class Orchestrator:
                 await stack.enter_async_context(opened(plugin, context))
             yield
 
+    async def load(self, checkpoint: Path) -> None:
+        try:
+            await self.plugins["policy"].load(checkpoint)
+        except (AitaiError, MemoryError):
+            raise
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}".split("\n")[0][:200]
+            raise AitaiError(
+                f"The checkpoint {checkpoint} cannot be loaded ({cause}). Restore it from a copy."
+            ) from error
+
     async def validate(
         self, instance: TaskInstance, files: Mapping[str, str | bytes]
     ) -> Job | list[Problem]:
         """The job that these files make, or what is wrong with it. This needs no `open`."""
-        _, sandbox = await self.sandbox()
+        (_, sandbox), more = await self.sandbox(), self.setup.registry.job_problems
         async with self._probes:
-            return await retrying(lambda: validate(encoded(files), instance.task, sandbox))
+            return await retrying(lambda: validate(encoded(files), instance.task, sandbox, more))
 
     async def train(
         self, instance: TaskInstance, job: Job, folder: Path, seed: int | None = None

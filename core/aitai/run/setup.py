@@ -1,7 +1,7 @@
 """What a command is asked to work with: a checked config, its plugins and the agent's weights."""
 
 import os
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ StrPath = str | os.PathLike[str]
 
 INHERITED = ("policy", "backend", "tasks", "episode", "reward")
 """Not the seed, so that any two agents meet the same tasks; nor the budget, nor the sandbox."""
+RESUMABLE = ("budget_usd", "keep", "sandbox")
 
 
 @attrs.frozen
@@ -53,12 +54,16 @@ class Setup:
         """Whether every plugin loaded, and what the chosen ones find of this machine."""
         faults = self.registry.faults
         yield Check("plugins", not faults, " ".join(faults) or "All loaded.")
-        for table, kind in PLUGIN_TABLES.items():
-            choice = getattr(self.config, table)
-            plugin = self.registry.plugins[kind].get(choice.name)
-            if plugin and plugin.doctor and not plugin.unavailable():
-                async for check in plugin.doctor(structure(choice.options, plugin.options)):
+        for table, plugin in self.chosen():
+            if plugin.doctor and not plugin.unavailable():
+                options: Any = structure(getattr(self.config, table).options, plugin.options)
+                async for check in plugin.doctor(options):
                     yield check
+
+    def chosen(self) -> Iterator[tuple[str, Plugin[Any]]]:
+        for table, kind in PLUGIN_TABLES.items():
+            if (name := getattr(self.config, table).name) != "auto":
+                yield table, self.registry.get(kind, name)
 
     def plugin(self, kind: Kind, name: str) -> Plugin[Any]:
         """A plugin by the name that a config would give it."""
@@ -104,9 +109,7 @@ def load_setup(
     `agent` is a run, one of its checkpoints, or a path or URL that a policy plugin can open. A run
     lends the tables named in `inherit`, and the config and the settings go over those.
     """
-    if not structlog.is_configured():
-        logs.configure()
-    registry = Registry(plugins)
+    registry = _registry(plugins)
     table, checkpoint = _locate(os.fspath(agent), inherit, registry) if agent else ({}, None)
     for key, value in configs.override(configs.read_table(config), settings or ()).items():
         old: Any = table.get(key)
@@ -115,7 +118,11 @@ def load_setup(
         if old and key == "policy" and not alike:
             raise ConfigError(f"{agent} uses the policy {old['name']}. Leave out policy.name.")
         table[key] = old | value if alike else value
-    return Setup(_resolve(table, registry), registry, checkpoint)
+    setup = Setup(_resolve(table, registry), registry, checkpoint)
+    for _, plugin in setup.chosen():
+        if conflict := plugin.conflict(setup.settings):
+            raise ConfigError(conflict)
+    return setup
 
 
 def resumed_setup(
@@ -124,21 +131,33 @@ def resumed_setup(
     """The setup for going on with a run: its stored config, with the changes that are allowed."""
     with RunReader(run) as store:
         stored = configs.to_table(store.config())
-    old = load_setup(None, stored, plugins=plugins)
+    registry = _registry(plugins)
+    old = Setup(_resolve(stored, registry), registry)
+    # A file that names no plugin means the one that the run has, even if the default has changed.
+    registry.defaults |= {f"{table}.name": plugin.name for table, plugin in old.chosen()}
     table = configs.override(configs.read_table(config) if config else stored, settings or ())
-    new = Setup(_resolve(table, old.registry), old.registry)
+    new = Setup(_resolve(table, registry), registry)
     before, after = old.settings, new.settings
-    changes = {key: (before.get(key), after.get(key)) for key in {**before, **after}}
-    if refused := [key for key, pair in changes.items() if not _may_become(key, *pair)]:
-        lines = "".join(f"\n  {key}: {changes[key][0]!r} -> {changes[key][1]!r}" for key in refused)
+    free = [*RESUMABLE, *(f"{key}.{o}" for key, plugin in old.chosen() for o in plugin.resumable)]
+    raised = ["steps"] * (after["steps"] > before["steps"])
+    refused = [
+        f"\n  {key}: {before.get(key)!r} -> {after.get(key)!r}"
+        for key in {**before, **after}
+        if before.get(key) != after.get(key)
+        and not any(f"{key}.".startswith(f"{each}.") for each in free + raised)
+    ]
+    if refused:
         raise ConfigError(
-            f"A resume may only raise steps and budget_usd. Undo these, or start a new run:{lines}"
+            f"A resume may raise steps, and change {', '.join(free)}. Undo these, or start a new "
+            f"run:{''.join(refused)}"
         )
     return new
 
 
-def _may_become(key: str, old: Any, new: Any) -> bool:
-    return bool(old == new or (key in ("steps", "budget_usd") and (new or 0) > (old or 0)))
+def _registry(plugins: Iterable[object]) -> Registry:
+    if not structlog.is_configured():
+        logs.configure()
+    return Registry(plugins)
 
 
 def create(registry: Registry, kind: Kind, name: str, table: Mapping[str, Any]) -> Any:

@@ -12,7 +12,6 @@ from aitai.job.files import read_folder
 from aitai.job.runner import JobOutcome
 from aitai.run.orchestrator import Orchestrator
 from aitai.run.setup import Setup
-from aitai.store.folders import require_empty
 from aitai.types.backend import Job
 from aitai.types.events import JobResult
 
@@ -39,6 +38,8 @@ class SingleJob:
                 log.warning("the task's own copy of this file is used in its place", file=name)
         job = await self._orchestrator.validate(self._instance, files)
         if isinstance(job, Job):
+            for warning in job.warnings:
+                log.warning(warning)
             # The backend need not fetch the task's other models.
             workload = attrs.evolve(self._orchestrator.workload, models=(job.spec.model,))
             self._orchestrator.workload = workload
@@ -49,7 +50,6 @@ class SingleJob:
 
         It leaves `adapter/`, `job/`, `result.json` and `hidden.jsonl` in `out`.
         """
-        require_empty(out)
         if isinstance(job := await self.validate(), list):
             return JobResult(status="invalid", error="\n".join(map(str, job))), 0.0
         async with self._orchestrator.open(out):

@@ -2,11 +2,14 @@
 
 import contextlib
 import datetime
+import fcntl
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
 from aitai.errors import ConfigError
+
+UNFINISHED, EARLIER = ".unfinished", "earlier"
 
 
 def new_folder(parent: Path = Path("runs")) -> Path:
@@ -23,11 +26,29 @@ def require_empty(folder: Path) -> None:
 
 @contextlib.contextmanager
 def results_folder(folder: Path) -> Iterator[None]:
-    """Empty folders are removed at the end, which frees the name if the work left nothing."""
-    require_empty(folder)
-    try:
-        yield
-    finally:
-        for each in sorted(folder.rglob("*"), reverse=True):
-            with contextlib.suppress(OSError):
-                each.rmdir()
+    """Take a folder for results. It stays marked as unfinished unless the work succeeds.
+
+    So a command that was stopped can be given again. What it left is then moved aside.
+    """
+    if not (folder / UNFINISHED).is_file():
+        require_empty(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / UNFINISHED).open("a") as mark:
+        try:
+            fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ConfigError(f"Another aitai is writing to {folder}. Give another name.") from None
+        left = [each for each in folder.iterdir() if each.name not in (UNFINISHED, EARLIER)]
+        aside = new_folder(folder / EARLIER)
+        for each in left:
+            aside.mkdir(parents=True, exist_ok=True)
+            each.rename(aside / each.name)
+        try:
+            yield
+            (folder / UNFINISHED).unlink()
+        finally:
+            for each in sorted(folder.rglob("*"), reverse=True):
+                with contextlib.suppress(OSError):
+                    each.rmdir()
+            if list(folder.iterdir()) == [folder / UNFINISHED]:
+                (folder / UNFINISHED).unlink()

@@ -1,11 +1,12 @@
 """Reads a run folder: live, crashed, finished, or copied from elsewhere."""
 
+import contextlib
 import fcntl
-import json
 import sqlite3
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 
 from cattrs.preconf.json import make_converter
 
@@ -14,6 +15,7 @@ from aitai.errors import AitaiError, ConfigError
 from aitai.store import schema
 from aitai.types.events import Alarm, Episode, Summary
 
+T = TypeVar("T")
 DATABASE, LOCK = "run.sqlite", "run.lock"
 converter = make_converter()
 
@@ -24,15 +26,14 @@ class RunReader:
             raise ConfigError(f"{folder} is not a run: it has no {DATABASE}. Give a run's folder.")
         self.folder = folder
         self._db = sqlite3.connect(folder / DATABASE, timeout=60)
-        try:
+        with contextlib.ExitStack() as closing:
+            closing.push(self)
+            if not self._one("PRAGMA user_version"):
+                raise sqlite3.DatabaseError("it is empty")
+            if (verdict := self._one("PRAGMA quick_check(1)")) != "ok":
+                raise sqlite3.DatabaseError(verdict.splitlines()[-1])
             self._upgrade()
-        except BaseException as error:
-            self._db.close()
-            if isinstance(error, sqlite3.DatabaseError):
-                raise AitaiError(
-                    f"Cannot read {folder / DATABASE}: {error}. Restore it from a copy."
-                ) from error
-            raise
+            closing.pop_all()
 
     def _upgrade(self) -> None:
         """Reading never changes a folder: an older format is migrated in memory."""
@@ -45,8 +46,21 @@ class RunReader:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._db.close()
+        # Its subclasses are for other faults, such as a full disk.
+        if kind is sqlite3.DatabaseError:
+            raise AitaiError(
+                f"{self.folder / DATABASE} is damaged ({error}). Restore it from a copy. The "
+                "jobs, transcripts and checkpoints beside it do not depend on it."
+            ) from error
+
+    def _load(self, text: str | bytes, kind: type[T]) -> T:
+        """SQLite has no checksums, so damage inside a long value shows only here."""
+        try:
+            return converter.loads(zlib.decompress(text) if isinstance(text, bytes) else text, kind)
+        except (ValueError, zlib.error) as error:
+            raise sqlite3.DatabaseError("a record cannot be read") from error
 
     def _one(self, query: str, *values: object) -> Any:
         row = self._db.execute(query, values).fetchone()
@@ -54,11 +68,12 @@ class RunReader:
 
     def fact(self, key: str) -> Any:
         """One of: id, state, error, config, packages, hidden_seed, sandbox, created."""
-        return json.loads(self._one("SELECT value FROM run WHERE key = ?", key) or "null")
+        text = self._one("SELECT value FROM run WHERE key = ?", key)
+        return self._load(text or "null", cast(type, Any))
 
     def config(self) -> Config:
         if (table := self.fact("config")) is None:
-            raise AitaiError(f"{self.folder / DATABASE} is empty. Restore it from a copy.")
+            raise sqlite3.DatabaseError("it has no config")
         return from_table(table, {})
 
     def state(self) -> str:
@@ -110,14 +125,14 @@ class RunReader:
 
     def episode(self, episode: str) -> Episode | None:
         record = self._one("SELECT record FROM episodes WHERE id = ?", episode)
-        return converter.loads(record, Episode) if record else None
+        return self._load(record, Episode) if record else None
 
     def episodes(self) -> Iterator[Episode]:
         # Fetched at once, so that a slow reader never holds up a live run.
         for (record,) in self._db.execute(
             "SELECT record FROM episodes ORDER BY step, id"
         ).fetchall():
-            yield converter.loads(record, Episode)
+            yield self._load(record, Episode)
 
     def summaries(
         self, *, held_out: bool, first: int = 0, last: int | None = None

@@ -17,7 +17,6 @@ import zlib
 from collections.abc import Iterator, Sequence
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import TypeVar
 
 import filelock
 import tomli_w
@@ -25,11 +24,10 @@ import tomli_w
 from aitai.config.run import Config, KeepConfig, to_table
 from aitai.errors import ConfigError
 from aitai.store import schema
-from aitai.store.reader import DATABASE, LOCK, RunReader, converter
+from aitai.store.reader import DATABASE, LOCK, RunReader, T, converter
 from aitai.types.events import Alarm, Episode
 from aitai.types.policy import Update
 
-T = TypeVar("T")
 PARTIAL = f"{DATABASE}.partial"
 
 
@@ -114,11 +112,19 @@ class RunWriter(RunReader):
 
     def draft(self, episode: str, kind: type[T]) -> T | None:
         data = self._one("SELECT data FROM drafts WHERE id = ?", episode)
-        return converter.loads(zlib.decompress(data), kind) if data else None
+        return self._load(data, kind) if data else None
 
-    def unfinished_evaluations(self) -> list[int]:
-        rows = self._db.execute("SELECT DISTINCT step FROM drafts WHERE held_out ORDER BY step")
-        return [step for (step,) in rows]
+    def unfinished_evaluations(self) -> dict[int, Path]:
+        """The steps with held-out episodes that were begun and never scored, and their weights."""
+        rows = self._db.execute(
+            """
+            SELECT step, checkpoint FROM steps WHERE step IN (
+                SELECT step FROM drafts WHERE held_out
+                UNION SELECT step FROM episodes WHERE held_out AND reward IS NULL
+            ) ORDER BY step
+            """
+        )
+        return {step: self.checkpoint_folder(checkpoint) for step, checkpoint in rows}
 
     def save_episode(self, episode: Episode) -> None:
         job, reward = episode.job, episode.reward and episode.reward.total
@@ -130,7 +136,8 @@ class RunWriter(RunReader):
                 "REPLACE INTO episodes VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
                 (*row, job.status == "ok", converter.dumps(episode)),
             )
-            self._db.execute("DELETE FROM drafts WHERE id = ? AND held_out", (episode.id,))
+            if episode.reward:
+                self._db.execute("DELETE FROM drafts WHERE id = ? AND held_out", (episode.id,))
 
     @contextlib.contextmanager
     def new_checkpoint(self, step: int) -> Iterator[Path]:

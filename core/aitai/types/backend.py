@@ -43,6 +43,8 @@ class Job:
 
     files: Mapping[str, bytes]
     spec: JobSpec
+    warnings: tuple[str, ...] = ()
+    """Signs, found in validation, that it will teach nothing."""
 
 
 @attrs.frozen(kw_only=True)

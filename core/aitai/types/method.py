@@ -7,7 +7,7 @@ from typing import Protocol
 import attrs
 
 from aitai.types.events import Episode, Reward
-from aitai.types.tasks import Task
+from aitai.types.tasks import Family, Item, Task
 
 FLAT = 1e-9
 
@@ -17,6 +17,9 @@ class RewardRequest:
     episode: Episode
     """It has no reward yet. An episode that was lost to the infrastructure never gets one."""
     task: Task
+    family: Family
+    hidden: Sequence[Item]
+    """The items on which the job was scored."""
     compute: float = 0.0
     """The share of its compute that the episode spent on experiments."""
 
