@@ -1,0 +1,111 @@
+"""`aitai smoke`, on the real local plugins and on simulated ones that fail to order."""
+
+import json
+import zipfile
+
+import pytest
+import structlog
+from click.testing import CliRunner
+
+import aitai as api
+import aitai_doctor
+from support import plugins
+from support.cli import sets
+from support.steered import CHOSEN, Steered
+
+AGENT = ["start agent", "sample", "update", "save", "load", "export"]
+BEFORE, JOB = ["check keys and cost", "validate job", "start backend"], ["train job", "evaluate"]
+
+
+def test_the_embedded_plugins_pass_every_stage(aitai, tiny_model, tmp_path):
+    tiny = {"policy.model": tiny_model, "tasks.models": [tiny_model], "sandbox.name": "landlock"}
+    report = aitai.json("smoke", *sets(tiny))
+    names = [each["name"] for each in report["stages"] if each["passed"] and each["seconds"] > 0]
+    assert names == [*BEFORE, *AGENT, *JOB, "stop agent", "stop backend"]
+    assert (report["passed"], report["spent_usd"], list(tmp_path.iterdir())) == (True, 0, [])
+
+
+class Rented(plugins.InstantBackend):
+    worst = 1.0
+
+    def quote(self, workload):
+        assert (workload.episodes, workload.in_flight, len(workload.models)) == (1, 1, 1)
+        return api.Quote(expected_usd=0.1, episode_usd=self.worst)
+
+    async def preflight(self, workload):
+        return []
+
+    async def train(self, request):
+        self.context.ledger.charge("gpu_seconds", 60, 0.25, request.episode)
+        return await super().train(request)
+
+    async def test_shutdown(self):
+        pass
+
+
+class Exporting(plugins.ScriptedPolicy):
+    async def export(self, checkpoint, out):
+        pass
+
+
+@pytest.fixture
+def steered(tmp_path, monkeypatch, no_backoff):
+    steered, load = Steered(Exporting(), Rented()), api.load_setup
+
+    async def sample(request):
+        return plugins.turn(text="Hm.")
+
+    def smoke():
+        [command] = [each for each in aitai_doctor.aitai_commands() if each.name == "smoke"]
+        flags = sets(CHOSEN | {"tasks.train": ["echo"], "budget_usd": 1000})
+        result = CliRunner().invoke(command, [*flags, "--json"], catch_exceptions=False)
+        return result, json.loads(result.stdout)
+
+    steered.policy.sample, steered.smoke = sample, smoke
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(api, "load_setup", lambda *given: load(*given, plugins=steered.plugins))
+    yield steered
+    structlog.reset_defaults()
+
+
+def test_each_stage_shows_its_own_cost(steered):
+    result, report = steered.smoke()
+    costs = {each["name"]: each["usd"] for each in report["stages"] if each["usd"]}
+    assert (result.exit_code, costs, report["spent_usd"]) == (0, {"train job": 0.25}, 0.25)
+    assert "machine ends itself" in [each["name"] for each in report["stages"]]
+
+
+def test_nothing_starts_if_the_worst_case_is_over_three_dollars(steered):
+    steered.backend.worst = 3.01
+    result, _ = steered.smoke()
+    assert "over the cap of $3.00" in result.stderr and not hasattr(steered.backend, "context")
+
+
+@pytest.mark.parametrize(
+    ("plugin", "method", "stage"),
+    [
+        ("backend", "preflight", "check keys and cost"),
+        ("backend", "open", "start backend"),
+        ("policy", "open", "start agent"),
+        *(("policy", each, each) for each in AGENT[1:]),
+        ("backend", "train", "train job"),
+        ("backend", "generate", "evaluate"),
+        ("backend", "test_shutdown", "machine ends itself"),
+        ("backend", "close", "stop backend"),
+    ],
+)
+def test_a_failure_names_its_stage_and_leaves_a_bundle_with_no_key(
+    steered, monkeypatch, plugin, method, stage
+):
+    async def refuse(*_):
+        raise api.InfraError("401 for tml-0123456789")
+
+    monkeypatch.setenv("TINKER_API_KEY", "tml-0123456789")
+    setattr(getattr(steered, plugin), method, refuse)
+    result, report = steered.smoke()
+    assert [each["name"] for each in report["stages"] if not each["passed"]] == [stage]
+    assert result.exit_code == 1 and f"{stage!r} failed: 401 for <TINKER" in result.stderr
+    assert method in ("preflight", "close") or steered.backend.closed
+    with zipfile.ZipFile(report["bundle"]) as bundle:
+        text = b"".join(map(bundle.read, bundle.namelist())).decode()
+    assert "Traceback" in text and "tml-0123456789" not in text + result.output
