@@ -12,9 +12,10 @@ from pathlib import Path
 
 import attrs
 import tomli_w
+from tokenizers import Tokenizer
 
 from aitai import Limits
-from aitai_table.wording import Wording
+from aitai_table.wording import HEAD, Wording
 
 TOP_LAYERS = 8
 LR = 7e-4
@@ -94,7 +95,7 @@ def baseline_job(wording: Wording, limits: Limits) -> Mapping[str, str]:
         "orchestrator": {
             "batch_size": size.prompts * size.group_size,
             "group_size": size.group_size,
-            "train": {"sampling": {"max_completion_tokens": wording.tokens}},
+            "train": {"sampling": {"max_completion_tokens": _tokens(wording, model)}},
         },
     }
     partial = "shared / (len(answer) + 1)"
@@ -105,17 +106,46 @@ def baseline_job(wording: Wording, limits: Limits) -> Mapping[str, str]:
     return {"job.toml": tomli_w.dumps(job), "taskset.py": taskset}
 
 
+def _tokens(wording: Wording, model: str) -> int:
+    """How many tokens of a reply are trained: enough to tell each label from the others.
+
+    One does for most words, but CRM and CRD both start with the token CR.
+    """
+    if wording.kind != "labels":
+        return wording.tokens
+    if not (path := _model_file(model, "tokenizer.json")):
+        return wording.reply_tokens
+    tokenizer = Tokenizer.from_file(str(path))
+    spelled = [
+        tokenizer.encode(f" {answer}", add_special_tokens=False).ids
+        for answer in wording.answers.values()
+    ]
+
+    def is_clear(tokens: list[int]) -> bool:
+        start = tokenizer.decode(tokens).strip().casefold()[:HEAD]
+        return start in wording.labels or sum(h.startswith(start) for h in wording.labels) == 1
+
+    enough = (n for n in range(1, HEAD) if all(is_clear(each[:n]) for each in spelled))
+    return next(enough, HEAD)
+
+
 def _depth(model: str) -> int | None:
-    """None where the model's config cannot be read. Loading the model will then say why."""
+    if not (path := _model_file(model, "config.json")):
+        return None
+    try:
+        return int(json.loads(path.read_bytes())["num_hidden_layers"])
+    except (ValueError, LookupError, TypeError):
+        return None
+
+
+def _model_file(model: str, name: str) -> Path | None:
+    """None where the file cannot be had. If the model needs it, loading the model says why."""
     import huggingface_hub as hub
 
+    if Path(model).is_dir():
+        return path if (path := Path(model, name)).is_file() else None
     try:
-        path = Path(model, "config.json")
-        if not path.is_file():
-            cached = hub.try_to_load_from_cache(model, path.name)
-            path = Path(
-                cached if isinstance(cached, str) else hub.hf_hub_download(model, path.name)
-            )
-        return int(json.loads(path.read_bytes())["num_hidden_layers"])
+        cached = hub.try_to_load_from_cache(model, name)
+        return Path(cached if isinstance(cached, str) else hub.hf_hub_download(model, name))
     except Exception:
         return None

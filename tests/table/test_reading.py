@@ -1,7 +1,11 @@
+import bz2
 import codecs
 import csv
+import gzip
 import io
 import json
+import lzma
+import re
 import zipfile
 
 import openpyxl
@@ -11,7 +15,7 @@ from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
 from aitai import ConfigError
-from aitai_table.reading import read, workbook
+from aitai_table.reading import columns, files, workbook
 from aitai_table.reading.columns import Columns
 from aitai_table.reading.read import read_table
 
@@ -30,18 +34,34 @@ def delimited(rows=ROWS, header=("text", "label"), **dialect):
     return text.getvalue()
 
 
-def xlsx(formats=None, **sheets):
+def xlsx(formats=None, merged=(), **sheets):
     book = openpyxl.Workbook()
     for name, rows in sheets.items():
         sheet = book.create_sheet(name)
         for row in rows:
             sheet.append(row)
-        for cell in (cell for row in sheet for cell in row if cell.data_type == "f"):
+        for cell in (cell for row in sheet for cell in row if cell.value == "=1+1"):
             cell.data_type = "s"
         for place, form in (formats or {}).items():
             sheet[place].number_format = form
+        for cells in merged:
+            sheet.merge_cells(cells)
     book.save(file := io.BytesIO())
     return file.getvalue()
+
+
+def zipped(members):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return file.getvalue()
+
+
+def calculated(book, value):
+    """The workbook with this value saved for each formula."""
+    archive = zipfile.ZipFile(io.BytesIO(book))
+    parts = {name: archive.read(name).decode() for name in archive.namelist()}
+    return zipped({k: re.sub("<v ?/>|<v></v>", f"<v>{value}</v>", v) for k, v in parts.items()})
 
 
 @pytest.fixture
@@ -59,6 +79,7 @@ def pairs(table):
 
 
 COLUMNS = {key: [each[key] for each in RECORDS] for key in RECORDS[0]}
+ROW_TYPES = {"text": "string", "label": "string"}
 SAVED = {
     "clean.csv": delimited(),
     "bom.csv": codecs.BOM_UTF8 + delimited().encode(),
@@ -80,15 +101,33 @@ SAVED = {
     "padded.csv": delimited([(text + "\0", label) for text, label in ROWS]),
     "reordered.csv": delimited([(b, 1, a) for a, b in ROWS], header=("label", "", "text")),
     "joined.csv": delimited(ROWS[:2]) + "\ufeff" + delimited(ROWS[2:]),
+    "one-trailing-comma.csv": delimited([(*ROWS[0], ""), *ROWS[1:]]),
+    "space-after-quote.csv": delimited(quoting=csv.QUOTE_ALL).replace('","', '" ,"'),
+    "joined-swapped.csv": delimited(ROWS[:2])
+    + delimited([(7, b, a) for a, b in ROWS[2:]], header=("id", "Label", "text")),
+    "row-names.tsv": delimited([(f"r{i}", *row) for i, row in enumerate(ROWS)], delimiter="\t"),
+    "row-numbers.csv": delimited([(i, *row) for i, row in enumerate(ROWS)]),
+    "to-the-last-row.csv": delimited() + ",\n" * 2**20,
+    "table.csv.gz": gzip.compress(delimited().encode()),
+    "table.csv.bz2": bz2.compress(delimited().encode()),
+    "table.json.xz": lzma.compress(json.dumps(RECORDS).encode()),
+    "table.zip": zipped({"data/t.csv": delimited(), "__MACOSX/data/._t.csv": "\0"}),
     "lines.jsonl": "\ufeff" + "\r\n\r\n".join(map(json.dumps, RECORDS)),
     "lines.txt": "\n".join(map(json.dumps, RECORDS)),
     "number.json": json.dumps(RECORDS, indent=2).replace('"1.10"', "1.10"),
     "wrapped.json": json.dumps({"authors": [{"name": "x"}], "data": RECORDS}),
+    "nested.json": json.dumps({"types": ROW_TYPES, "reply": {"items": [{"text": ""}, *RECORDS]}}),
+    "pages.json": json.dumps([{"items": RECORDS[:1]}, {"items": RECORDS[1:]}]),
+    "each-wrapped.json": json.dumps([{"id": 1, "data": each} for each in RECORDS]),
+    "cells.json": json.dumps({"values": [["text", "label"], *ROWS]}),
+    "lists-of-one.jsonl": "\n".join(json.dumps({"text": a, "label": [b]}) for a, b in ROWS),
     "lists.json": json.dumps(COLUMNS),
     "columns.json": json.dumps({key: dict(enumerate(each)) for key, each in COLUMNS.items()}),
     "index.json": json.dumps(dict(enumerate(RECORDS))),
     "split.json": json.dumps({"columns": ["text", "label"], "data": ROWS}),
     "book.xlsx": xlsx(Notes=[["About"]], Data=[["Title"], [], ["Text", "label "], *ROWS]),
+    "far-cell.xlsx": xlsx({"A1048576": "0.0"}, Data=[["text", "label"], *ROWS]),
+    "joined.xlsx": xlsx(Data=[["text", "label"], *ROWS[:3], ["label", "text"], ROWS[3][::-1]]),
 }
 
 
@@ -102,6 +141,31 @@ def test_cells_read_as_excel_shows_them(load):
     table = load(xlsx({"B2": "000", "B3": "0.00"}, Data=[*rows, ["f_x000D_\ng", 0]]), "t.xlsx")
     assert pairs(table) == [("a", "007"), ("b", "1.10"), ("c", "3"), ("d", "TRUE"), ("f\ng", "0")]
     assert table.skipped == {"no target": 1}
+
+
+def test_a_number_format_never_rounds_labels_together(load):
+    book = xlsx({"B2": "0", "B3": "0"}, Data=[["text", "label"], ["a", 1.6], ["b", 2.4]])
+    assert load(book, "t.xlsx").labels == ["1.6", "2.4"]
+
+
+def test_a_merged_cell_holds_for_each_of_its_rows_but_not_across(load):
+    rows = [["text", "label"], ["a", "x"], ["b"], ["c"], ["Part two"], ["d", "y"], ["e"]]
+    table = load(xlsx(merged=["B2:B3", "A5:B5", "B6:B7"], Data=rows), "t.xlsx")
+    assert pairs(table) == [("a", "x"), ("b", "x"), ("d", "y"), ("e", "y")]
+
+
+FORMULAS = xlsx(Data=[["text", "label"], ["a", "=LEN(A2)"], ["b", "=LEN(A3)"]])
+
+
+def test_a_formula_is_read_as_its_saved_value(load):
+    assert pairs(load(calculated(FORMULAS, 1), "t.xlsx")) == [("a", "1"), ("b", "1")]
+    elsewhere = xlsx(Data=[["text", "label", "size"], ["a", "x", "=LEN(A2)"]])
+    assert pairs(load(elsewhere, "t.xlsx")) == [("a", "x")]
+
+
+def test_a_whole_number_is_one_label_with_or_without_its_decimal_point(load):
+    table = load(delimited([("a", "2"), ("b", "2.0"), ("c", "2.10"), ("d", "2.1"), ("e", "3.0")]))
+    assert [row.target for row in table.rows] == ["2", "2", "2.10", "2.1", "3.0"]
 
 
 def test_quotes_are_text_in_a_tsv_that_has_no_quoting(load):
@@ -118,6 +182,7 @@ def test_skipped_rows_are_counted_by_reason(load):
 
 
 RUSSIAN = delimited([("Где моя посылка", "да")] * 9).encode("cp1251")
+LABELLED = "".join(f"row {n},{'xy'[n % 2]},\n" for n in range(6))
 TWO_SHEETS = xlsx(A=[["text", "label"], ["a", "x"]], B=[["text", "label"], ["b", "y"]])
 
 
@@ -130,13 +195,23 @@ TWO_SHEETS = xlsx(A=[["text", "label"], ["a", "x"]], B=[["text", "label"], ["b",
         ("t.csv", "text,Label,LABEL\na,b,c", "Columns 2 and 3 are both named 'label'"),
         ("t.csv", "Title\ntext,label\na,x\nwell, then,y\n", "Line 4 has 3 fields"),
         ("t.csv", 'text,label\na,x\n"open,y\nb,z\n', "starts on line 3"),
+        ("t.csv", f"text,label,note\n{LABELLED}well, then,y,\n", "Line 8 has 4 fields"),
+        ("t.csv", "id,label,text,note\n1,x,a,\n1,x,b,\n1,x,well, then,\n", "Line 4 has 5"),
+        ("t.csv", "text,label\nwell, then,x\nso, what,y\n", "Line 2 has 3 fields"),
+        ("t.tsv", '"text"\t"label"\n"a"b"\t"x"\n', "starts on line 2"),
+        ("t.gz", gzip.compress(delimited().encode())[:40], "cannot be unpacked"),
+        ("t.zip", zipped({"a.csv": "", "b.csv": ""}), "holds 2 files"),
+        ("t.parquet", b"PAR1\x15\x04", "Parquet"),
+        ("t.xlsx", FORMULAS, "such as that in B2, have no saved values"),
+        ("t.xlsx", calculated(FORMULAS, 0), "such as that in B2, have no saved values"),
+        ("t.json", json.dumps({"a": {"train": RECORDS}, "test": RECORDS}), "'a.train' and 'test'"),
         ("t.csv", RUSSIAN, "--encoding"),
         ("t.csv", bytes(range(256)), "neither Unicode nor"),
-        ("t.xls", read.OLD_OFFICE + bytes(99), "Save it as plain xlsx"),
-        ("t.xlsx", TWO_SHEETS[:500], "not a readable xlsx"),
+        ("t.xls", bytes.fromhex("d0cf11e0") + bytes(99), "Save it as plain xlsx"),
+        ("t.xlsx", TWO_SHEETS[:500], "cannot be unpacked"),
         ("t.xlsx", TWO_SHEETS, "A, B have both columns"),
         ("t.jsonl", '{"text":"a","label":"x"}\n{"text":\n', "Line 3 is not valid JSON"),
-        ("t.json", '[{"text":"a","label":["x"]}]', "record 1, 'label' is a list"),
+        ("t.json", '[{"text":"a","label":["x","y"]}]', "record 1, 'label' holds several"),
         ("t.json", '[{"txt":"a","label":"x"}]', "Did you mean txt?"),
         ("t.json", "[" * 100_000, "nests too deeply"),
     ],
@@ -172,14 +247,17 @@ def test_an_option_settles_what_is_ambiguous(load):
 
 def test_tables_past_a_limit_are_refused(load, tmp_path, monkeypatch):
     with (tmp_path / "huge.csv").open("wb") as file:
-        file.truncate(read.MAX_BYTES + 1)
+        file.truncate(files.MAX_BYTES + 1)
     with pytest.raises(ConfigError, match="limit of 100 MB"):
         read_table(tmp_path / "huge.csv", Columns("text", "label"))
     unpacked = sum(each.file_size for each in zipfile.ZipFile(io.BytesIO(TWO_SHEETS)).infolist())
     monkeypatch.setattr(workbook, "MAX_UNPACKED_BYTES", unpacked - 1)
     with pytest.raises(ConfigError, match="Unpacked"):
         load(TWO_SHEETS)
-    monkeypatch.setattr(read, "MAX_ROWS", len(ROWS) - 1)
+    monkeypatch.setattr(files, "MAX_BYTES", 1000)
+    with pytest.raises(ConfigError, match="over the limit"):
+        load(gzip.compress(bytes(1001)))
+    monkeypatch.setattr(columns, "MAX_ROWS", len(ROWS) - 1)
     with pytest.raises(ConfigError, match="limit of 3 rows"):
         load(delimited())
 
@@ -194,14 +272,22 @@ def test_whatever_a_csv_writer_wrote_comes_back(tmp_path_factory, rows, by):
     path.write_text(delimited(rows, delimiter=by), "utf-8")
     with capture_logs() as logs:
         found = pairs(read_table(path, Columns("text", "label")))
-    # A quoted tab with a line break after it can also be read as two rows with bare quotes.
+    # Quoted lines that each hold a tab can also be read as several rows with bare quotes.
     ambiguous = by == "\t" and any("\t" in cell and "\n" in cell for row in rows for cell in row)
     assert found == rows or (ambiguous and logs)
 
 
-@pytest.mark.parametrize(("last", "warnings"), [('c"\td', 1), ("c\td", 0)])
-def test_a_tsv_that_reads_both_with_and_without_quoting_gets_a_warning(tmp_path, last, warnings):
-    (path := tmp_path / "both.tsv").write_text(f'text\tlabel\n"a\tb\n{last}\n')
+@pytest.mark.parametrize(
+    ("name", "lines", "rows", "warning"),
+    [
+        ("t.tsv", '"a|b\nc"|x', [("a\tb\nc", "x")], None),
+        ("t.tsv", '"a|x\nb|y|note\n5"|x', [('"a', "x"), ("b", "y"), ('5"', "x")], "as text"),
+        ("t.csv", '"a|x\n5"|y', [("a,x\n5", "y")], "remove the stray quote"),
+    ],
+)
+def test_the_labels_tell_a_quoted_line_break_from_stray_quotes(load, name, lines, rows, warning):
+    text = f"text|label|note\n{lines}\n{LABELLED.replace(',', '|')}"
     with capture_logs() as logs:
-        assert pairs(read_table(path, Columns("text", "label")))[0] == ('"a', "b")
-    assert ["save the table as CSV" in each["event"] for each in logs] == [True] * warnings
+        table = load(text.replace("|", "," if name == "t.csv" else "\t"), name)
+    assert pairs(table)[:-6] == rows
+    assert [warning in each["event"] for each in logs] == [True] * bool(warning)

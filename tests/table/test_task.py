@@ -2,6 +2,7 @@ import asyncio
 import collections
 import json
 import random
+import tomllib
 
 import pytest
 
@@ -89,6 +90,13 @@ def test_the_task_shows_only_training_rows_and_tests_only_validation_rows():
     assert shown == {made.wording.prompt(row.input) for row in made.split.train}
     assert tested == {made.wording.prompt(row.input) for row in made.split.validation}
     assert not shown & tested
+
+
+@pytest.mark.parametrize(("labels", "tokens"), [(["yes", "no"], 1), (["QXA", "QXB", "no"], 3)])
+def test_the_built_in_job_trains_enough_tokens_to_tell_labels_apart(tiny_model, labels, tokens):
+    made = family(table(labels), tiny_model)
+    job = tomllib.loads(made.reference_job(made.task(0, "small"))["job.toml"])
+    assert job["orchestrator"]["train"]["sampling"]["max_completion_tokens"] == tokens
 
 
 def test_long_inputs_get_fewer_steps():

@@ -1,17 +1,32 @@
 """Finds the two wanted columns among a table's headers."""
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
 import attrs
 
 from aitai import ConfigError, suggest
 
+T = TypeVar("T")
+
+MAX_ROWS = 1_000_000
 TITLE_ROWS = 50
 """How far down a header may stand."""
 
 Record = tuple[str, str]
 """The input and the target of one row, as they stand in the file."""
+
+Line = tuple[int, list[str]]
+"""The number and the cells of one row."""
+
+
+def limited(rows: Iterable[T]) -> Iterator[T]:
+    """The rows, of which one more than the limit may be a header."""
+    for number, row in enumerate(rows):
+        if number > MAX_ROWS:
+            raise ConfigError(f"It is over the limit of {MAX_ROWS:,} rows. Use fewer.")
+        yield row
 
 
 def fold(text: str) -> str:
@@ -20,7 +35,23 @@ def fold(text: str) -> str:
 
 
 @attrs.frozen
+class Section:
+    """A header and the rows below it. Files that were joined end to end have several."""
+
+    header: Sequence[str]
+    places: tuple[int, int]
+    """Where the input and the target stand in a row."""
+    rows: list[Line] = attrs.Factory(list)
+
+    def record(self, cells: Sequence[str]) -> Record:
+        first, second = (cells[each] if each < len(cells) else "" for each in self.places)
+        return first, second
+
+
+@attrs.frozen
 class Columns:
+    """The names of the input column and the target column."""
+
     input: str
     target: str
 
@@ -31,6 +62,20 @@ class Columns:
         if first == second:
             raise ConfigError("--input and --target name the same column. Give two columns.")
         return first, second
+
+    def sections(self, lines: Iterable[Line]) -> list[Section]:
+        """The rows, each under the header above it. Rows above the first header are left out."""
+        sections: list[Section] = []
+        word = fold(self.target).partition(" ")[0]
+        for number, cells in limited(lines):
+            # Folding every cell of every row would take most of the time.
+            may_be_header = not word.isascii() or word in "".join(cells).casefold()
+            places = self.find(cells) if may_be_header else None
+            if places and not (sections and sections[-1].header == cells):
+                sections.append(Section(cells, places))
+            elif sections:
+                sections[-1].rows.append((number, cells))
+        return sections
 
     def missing(self, rows: Iterable[Sequence[str]]) -> ConfigError:
         """The error for a table in which none of these rows is the header."""

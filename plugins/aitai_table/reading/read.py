@@ -7,15 +7,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import attrs
+import structlog
 
 from aitai import ConfigError
-from aitai_table.reading import delimited, objects
+from aitai_table.reading import delimited, files, objects
 from aitai_table.reading.columns import Columns, Record, fold
 from aitai_table.reading.encoding import decode
 
-MAX_BYTES = 100 * 2**20
-MAX_ROWS = 1_000_000
-ZIP, OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+log = structlog.get_logger()
+
+JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 
 
 @attrs.frozen
@@ -50,13 +51,8 @@ def read_table(
 def _records(
     path: Path, columns: Columns, encoding: str | None, sheet: str | None
 ) -> Iterator[Record]:
-    with path.open("rb") as file:
-        # A pipe has no size, so the length of what was read is checked too.
-        if path.stat().st_size > MAX_BYTES or len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
-            raise ConfigError(f"It is over the limit of {MAX_BYTES >> 20} MB. Use fewer rows.")
-    if data.startswith(OLD_OFFICE):
-        raise ConfigError("This is an old or password-protected workbook. Save it as plain xlsx.")
-    if data.startswith(ZIP):
+    data = files.read(path)
+    if data.startswith(files.ZIP):
         # openpyxl takes a quarter of a second to import.
         from aitai_table.reading import workbook
 
@@ -65,7 +61,7 @@ def _records(
         raise ConfigError("Only a workbook has sheets. Leave out --sheet.")
     text = decode(data, encoding)
     looks_like_json = re.match(r'\s*(\[\s*)?\{\s*"', text)
-    if looks_like_json or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
+    if looks_like_json or path.suffix.lower() in JSON_SUFFIXES:
         return objects.records(text, columns)
     return delimited.records(text, columns)
 
@@ -74,9 +70,7 @@ def _collect(records: Iterable[Record], columns: Columns) -> Table:
     rows: list[Row] = []
     skipped: collections.Counter[str] = collections.Counter()
     header = fold(columns.input), fold(columns.target)
-    for number, record in enumerate(records, 1):
-        if number > MAX_ROWS:
-            raise ConfigError(f"It is over the limit of {MAX_ROWS:,} rows. Use fewer.")
+    for record in records:
         text, target = map(_clean, record)
         if not (text and target):
             skipped["no target" if text else "no input" if target else "empty"] += 1
@@ -86,7 +80,18 @@ def _collect(records: Iterable[Record], columns: Columns) -> Table:
             rows.append(Row(text, target))
     if not rows:
         raise ConfigError(f"No row has both a {columns.input!r} and a {columns.target!r}.")
-    return Table(columns, tuple(rows), dict(skipped))
+    return Table(columns, _join_whole_numbers(rows), dict(skipped))
+
+
+def _join_whole_numbers(rows: list[Row]) -> tuple[Row, ...]:
+    """pandas writes 1 as 1.0 once a column has a gap, so joined files have both spellings."""
+    targets = {row.target for row in rows}
+    decimals = (re.fullmatch(r"(-?[0-9]+)\.0+", each) for each in sorted(targets))
+    whole = {each[0]: each[1] for each in decimals if each and each[1] in targets}
+    if whole:
+        decimal, number = next(iter(whole.items()))
+        log.warning(f"targets such as {decimal} and {number} are read as the same number")
+    return tuple(Row(r.input, whole[r.target]) if r.target in whole else r for r in rows)
 
 
 def _clean(cell: str) -> str:
