@@ -2,7 +2,7 @@
 
 import ipaddress
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 import attrs
@@ -10,13 +10,16 @@ from attrs.validators import ge, gt, optional
 
 from aitai import ConfigError
 
-RESERVED = ("model", "messages", "tools", "stream", "n", "max_tokens", "max_completion_tokens")
+RESERVED = ("model", "messages", "input", "tools", "stream", "n")
+LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
 @attrs.frozen(kw_only=True)
 class Options:
     url: str
-    """What comes before /chat/completions."""
+    """What comes before /chat/completions or /responses."""
+    api: Literal["chat", "responses"] | None = None
+    """By default chat completions, unless the server asks for the Responses API."""
     model: str | None = None
     """May be left out where the server has only one."""
     key_env: str = "AITAI_ENDPOINT_KEY"
@@ -41,7 +44,7 @@ class Options:
             raise ValueError(
                 f"policy.url may hold no password and no query. Put the key in {self.key_env}."
             )
-        if taken := [key for key in RESERVED if key in self.extra]:
+        if taken := [key for key in RESERVED + LIMITS if key in self.extra]:
             raise ValueError(f"policy.extra may not set {taken[0]}. Remove it.")
 
     @property

@@ -4,85 +4,112 @@ import collections
 import json
 import re
 from collections.abc import Sequence
-from typing import Any
 
-from aitai import (
-    ConfigError,
-    Context,
-    InfraError,
-    Message,
-    Quote,
-    Turn,
-    TurnRequest,
-    Workload,
-)
+import attrs
+import structlog
+
+from aitai import ConfigError, Context, InfraError, Message, Quote, Turn, TurnRequest, Workload
 from aitai_endpoint import wire
+from aitai_endpoint.chat import ChatCompletions
 from aitai_endpoint.options import Options
-from aitai_endpoint.server import Refused, Server
+from aitai_endpoint.responses import Responses
+from aitai_endpoint.server import MALFORMED, Malformed, Refused, Server
+from aitai_endpoint.wire import Api, Reply
+
+log = structlog.get_logger()
 
 FULL = Turn(Message("assistant", ""), (), (), ())
 TOO_LONG = re.compile(r"context[ _](length|window|size)|too (long|large)|max_model_len", re.I)
+CALL_AS_TEXT = re.compile(r'<tool_call>|<function=|\[TOOL_CALLS]|"(arguments|parameters)"\s*:')
 FEWEST_TOKENS = 256
+BYTES_A_TOKEN = 3
+"""For a reply that comes with no counts."""
 USUAL_INPUT, USUAL_OUTPUT = 12_000, 2_500
 
 
 class Endpoint:
+    """An agent behind a chat server."""
+
     def __init__(self, options: Options) -> None:
         self._options, self._prices = options, options.prices()
         self._server: Server | None = None
-        self._limit_field = "max_tokens"
+        responses = options.api == "responses" or options.url.rstrip("/").endswith("/responses")
+        self._api: Api = Responses() if responses else ChatCompletions()
         self._sent: collections.Counter[str] = collections.Counter()
+        self._has_called, self._warned = False, set[str]()
 
     async def open(self, context: Context) -> None:
         self._ledger, self._server = context.ledger, Server(self._options)
         self._model = self._options.model or await _only_model(self._server)
 
     async def sample(self, request: TurnRequest) -> Turn:
-        body = {
-            **self._options.extra,
-            "model": self._model,
-            "messages": wire.messages(request),
-            "tools": [wire.tool(each) for each in request.tools],
-        }
         # A token is at least a byte, so this keeps an episode within its quote.
-        size = len(json.dumps(body))
+        size = len(json.dumps(self._api.body(request, self._options.extra)))
         if self._sent[request.episode] + size > self._options.max_input_tokens:
             return FULL
         room = min(request.max_tokens, self._options.max_tokens)
-        if (answer := await self._complete(body, room)) is None:
+        if (reply := await self._complete(request, room)) is None:
             return FULL
-        try:
-            message, note = wire.reply(answer["choices"][0]["message"], len(request.earlier))
-            usage = answer.get("usage") or {}
-            read = int(usage.get("prompt_tokens") or size // 3)
-            wrote = int(usage.get("completion_tokens") or min(len(note) // 3, room))
-            # Some servers count reasoning only in the total, and bill it as output.
-            wrote = max(wrote, int(usage.get("total_tokens") or 0) - read)
-        except (LookupError, TypeError, AttributeError, ValueError):
-            raise InfraError(f"This is not a chat completion: {str(answer)[:300]}") from None
+        if MALFORMED.search(reply.fault):
+            call = wire.read_call({"arguments": reply.fault}, None, len(request.earlier), 0)
+            reply = attrs.evolve(reply, calls=(call,), items=self._api.items(call), fault="")
+        if reply.fault:
+            self._charge(reply.input_tokens, reply.output_tokens, request.episode)
+            raise InfraError(f"The server did not finish the agent's turn: {reply.fault[:400]}")
+        note = json.dumps(reply.items)
+        read = reply.input_tokens or size // BYTES_A_TOKEN
+        wrote = reply.output_tokens or min(len(note) // BYTES_A_TOKEN + 1, room)
         self._sent[request.episode] += read
-        self._ledger.charge("input_tokens", read, read * self._prices[0], request.episode)
-        self._ledger.charge("output_tokens", wrote, wrote * self._prices[1], request.episode)
-        return Turn(message, (), (), (), note, length=wrote)
+        self._charge(read, wrote, request.episode)
+        self._advise(reply, request)
+        return Turn(Message("assistant", reply.text, reply.calls), (), (), (), note, length=wrote)
 
-    async def _complete(self, body: dict[str, Any], room: int) -> Any:
+    async def _complete(self, request: TurnRequest, room: int) -> Reply | None:
         """None when the conversation no longer fits the model."""
         assert self._server
         while True:
-            field = self._limit_field
+            api, field = self._api, self._api.limit_field
+            body = api.body(request, self._options.extra)
+            body |= {"model": self._model, field: max(room, api.fewest_tokens)}
             try:
-                return await self._server.ask("chat/completions", body | {field: room})
+                return _read(api, await self._server.ask(api.path, body), len(request.earlier))
+            except Malformed as error:
+                return Reply(fault=str(error))
             except Refused as error:
-                too_long = error.status == 413 or TOO_LONG.search(str(error))
+                too_long = error.status == 413 or TOO_LONG.search(error.said)
+                may_switch = not (self._options.api or request.earlier or api.path == "responses")
                 if too_long and room >= 2 * FEWEST_TOKENS:
                     # Servers count the room for the reply as part of the context.
                     room //= 2
                 elif too_long:
                     return None
-                elif field == "max_tokens" and "max_completion_tokens" in str(error):
-                    self._limit_field = "max_completion_tokens"
+                elif field == "max_tokens" and "max_completion_tokens" in error.said:
+                    api.limit_field = "max_completion_tokens"
+                elif may_switch and "v1/responses" in error.said:
+                    self._api = Responses()
                 else:
                     raise
+
+    def _charge(self, read: int, wrote: int, episode: str) -> None:
+        self._ledger.charge("input_tokens", read, read * self._prices[0], episode)
+        self._ledger.charge("output_tokens", wrote, wrote * self._prices[1], episode)
+
+    def _advise(self, reply: Reply, request: TurnRequest) -> None:
+        """Names the settings that would make a good agent score badly."""
+        self._has_called |= bool(reply.calls)
+        if not self._has_called and CALL_AS_TEXT.search(reply.text):
+            self._warn_once(
+                "the agent's tool calls come back as text, so the server's tool parser seems to "
+                "be off; start vLLM with --enable-auto-tool-choice and --tool-call-parser, or "
+                "llama.cpp with --jinja"
+            )
+        if reply.cut and self._options.max_tokens < request.max_tokens:
+            self._warn_once("a reply was cut off; raise policy.max_tokens if the agent needs more")
+
+    def _warn_once(self, warning: str) -> None:
+        if warning not in self._warned:
+            self._warned.add(warning)
+            log.warning(warning)
 
     async def close(self) -> None:
         if self._server:
@@ -90,6 +117,8 @@ class Endpoint:
 
 
 class PaidEndpoint(Endpoint):
+    """An endpoint that has prices, and so needs a budget."""
+
     def quote(self, workload: Workload) -> Quote:
         (per_input, per_output), most_input = self._prices, self._options.max_input_tokens
         most = most_input * per_input + workload.max_tokens * per_output
@@ -112,6 +141,13 @@ class PaidEndpoint(Endpoint):
         finally:
             await server.close()
         return []
+
+
+def _read(api: Api, answer: wire.Json, turn: int) -> Reply:
+    try:
+        return api.read(answer, turn)
+    except (LookupError, TypeError, AttributeError, ValueError):
+        raise InfraError(f"This is not a reply of /{api.path}: {str(answer)[:300]}") from None
 
 
 async def _only_model(server: Server) -> str:

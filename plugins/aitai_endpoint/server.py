@@ -20,6 +20,17 @@ log = structlog.get_logger()
 
 ATTEMPTS = 5
 FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 1.0, 120.0
+MALFORMED = re.compile(
+    r"tool_use_failed|output_parse_failed|malformed_function_call"
+    r"|(error parsing|failed to parse) tool call",
+    re.I,
+)
+"""How Groq, Gemini, Ollama and llama.cpp say that their own model's call did not parse."""
+FILTERED = re.compile(r"content_filter|content_policy|invalid_prompt")
+
+
+class Malformed(Exception):
+    """The server could not parse the agent's tool call. That is the agent's mistake."""
 
 
 class Busy(InfraError):
@@ -29,9 +40,9 @@ class Busy(InfraError):
 class Refused(ConfigError):
     """The server will never take this request."""
 
-    def __init__(self, message: str, status: int) -> None:
-        super().__init__(message)
-        self.status = status
+    def __init__(self, url: httpx.URL, status: int, said: str, fix: str) -> None:
+        super().__init__(f"{url} answered {status}: {said} {fix}")
+        self.status, self.said = status, said
 
 
 class Server:
@@ -39,7 +50,7 @@ class Server:
         self._options, self._key = options, os.environ.get(options.key_env, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise ConfigError(f"{options.key_env} holds characters that no key has. Set it again.")
-        self._url = options.url.rstrip("/").removesuffix("/chat/completions")
+        self._url = re.sub(r"(/chat/completions|/responses)?/*$", "", options.url)
         self._client = httpx.AsyncClient(
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
             timeout=httpx.Timeout(options.timeout_seconds, connect=20),
@@ -95,18 +106,22 @@ class Server:
         self._not_before = max(self._not_before, time.monotonic() + seconds)
 
     def _fault(self, response: httpx.Response) -> Exception:
-        status = response.status_code
+        url, status = response.url, response.status_code
         text = response.text.replace(self._key, "<key>") if self._key else response.text
-        said = f"{response.url} answered {status}: {' '.join(text.split())[:400]}"
+        said = " ".join(text.split())[:400]
         if status in (401, 403):
-            return Refused(f"{said} Put a valid key in {self._options.key_env}.", status)
+            return Refused(url, status, said, f"Put a valid key in {self._options.key_env}.")
         if status == 402 or "insufficient_quota" in text:
-            return Refused(f"{said} Add credit to the account.", 402)
+            return Refused(url, 402, said, "Add credit to the account.")
+        if found := MALFORMED.search(text):
+            return Malformed(f"{found[0]}: {said}")
         if status in (408, 409, 429) or status >= 500:
             self._pause(min(_retry_after(response), LONGEST_WAIT_SECONDS))
-            return Busy(said)
+            return Busy(f"{url} answered {status}: {said}")
+        if FILTERED.search(text):
+            return InfraError(f"The content filter of {url} refused this episode: {said}")
         fix = "Check policy.url and policy.model, and that the server allows tool calls."
-        return Refused(f"{said} {fix}", status)
+        return Refused(url, status, said, fix)
 
 
 def _retry_after(response: httpx.Response) -> float:

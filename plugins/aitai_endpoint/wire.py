@@ -1,49 +1,84 @@
-"""Conversations and replies in the form of the chat completions API."""
+"""What the two APIs have in common: a server's reply, and how a turn is sent back to it."""
 
 import json
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+import attrs
 
 from aitai import Message, Tool, ToolCall, TurnRequest
 
+Json = dict[str, Any]
 
-def messages(request: TurnRequest) -> list[Any]:
+
+@attrs.frozen(kw_only=True)
+class Reply:
+    """One turn of the agent, as a server gave it."""
+
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    items: list[Json] = attrs.Factory(list)
+    """The turn in the form in which it goes back to the server."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    """Either count is 0 where the server gives none."""
+    cut: bool = False
+    """Whether the limit on its tokens ended it."""
+    fault: str = ""
+    """What the server said, if it answered 200 and still did not finish the turn."""
+
+
+class Api(Protocol):
+    """The form of one API's requests and replies."""
+
+    path: str
+    limit_field: str
+    fewest_tokens: int
+    """The lowest limit on a reply that the API takes."""
+
+    def body(self, request: TurnRequest, extra: Mapping[str, Any]) -> Json: ...
+
+    def read(self, answer: Json, turn: int) -> Reply:
+        """Raises `LookupError`, `TypeError` and the like for JSON of another shape."""
+
+    def items(self, call: ToolCall) -> list[Json]:
+        """A turn that is only this call."""
+
+
+def history(request: TurnRequest, tool_reply: Callable[[Message], Json]) -> list[Json]:
     """The agent's own turns go back as they came: some servers sign their reasoning in them."""
     earlier, sent = iter(request.earlier), []
     for message in request.messages:
         if message.role == "assistant":
-            sent.append(json.loads(next(earlier).note))
+            sent += json.loads(next(earlier).note)
+        elif message.role == "tool":
+            sent.append(tool_reply(message))
         else:
-            call = {"tool_call_id": message.tool_call_id} if message.role == "tool" else {}
-            sent.append({"role": message.role, "content": message.content, **call})
+            sent.append({"role": message.role, "content": message.content})
     return sent
 
 
-def tool(offered: Tool) -> dict[str, Any]:
-    named = {"name": offered.name, "description": offered.description}
-    return {"type": "function", "function": {**named, "parameters": dict(offered.parameters)}}
+def function(tool: Tool) -> Json:
+    return {"name": tool.name, "description": tool.description, "parameters": {**tool.parameters}}
 
 
-def reply(raw: dict[str, Any], turn: int) -> tuple[Message, str]:
-    """The message, and the JSON with which to repeat it to the server."""
-    content = raw.get("content") or ""
-    if isinstance(content, list):
-        content = "".join(part.get("text", "") for part in content)
-    calls, repeated = [], []
-    for number, call in enumerate(raw.get("tool_calls") or ()):
-        name, arguments = call["function"].get("name") or "", call["function"].get("arguments")
-        text = arguments if isinstance(arguments, str) else json.dumps(arguments or {})
-        calls.append(ToolCall(str(name), text, str(call.get("id") or f"call{turn:03}{number:02}")))
-        function = {"name": name or "unnamed", "arguments": text if _is_object(text) else "{}"}
-        repeated.append(call | {"id": calls[-1].id, "type": "function", "function": function})
-    again = {key: value for key, value in raw.items() if value and key != "tool_calls"}
-    again |= {"role": "assistant", "content": content or (None if calls else "(nothing)")}
-    again |= {"tool_calls": repeated} if calls else {}
-    return Message("assistant", str(content), tuple(calls)), json.dumps(again)
+def read_call(raw: Json, id: object, turn: int, number: int) -> ToolCall:
+    """Some servers give no id. Some give the arguments as an object, or encode them twice."""
+    arguments = raw.get("arguments")
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments or {})
+    if isinstance(inner := _parse(text), str):
+        text = inner
+    return ToolCall(str(raw.get("name") or ""), text, str(id or f"call{turn:03}{number:02}"))
 
 
-def _is_object(text: str) -> bool:
+def repeat_call(call: ToolCall) -> Json:
     """Servers refuse a history with arguments that do not parse, though their model wrote them."""
+    parses = isinstance(_parse(call.arguments), dict)
+    return {"name": call.name or "unnamed", "arguments": call.arguments if parses else "{}"}
+
+
+def _parse(text: str) -> Any:
     try:
-        return isinstance(json.loads(text), dict)
+        return json.loads(text)
     except (ValueError, RecursionError):
-        return False
+        return None

@@ -6,18 +6,20 @@ from types import SimpleNamespace
 
 import attrs
 import pytest
+from structlog.testing import capture_logs
 
 import aitai
 from aitai import ConfigError, InfraError, Message
-from support.chat_server import completion
+from support.chat_server import completion, response
 from support.plugins import Echo
-from support.steered import first_request
 
+SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}, "required": []}
+TOOLS = tuple(aitai.Tool(name, "A tool.", SCHEMA) for name in ("write_file", "submit"))
 REQUEST = aitai.TurnRequest(
     episode="e",
     task=Echo().task(0, "small"),
     messages=(Message("user", "Write a job."),),
-    tools=first_request().tools,
+    tools=TOOLS,
     earlier=(),
     max_tokens=5000,
     seed=0,
@@ -39,6 +41,20 @@ def sample(server, *requests, charges=None, **options):
     return asyncio.run(run())
 
 
+def after(turn):
+    """The request that follows this first turn."""
+    replies = [Message("tool", "Done.", tool_call_id=c.id) for c in turn.message.tool_calls]
+    messages = (*REQUEST.messages, turn.message, *(replies or [Message("user", "Go on.")]))
+    return attrs.evolve(REQUEST, messages=messages, earlier=(turn,))
+
+
+def ending(reason, **fields):
+    """A completion with a `finish_reason` that only other servers than OpenAI's give."""
+    reply = completion(content="")
+    reply["choices"][0] |= {"finish_reason": reason, **fields}
+    return reply
+
+
 def test_a_turn_has_the_servers_calls_and_is_charged_by_its_usage(server):
     charges = []
     [turn] = sample(server, charges=charges, extra={"temperature": 0.2}, **PRICES)
@@ -47,25 +63,88 @@ def test_a_turn_has_the_servers_calls_and_is_charged_by_its_usage(server):
     assert [each[2] for each in charges] == pytest.approx([0.002, 0.0001])
     [sent] = server.requests
     assert (sent["model"], sent["temperature"], sent["max_tokens"]) == ("writer", 0.2, 4096)
-    assert [each["function"]["name"] for each in sent["tools"]] == [
-        each.name for each in REQUEST.tools
-    ]
+    assert [each["function"]["name"] for each in sent["tools"]] == ["write_file", "submit"]
 
 
 def test_a_sloppy_reply_is_reported_to_the_agent_and_repeated_in_a_form_that_servers_take(server):
-    sloppy = completion(("read_file", '{"path": '), ("read_file", {"path": "a"}), usage=None)
+    sloppy = completion(
+        ("read_file", '{"path": '), ("read_file", ""), ("submit", '"{}"'), usage=None
+    )
     message = sloppy["choices"][0]["message"]
+    message["tool_calls"][1]["function"]["arguments"] = {"path": "a"}
     message["reasoning_details"] = ["signed"]
     del message["tool_calls"][0]["id"]
     server.script = [sloppy]
     [turn] = sample(server)
-    assert [call.arguments for call in turn.message.tool_calls] == ['{"path": ', '{"path": "a"}']
+    arguments = [call.arguments for call in turn.message.tool_calls]
+    assert arguments == ['{"path": ', '{"path": "a"}', "{}"]
     assert turn.length > 0
-    replies = [Message("tool", "Error.", tool_call_id=c.id) for c in turn.message.tool_calls]
-    messages = (*REQUEST.messages, turn.message, *replies)
-    [second] = sample(server, attrs.evolve(REQUEST, messages=messages, earlier=(turn,)))
+    [second] = sample(server, after(turn))
     assert second.message.tool_calls[0].name == "submit"
     assert server.requests[-1]["messages"][1]["reasoning_details"] == ["signed"]
+
+
+@pytest.mark.parametrize(
+    ("api", "reply"),
+    [
+        ("chat", (400, '{"error": {"failed_generation": "too long", "code": "tool_use_failed"}}')),
+        ("chat", (500, "Failed to parse tool call arguments as JSON")),
+        ("chat", ending("error", native_finish_reason="MALFORMED_FUNCTION_CALL")),
+        ("responses", (500, "error parsing tool call: raw='{]'")),
+    ],
+)
+def test_a_call_that_the_server_cannot_parse_is_a_malformed_turn_of_the_agent(server, api, reply):
+    server.script = [reply, (completion if api == "chat" else response)(("submit", "{}"))]
+    [turn] = sample(server, api=api)
+    assert [call.name for call in turn.message.tool_calls] == [""] and turn.length
+    assert sample(server, after(turn), api=api)[0].message.tool_calls[0].name == "submit"
+
+
+@pytest.mark.parametrize(
+    ("reply", "advice"),
+    [
+        (completion(content='<tool_call>{"name": "submit"}</tool_call>'), ["tool parser"]),
+        (completion(("write_file", '{"path": "a'), finish="length"), ["policy.max_tokens"]),
+        (completion(("submit", "{}"), content="I use a <tool_call>."), []),
+    ],
+)
+def test_a_setting_that_spoils_the_agents_turns_is_named_once(server, reply, advice):
+    server.agent = lambda _: reply
+    with capture_logs() as logs:
+        sample(server, REQUEST, REQUEST)
+    assert all(part in each["event"] for part, each in zip(advice, logs, strict=True))
+
+
+def test_a_model_that_needs_the_responses_api_gets_it_with_its_reasoning_sent_back(server):
+    def agent(body):
+        if "messages" in body:
+            return 400, "Tools with reasoning are not supported here. Use /v1/responses."
+        return response(("write_file", '{"path": "a"}'), ("submit", "{"), content="First this.")
+
+    server.agent, charges = agent, []
+    turn, _ = sample(
+        server, REQUEST, REQUEST, charges=charges, extra={"reasoning_effort": "low"}, **PRICES
+    )
+    assert (turn.message.content, turn.length) == ("First this.", 10)
+    assert [call.arguments for call in turn.message.tool_calls] == ['{"path": "a"}', "{"]
+    assert sum(each[2] for each in charges) == pytest.approx(2 * 0.0021)
+    assert server.requests[-1]["reasoning"] == {"effort": "low"}
+    assert sample(server, attrs.evolve(after(turn), max_tokens=3), api="responses")[0].length
+    sent = server.requests[-1]
+    assert sent["store"] is False and sent["input"][1]["encrypted_content"] == "sealed"
+    with pytest.raises(ConfigError, match="Use /v1/responses"):
+        sample(server, api="chat")
+
+
+def test_a_response_that_ran_out_of_tokens_is_a_turn_and_one_that_failed_is_not(server):
+    server.script = [
+        response(status="incomplete", incomplete_details={"reason": "max_output_tokens"}),
+        response(status="failed", error={"code": "server_error", "message": "Oops."}),
+    ]
+    [turn] = sample(server, api="responses")
+    assert (turn.message, turn.length) == (Message("assistant", ""), 10)
+    with pytest.raises(InfraError, match="Oops"):
+        sample(server, after(turn), api="responses")
 
 
 def test_passing_faults_are_retried_no_sooner_than_the_server_asks(server):
@@ -79,7 +158,11 @@ def test_passing_faults_are_retried_no_sooner_than_the_server_asks(server):
     [
         ((500, "Oops."), InfraError, "answered 500: Oops", 5),
         ((200, "<html>"), InfraError, "did not answer in JSON", 1),
-        ({"error": "overloaded"}, InfraError, "not a chat completion", 1),
+        ({"choices": []}, InfraError, "not a reply of /chat/completions", 1),
+        ({"error": "overloaded"}, InfraError, "did not finish.*overloaded", 1),
+        (ending("error"), InfraError, "did not finish", 1),
+        (completion(content="Su", finish="content_filter"), InfraError, "content_filter", 1),
+        ((400, '{"error": {"code": "invalid_prompt"}}'), InfraError, "content filter", 1),
         ((429, "insufficient_quota"), ConfigError, "Add credit", 1),
         ((404, "No such model."), ConfigError, "policy.model", 1),
         ((307, "", ("Location", "/elsewhere")), ConfigError, "policy.url", 1),
