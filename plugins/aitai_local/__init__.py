@@ -12,11 +12,23 @@ import psutil
 from aitai import Backend, Check, Job, Message, Plugin, PolicyTrainer, Problem, Task, hookimpl
 from aitai_local.options import BackendOptions, PolicyOptions
 
+__all__ = ["verify_adapter"]
+
 # OpenMP's threads spin for milliseconds while they wait for each other. With any other program on
 # the same cores, that makes training ten times slower. PyTorch reads this once, as it is imported.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 MEMORY_GB = 6
+
+
+def verify_adapter(folder: Path) -> None:
+    """Raise `AitaiError` unless the base model that a PEFT adapter names uses each of its tensors.
+
+    It reads the base model's config, and none of its weights. Blocks.
+    """
+    from aitai_local.verify import verify
+
+    verify(folder)
 
 
 def _policy(options: PolicyOptions) -> PolicyTrainer:

@@ -74,9 +74,14 @@ def load(name: str, device: str) -> Model:
     return Model(name, network, tokenizer, frozenset(stops), context)
 
 
+def config(name: str) -> Any:
+    """Only the model's config is fetched, so this checks a name cheaply."""
+    return _pretrained(transformers.AutoConfig, name)
+
+
 def depth(name: str) -> int:
-    """The number of layers. Only the model's config is fetched, so this checks a name cheaply."""
-    return int(_pretrained(transformers.AutoConfig, name).get_text_config().num_hidden_layers)
+    """The number of layers."""
+    return int(config(name).get_text_config().num_hidden_layers)
 
 
 def _pretrained(kind: Any, name: str, **options: Any) -> Any:

@@ -23,6 +23,7 @@ from aitai_local import chat, compute, grammar, grpo, guide, lora, models
 from aitai_local.forward import Tokens
 from aitai_local.options import PolicyOptions
 from aitai_local.sampling import Diverged, Reply, generate
+from aitai_local.verify import verify
 
 OPTIMIZER = "optimizer.pt"
 MAX_NORM = 1.0
@@ -144,6 +145,7 @@ class LocalPolicy:
     async def export(self, checkpoint: Path, out: Path) -> None:
         for name in (lora.WEIGHTS, lora.CONFIG):
             shutil.copyfile(checkpoint / name, out / name)
+        await compute.run(lambda: verify(out))
 
     async def close(self) -> None:
         self._waiting.clear()

@@ -1,19 +1,17 @@
 """Messages to tokens and back, through one of the cookbook's renderers."""
 
-import json
-import re
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from tinker_cookbook import model_info, renderers, tokenizer_utils
 
 from aitai import AitaiError, ConfigError, Message, Tool, ToolCall, Turn, TurnRequest
 from aitai_tinker.options import Options
-
-_PARAMETER = re.compile(r"<parameter=([^>\n]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
+from aitai_tinker.parsing import Masked
 
 
 class Chat:
+    """The agent's chat template."""
+
     def __init__(self, options: Options) -> None:
         """Blocks while the tokenizer downloads."""
         try:
@@ -34,11 +32,14 @@ class Chat:
             self._renderer = renderers.get_renderer(name, self._tokenizer)
             self._renderer.create_conversation_prefix_with_tools([], "")
             self.stop = self._renderer.get_stop_sequences()
+            self._renderer.parse_response([])
+            opening = self._renderer.build_generation_prompt([{"role": "user", "content": ""}])
         except (ValueError, NotImplementedError, AssertionError) as error:
             raise ConfigError(
                 f"policy.renderer must name a renderer that fits {options.model} and can call "
                 f"tools, and {name} does not. {error}"
             ) from error
+        self._starts_thinking = self._text(opening.to_ints()).rstrip().endswith("<think>")
 
     def prompt(self, request: TurnRequest) -> tuple[int, ...]:
         specs = [
@@ -97,13 +98,12 @@ class Chat:
 
     def _parse(self, tokens: Sequence[int], tools: Sequence[Tool]) -> renderers.Message:
         text = self._text(tokens)
+        masked = Masked(text, starts_thinking=self._starts_thinking)
+        if masked.text != text:
+            tokens = self._tokenizer.encode(masked.text, add_special_tokens=False)
         try:
             parsed, _ = self._renderer.parse_response(list(tokens))
-            written = _PARAMETER.findall(text.rpartition("</think>")[2])
-            for call in parsed.get("tool_calls", []) if written else []:
-                arguments = json.loads(call.function.arguments)
-                arguments.update(_as_written(call.function.name, arguments, written, tools))
-                call.function.arguments = json.dumps(arguments)
+            masked.restore(parsed, tools)
         except (ValueError, RecursionError) as error:
             unparsed = renderers.UnparsedToolCall(raw_text=text, error=str(error))
             return renderers.Message(role="assistant", content="", unparsed_tool_calls=[unparsed])
@@ -111,27 +111,3 @@ class Chat:
 
     def _text(self, tokens: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(tokens)))
-
-
-def _as_written(
-    name: str, arguments: dict[str, Any], written: list[tuple[str, str]], tools: Sequence[Tool]
-) -> Iterator[tuple[str, str]]:
-    """The arguments that are text, taken out of `written` just as the agent wrote them.
-
-    For calls in XML, the cookbook strips each value and reads it as JSON if it can. An edit of
-    `1e-4` would arrive as the number 0.0001, and one of indented code without its indent.
-    """
-    schema = {tool.name: tool.parameters["properties"] for tool in tools}.get(name, {})
-    for key, value in list(arguments.items()):
-        match = next((w for w in written if w[0] == key and _read(w[1].strip()) == value), None)
-        if match:
-            written.remove(match)
-            if schema.get(key, {}).get("type") == "string":
-                yield match
-
-
-def _read(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except ValueError:
-        return text

@@ -14,6 +14,8 @@ class Prices:
     cached_prefill: float = attrs.field(validator=ge(0))
     sample: float = attrs.field(validator=ge(0))
     train: float = attrs.field(validator=ge(0))
+    storage: float = attrs.field(default=0.10, validator=ge(0))
+    """For a gigabyte kept for 30 days. It is the same for every model."""
 
 
 # For MODEL, as of October 2026. docs/tinker.md says where they come from.

@@ -43,8 +43,10 @@ class Sampler:
 
 
 class TinkerPolicy:
+    """The agent, as a LoRA adapter on Tinker."""
+
     def __init__(self, options: Options) -> None:
-        self._options = options
+        self._options, self._parameters = options, money.parameters(options)
         self._service: tinker.ServiceClient | None = None
         self._training: tinker.TrainingClient | None = None
         self._sampler: Sampler | None = None
@@ -122,6 +124,7 @@ class TinkerPolicy:
                 training = await self._trainer()
                 # Should this process be killed, they expire all the same.
                 saved = await training.save_weights_for_sampler(self._name(), ttl_seconds=DAY)
+                self._charge_storage(self._parameters * money.WEIGHT_BYTES, days=1)
                 self._sampler = Sampler(
                     saved.path, await training.create_sampling_client(saved.path)
                 )
@@ -157,6 +160,8 @@ class TinkerPolicy:
             saved = await (await self._trainer()).save_state(self._name())
             previous, self._saved = self._saved, saved.path
         checkpoints.write(folder, self._options.model, saved.path)
+        size = await self._size(saved.path) or self._parameters * money.STATE_BYTES
+        self._charge_storage(size, self._options.checkpoint_days)
         if previous:
             await self._keep(previous, self._options.checkpoint_days * DAY)
 
@@ -166,8 +171,6 @@ class TinkerPolicy:
             self._saved, self._training = state, None
             await self._trainer()
         await self._retire_sampler()
-        # It is the newest again, if a kill came between a save and the end of that step.
-        await self._keep(state, None)
 
     async def export(self, checkpoint: Path, out: Path) -> None:
         """Write a PEFT adapter into `out`. Needs no `open`."""
@@ -187,13 +190,29 @@ class TinkerPolicy:
             except AitaiError as error:
                 log.warning("the Tinker session is left to lapse", error=str(error))
 
-    async def _keep(self, path: str, seconds: int | None) -> None:
+    async def _keep(self, path: str, seconds: int) -> None:
         """Failing to tidy up is no reason to stop a run."""
         try:
             async with asking("set when weights expire", quick=True):
                 await self._rest.set_checkpoint_ttl_from_tinker_path(path, seconds)
         except AitaiError as error:
             log.warning("expiry not set", weights=path, error=str(error))
+
+    async def _size(self, path: str) -> int | None:
+        """The bytes of a checkpoint, if Tinker says."""
+        run = tinker.ParsedCheckpointTinkerPath.from_tinker_path(path).training_run_id
+        try:
+            async with asking("list the checkpoints", quick=True):
+                listed = (await self._rest.list_checkpoints(run)).checkpoints
+        except AitaiError as error:
+            log.warning("the checkpoint's size is estimated", error=str(error))
+            return None
+        return next((each.size_bytes for each in listed if each.tinker_path == path), None)
+
+    def _charge_storage(self, size: int, days: float) -> None:
+        """In advance, since most of it is billed after the run has ended."""
+        if amount := money.gigabyte_months(size, days):
+            self._context.ledger.charge("storage_gb_months", amount, amount * self._prices.storage)
 
     def _name(self) -> str:
         return f"aitai-{self._context.run}-{secrets.token_hex(4)}"

@@ -63,6 +63,12 @@ async def asking(what: str, *, quick: bool = False) -> AsyncIterator[None]:
             f"Tinker did not {what} within {seconds:g} s. Check the network, and that the account "
             "has credit."
         ) from None
+    except AssertionError as error:
+        raise InfraError(
+            f"Tinker could not {what}: its reply is not what the SDK, version "
+            f"{tinker.__version__}, expects ({error}). If TINKER_BASE_URL is set, that server may "
+            "speak another version of the protocol."
+        ) from error
     except _FAULTS as error:
         statuses = {getattr(each, "status_code", None) for each in _causes(error)}
         cause = f"Tinker could not {what}: {str(error)[:500]}"

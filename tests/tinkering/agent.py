@@ -6,6 +6,7 @@ import json
 import attrs
 
 from support.plugins import QUICK, Echo
+from tinkering.server import CHECKPOINT_BYTES
 
 PRICES = {"prefill": 2.0, "cached_prefill": 0.5, "sample": 7.0, "train": 5.0}
 
@@ -49,8 +50,9 @@ def settings(tinker, model):
 
 
 def bill(tinker):
-    """What the tokens have cost, by the server's own count."""
-    return sum(PRICES[kind] * count for kind, count in tinker.tokens.items()) / 1e6
+    """What the tokens cost by the server's own count, and the checkpoints for three months."""
+    tokens = sum(PRICES[kind] * count for kind, count in tinker.tokens.items()) / 1e6
+    return tokens + len(tinker.kept("weights")) * CHECKPOINT_BYTES / 1e9 * 3 * 0.10
 
 
 def newest(tinker, run):

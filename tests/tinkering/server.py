@@ -22,6 +22,7 @@ from tinkering.model import Lora
 
 KEY = "tml-key-for-tests"
 CONTEXT = 32768
+CHECKPOINT_BYTES = 2 * 10**8
 LOSS_INPUTS = {"target_tokens": np.int64, "logprobs": np.float32, "advantages": np.float32}
 CHECKPOINT = re.compile(r"training_runs/([^/]+)/checkpoints/(\w+/[^/]+)/?(\w*)")
 
@@ -43,10 +44,11 @@ class Tinker:
         self.author = None
         """Given the prompt's text and the seed, returns the reply's text or tokens."""
         self.faults = defaultdict(deque)
-        """By route, what befalls each next request: a status, "failed", or a function to call."""
+        """By route, what befalls each next request: a status, a function to call, "failed", or
+        "outdated" for a reply with only the fields that older servers give."""
         self.config = {"billing_exception_max_pause_duration_sec": 0}
         self.models, self.saved, self.samplers, self.open_sessions = {}, {}, {}, set()
-        self.batches, self.tokens = [], Counter()
+        self.batches, self.data, self.tokens = [], [], Counter()
         self._cached, self._results, self._accepted, self._turns = [], {}, {}, Counter()
         self._lock = threading.Lock()
         self._server = Server(("127.0.0.1", 0), type("H", (Handler,), {"tinker": self}))
@@ -66,6 +68,8 @@ class Tinker:
         if isinstance(fault, int):
             raise Refusal(fault, "a fault made for the test")
         with self._lock:
+            if fault == "outdated":
+                return {"request_id": self._route(route, body)["request_id"]}
             if fault == "failed":
                 return self._future({"error": "the worker was lost", "category": "server"})
             answer = self._route(route, body)
@@ -100,6 +104,8 @@ class Tinker:
             case ["load_weights"]:
                 request = types.LoadWeightsRequest(**body)
                 return self._new(request, self._find(request.path).lora.copy(request.optimizer))
+            case ["training_runs", model, "checkpoints"]:
+                return {"checkpoints": [_listed(path) for path in self.saved if model in path]}
             case ["get_info"]:
                 return {"model_id": body["model_id"], "model_data": {"model_name": self.base.name}}
             case ["weights_info"]:
@@ -214,6 +220,7 @@ class Tinker:
             )
             if not len(tokens) == len(targets) == len(before) == len(advantages):
                 raise Refusal(400, "lengths differ")
+            self.data.append(dict(zip(LOSS_INPUTS, (targets, before, advantages), strict=True)))
             now = lora.logprobs(tokens, targets)
             loss = -((now - before).exp() * advantages).sum()
             loss.backward()
@@ -229,6 +236,12 @@ class Tinker:
         )
         record = proto.ArrayRecord(fields={"logprobs": logprobs}, num_datums=len(outputs))
         return proto.ForwardBackwardOutput(loss_fn_outputs=[record], metrics={"loss:sum": total})
+
+
+def _listed(path):
+    kind = "training" if "/weights/" in path else "sampler"
+    entry = {"checkpoint_id": path.split("/", 3)[3], "checkpoint_type": kind, "tinker_path": path}
+    return entry | {"time": "2026-01-01T00:00:00Z", "size_bytes": CHECKPOINT_BYTES}
 
 
 def _checked(ttl):

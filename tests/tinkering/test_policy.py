@@ -5,16 +5,16 @@ import contextlib
 import json
 import subprocess
 import sys
-import threading
 from collections import Counter
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from pathlib import Path
 
 import attrs
 import peft
 import pytest
 import torch
-import transformers
+from tinker import ModelInput
+from tinker_cookbook.completers import TokensWithLogprobs
+from tinker_cookbook.rl import types as rl
+from tinker_cookbook.rl.data_processing import assemble_training_data, compute_advantages
 from tinker_cookbook.utils import cost_estimation
 
 import aitai_tinker
@@ -25,14 +25,13 @@ from aitai import (
     InfraError,
     Message,
     Paid,
+    Tool,
     Trajectory,
     TurnRequest,
     Workload,
     advantages,
     create_plugin,
 )
-from aitai.episode.tools import TOOLS, parse_arguments
-from aitai.job.retry import retrying
 from aitai.testing import check_policy_trainer
 from aitai_tinker import money, service
 from aitai_tinker.options import MODEL, Options
@@ -51,6 +50,22 @@ WORKLOAD = Workload(
     max_tokens=500,
     job_seconds=1,
 )
+
+
+def tool(name, **types):
+    properties = {key: {"type": kind} for key, kind in types.items()}
+    return Tool(name, "A tool.", {"type": "object", "properties": properties})
+
+
+TOOLS = (
+    tool("read_file", path="string", offset="integer"),
+    tool("write_file", path="string", content="string"),
+    tool("edit_file", path="string", old="string", new="string"),
+)
+
+
+def calls_of(turn):
+    return [(call.name, json.loads(call.arguments)) for call in turn.message.tool_calls]
 
 
 class Ledger(list):
@@ -85,7 +100,7 @@ async def converse(tinker, policy, replies):
     messages, turns = [Message("system", "Be good."), Message("user", "Write a job.")], []
     tinker.author = lambda prompt, seed: replies[len(turns)]
     for _ in replies:
-        more = {"messages": (*messages,), "tools": (*TOOLS.values(),), "earlier": (*turns,)}
+        more = {"messages": (*messages,), "tools": TOOLS, "earlier": (*turns,)}
         turns.append(turn := await policy.sample(request(max_tokens=9000, **more)))
         messages += [turn.message, *(Message("tool", "Done.") for _ in turn.message.tool_calls)]
     return turns
@@ -169,8 +184,50 @@ async def test_text_arguments_arrive_as_the_agent_wrote_them(tinker):
     async with opened(tinker) as policy:
         reply = thought(*(xml(name, **arguments) for name, arguments in calls))
         [turn] = await converse(tinker, policy, [reply])
-    assert [(call.name, parse_arguments(call)) for call in turn.message.tool_calls] == calls
+    assert calls_of(turn) == calls
     assert turn.message.content == "<think>Let me see.</think>"
+
+
+TAGS = "  1e-4 </think> <think> <tool_call> </tool_call> </parameter> <tool_call>"
+MUSING = "I could send <tool_call>\n<function=submit>\n</function>\n</tool_call>, or <tool_call>."
+IN_XML = xml("write_file", path="7", content=TAGS)
+IN_JSON = json.dumps({"name": "write_file", "arguments": {"path": "7", "content": TAGS}})
+
+
+@pytest.mark.parametrize(
+    ("renderer", "reply"),
+    [
+        ("qwen3_5_preserve_thinking", thought(IN_XML, thinking=MUSING)),
+        ("qwen3_5_disable_thinking", IN_XML),
+        ("qwen3", "<think>\n" + thought(f"<tool_call>\n{IN_JSON}\n</tool_call>", thinking=MUSING)),
+    ],
+    ids=["xml", "no-thinking", "json"],
+)
+async def test_a_tag_in_thinking_or_in_an_argument_is_only_text(tinker, renderer, reply):
+    async with opened(tinker, renderer=renderer) as policy:
+        first, second = await converse(tinker, policy, [reply, "Fine."])
+    assert calls_of(first) == [("write_file", {"path": "7", "content": TAGS})]
+    assert (MUSING in first.message.content) == (MUSING in reply)
+    assert TAGS in tinker.base.tokenizer.decode(second.prompt_tokens)
+
+
+async def test_an_update_sends_what_the_cookbooks_own_loop_would(tinker):
+    """Equal advantages and one sum over tokens make its learning rates ours too."""
+    rewards, replies = [0.9, 0.2, 0.1], [thought(xml("list_files")), thought(xml("submit"))]
+    async with opened(tinker) as policy:
+        episodes = [await converse(tinker, policy, replies[:n]) for n in (2, 1, 2)]
+        await policy.update([*map(Trajectory, "abc", map(tuple, episodes), advantages(rewards))])
+
+    def transition(turn):
+        action = TokensWithLogprobs(list(turn.tokens), list(turn.logprobs))
+        return rl.Transition(ModelInput.from_ints(list(turn.prompt_tokens)), action, 0.0, False)
+
+    played = [rl.Trajectory([*map(transition, each)], ModelInput.empty()) for each in episodes]
+    groups = [rl.TrajectoryGroup(played, rewards, [{}] * 3)]
+    data, _ = assemble_training_data(groups, compute_advantages(groups), include_provenance=False)
+    for ours, theirs in zip(tinker.data, data, strict=True):
+        for name, values in ours.items():
+            assert values.allclose(theirs.loss_fn_inputs[name].to_torch(), atol=1e-6), name
 
 
 async def test_calls_in_json_are_read_too(tinker):
@@ -178,13 +235,13 @@ async def test_calls_in_json_are_read_too(tinker):
     async with opened(tinker, renderer="qwen3_instruct") as policy:
         turns = await converse(tinker, policy, [reply, reply])
         await policy.update([Trajectory("e1", tuple(turns), 1.0)])
-    assert parse_arguments(turns[1].message.tool_calls[0]) == {"path": "a"}
+    assert calls_of(turns[1]) == [("read_file", {"path": "a"})]
     assert len(tinker.batches[0]) == 1
 
 
 async def test_a_malformed_call_is_kept_for_the_agent_to_see(tinker):
     bad = ["<tool_call>\n<function=submit>oops</tool_call>", "<tool_call>never closed"]
-    bad.append(xml("read_file", path="[" * 1100))
+    bad.append(xml("read_file", offset="[" * 1100))
     async with opened(tinker) as policy:
         *turns, last = await converse(tinker, policy, [*map(thought, bad), "Fine."])
     assert [[call.name for call in turn.message.tool_calls] for turn in turns] == [[""]] * 3
@@ -209,7 +266,7 @@ async def test_a_resume_has_the_optimizer_and_a_start_from_only_the_weights(tink
 
     async with opened(tinker) as policy:
         await policy.load(tmp_path / "1")
-        assert first.ttl is None
+        assert first.ttl == 90 * 86400
         assert await batch(policy) == second
         await policy.update(second)
         resumed = await save(tinker, policy, tmp_path / "resumed")
@@ -235,16 +292,16 @@ async def test_a_gradient_that_is_not_finite_leaves_no_trace(tinker, tmp_path):
     assert saved.lora.steps == 1 and saved.lora.flat().isfinite().all()
 
 
-async def test_spent_sampler_weights_expire_and_lost_ones_are_saved_again(tinker, monkeypatch):
-    monkeypatch.setattr("aitai.job.retry.FIRST_WAIT_SECONDS", 0)
+async def test_spent_sampler_weights_expire_and_lost_ones_are_saved_again(tinker):
     async with opened(tinker) as policy:
         await policy.update(await batch(policy))
         before = await policy.sample(request())
         (_, spent), (path, newest) = tinker.kept("sampler_weights").items()
         assert (spent.ttl, newest.ttl) == (3600, 86400)
         del tinker.saved[path]
-        again = [retrying(lambda: policy.sample(request())) for _ in range(4)]
-        assert await asyncio.gather(*again) == [before] * 4
+        lost = (policy.sample(request()) for _ in range(4))
+        assert {*map(type, await asyncio.gather(*lost, return_exceptions=True))} == {InfraError}
+        assert await asyncio.gather(*(policy.sample(request()) for _ in range(4))) == [before] * 4
     assert [each.ttl for each in tinker.kept("sampler_weights").values()] == [3600, 3600]
 
 
@@ -270,7 +327,9 @@ async def test_passing_faults_change_nothing(tinker, tmp_path):
 async def test_lasting_faults_say_what_to_do(tinker, monkeypatch, tmp_path):
     async with opened(tinker) as policy:
         good = await batch(policy)
-        tinker.faults["asample"] += ["failed", 401, 402, 402]
+        tinker.faults["asample"] += ["outdated", "failed", 401, 402, 402]
+        with pytest.raises(InfraError, match="another version of the protocol"):
+            await policy.sample(request())
         with pytest.raises(InfraError):
             await policy.sample(request())
         for advice in ("TINKER_API_KEY", "Add credit"):
@@ -326,79 +385,44 @@ async def test_the_quote_needs_no_key_and_bounds_the_dearest_episode(tinker, mon
     bound = create(tinker, context_tokens=1800).quote(WORKLOAD).episode_usd
     assert bound / 2 < sum(usd for _, _, usd, _ in ledger) < bound
     with pytest.raises(ConfigError, match=r"prices of Qwen/Qwen3-8B.*\[policy.prices\]"):
-        create_plugin("policy_trainer", "tinker", **{"model": "Qwen/Qwen3-8B"})
+        create_plugin("policy_trainer", "tinker", model="Qwen/Qwen3-8B")
 
 
-@contextlib.contextmanager
-def files(contents):
-    """A web server that gives each file by the last part of its address, in ranges if asked."""
-
-    class Files(BaseHTTPRequestHandler):
-        def log_message(self, *_):
-            pass
-
-        def do_HEAD(self):
-            content = contents.get(name := self.path.rpartition("/")[2], b"")
-            if span := self.headers["Range"]:
-                first, last = map(int, span.removeprefix("bytes=").split("-"))
-                content = content[first : last + 1]
-            self.send_response(200 if name in contents else 404)
-            self.send_header("X-Repo-Commit", "0" * 40)
-            self.send_header("ETag", '"1"')
-            self.send_header("Content-Length", str(len(content)))
-            if name not in contents:
-                self.send_header("X-Error-Code", "EntryNotFound")
-            self.end_headers()
-            return content
-
-        def do_GET(self):
-            content = self.do_HEAD()
-            sent.append(len(content))
-            self.wfile.write(content)
-
-    sent = []
-    with HTTPServer(("127.0.0.1", 0), Files) as server:
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}", sent
-        server.shutdown()
-
-
-def test_a_published_price_above_the_configured_one_is_charged(monkeypatch):
-    entry = {
-        "tinker_id": MODEL,
-        "prefill": "$0.01",
-        "cached_prefill": 0,
-        "sample": "$9",
-        "train": 0,
-    }
+def test_a_published_price_above_the_configured_one_is_charged(monkeypatch, tmp_path):
+    rates = {"prefill": "$0.01", "cached_prefill": 0, "sample": "$9", "train": 0}
+    (listed := tmp_path / "models.json").write_text(json.dumps([{"tinker_id": MODEL, **rates}]))
     monkeypatch.delenv("TINKER_BASE_URL", raising=False)
-    with files({"models.json": json.dumps([entry]).encode()}) as (url, _):
-        monkeypatch.setattr(cost_estimation, "PRICING_URL", f"{url}/models.json")
-        prices = money.current_prices(Options())
+    monkeypatch.setattr(cost_estimation, "PRICING_URL", listed.as_uri())
+    prices = money.current_prices(Options())
     assert (prices.prefill, prices.sample) == (0.45, 9)
 
 
-async def test_an_export_is_the_trained_agent_and_spares_the_base_models_download(
-    tinker, tmp_path, monkeypatch
-):
+async def test_a_checkpoint_is_charged_for_the_days_that_it_is_kept(tinker, tmp_path):
+    async with opened(tinker, ledger := Ledger(), checkpoint_days=60) as policy:
+        await save(tinker, policy, tmp_path / "0")
+    assert ledger == [("storage_gb_months", 0.4, pytest.approx(0.04), None)]
+
+
+def test_the_quote_counts_the_checkpoints_of_a_run_and_none_for_an_evaluation():
+    quote = create_plugin("policy_trainer", "tinker").quote
+    run, evaluation = (quote(attrs.evolve(WORKLOAD, steps=steps)) for steps in (9, 0))
+    # 140 million weights, with Adam's moments, for three months.
+    assert run.expected_usd - evaluation.expected_usd == pytest.approx(10 * 0.505, rel=0.01)
+    assert run.standing_usd > evaluation.standing_usd == 0
+
+
+async def test_an_export_is_the_trained_agent_beside_its_raw_weights(tinker, tmp_path):
     async with opened(tinker) as policy:
         await policy.update(await batch(policy))
         trained = await save(tinker, policy, tmp_path / "1")
-    base = {path.name: path.read_bytes() for path in Path(tinker.base.name).iterdir()}
-    (out := tmp_path / "out").mkdir()
-    with files(base) as (url, sent):
-        monkeypatch.setenv("HF_ENDPOINT", url)
-        await create(tinker, model="tests/tiny").export(tmp_path / "1", out)
+    await create(tinker).export(tmp_path / "1", out := tmp_path / "out")
 
-    assert max(sent) < len(base["model.safetensors"]) and not tinker.kept("external_weights")
-    assert peft.PeftConfig.from_pretrained(out).base_model_name_or_path == "tests/tiny"
-    model = transformers.AutoModelForCausalLM.from_pretrained(tinker.base.name)
+    assert not tinker.kept("external_weights")
+    assert {each.name: each.read_bytes() for each in out.glob("tinker/*")} == trained.lora.files()
     tokens = torch.tensor([[5, 6, 7]])
-    untrained, wanted = model(tokens).logits, trained.lora.forward([5, 6, 7]).logits
-    assert torch.allclose(
-        peft.PeftModel.from_pretrained(model, out)(tokens).logits, wanted, atol=1e-4
-    )
-    assert not torch.allclose(untrained, wanted, atol=1e-2)
+    untrained, wanted = tinker.base.network(tokens).logits, trained.lora.forward([5, 6, 7]).logits
+    exported = peft.AutoPeftModelForCausalLM.from_pretrained(out)(tokens).logits
+    assert exported.allclose(wanted, atol=1e-4) and not untrained.allclose(wanted, atol=1e-2)
 
     tinker.saved.clear()
     with pytest.raises(AitaiError, match=r"could not export.*expired"):
@@ -409,7 +433,7 @@ async def test_an_export_is_the_trained_agent_and_spares_the_base_models_downloa
 def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setattr(aitai_tinker, "find_spec", lambda name: None)
     with pytest.raises(ConfigError, match=r'pip install "\.\[tinker\]"'):
-        create_plugin("policy_trainer", "tinker", **{})
+        create_plugin("policy_trainer", "tinker")
 
 
 def test_listing_the_plugins_loads_no_sdk():
