@@ -1,6 +1,7 @@
 """JSON and JSON Lines. Numbers keep their spelling, so a label 1.10 is not 1.1."""
 
 import collections
+import contextlib
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,6 +15,8 @@ _DECODER = json.JSONDecoder(
     parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False
 )
 _GAP = re.compile(r"[\s,]*")
+_LOOSE = re.compile(r'("(?:[^"\\]|\\.)*+")|,(?=\s*+[\]}])|^[ \t]*+(?:```|//|#).*', re.MULTILINE)
+"""A string, or else what people add to JSON: a last comma, a comment line, a Markdown fence."""
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 ITEM = "[]"
@@ -26,7 +29,7 @@ Found = tuple[tuple[str, ...], Iterable[Any]]
 def records(text: str, columns: Columns) -> Iterator[Record]:
     search = Search(columns)
     try:
-        rows = search.rows(list(limited(_values(text))))
+        rows = search.rows(_read(text))
     except RecursionError:
         raise ConfigError("The JSON nests too deeply. Give one flat object a row.") from None
     for number, row in enumerate(limited(rows), 1):
@@ -38,13 +41,20 @@ def records(text: str, columns: Columns) -> Iterator[Record]:
             yield str(row or ""), ""
 
 
+def _read(text: str) -> list[Any]:
+    """The values in the text, one after another."""
+    with contextlib.suppress(json.JSONDecodeError):
+        return list(limited(_values(text)))
+    try:
+        return list(limited(_values(_LOOSE.sub(r"\1", text))))
+    except json.JSONDecodeError as error:
+        raise ConfigError(f"Line {error.lineno} is not valid JSON: {error.msg}.") from None
+
+
 def _values(text: str) -> Iterator[Any]:
     place = 0
     while (gap := _GAP.match(text, place)) and gap.end() < len(text):
-        try:
-            value, place = _DECODER.raw_decode(text, gap.end())
-        except json.JSONDecodeError as error:
-            raise ConfigError(f"Line {error.lineno} is not valid JSON: {error.msg}.") from None
+        value, place = _DECODER.raw_decode(text, gap.end())
         yield value
 
 

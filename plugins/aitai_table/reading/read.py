@@ -78,6 +78,9 @@ def _collect(records: Iterable[Record], columns: Columns) -> Table:
             skipped["repeated header"] += 1
         else:
             rows.append(Row(text, target))
+    if not rows and len(reasons := skipped.keys() & {"no input", "no target"}) == 1:
+        empty = columns.input if "no input" in reasons else columns.target
+        raise ConfigError(f"The column {empty!r} is empty in every row. Is it the right one?")
     if not rows:
         raise ConfigError(f"No row has both a {columns.input!r} and a {columns.target!r}.")
     return Table(columns, _join_whole_numbers(rows), dict(skipped))
