@@ -63,7 +63,10 @@ def test_the_agent_mends_a_refused_job_from_its_error(play):
     [
         (ToolCall("", "<oops"), "malformed"),
         (call("write"), "Did you mean write_file?"),
-        (ToolCall("read_file", "{"), "not valid JSON"),
+        (ToolCall("read_file", "{path}"), "not valid JSON"),
+        (ToolCall("write_file", '{"path": "a", "content": "impo'), "cut off"),
+        (ToolCall("write_file", '{"path": "a", '), "cut off"),
+        (call("read_file", path=None), "read_file takes path"),
         (call("read_file", file="a"), "read_file takes path (string), offset (integer)"),
         (call("read_file", path="/etc/passwd"), "outside the workspace"),
         (call("write_file", path="a/../../b", content=""), "outside the workspace"),
@@ -74,6 +77,12 @@ def test_the_agent_mends_a_refused_job_from_its_error(play):
 def test_a_bad_call_gets_an_error_as_its_reply(play, bad, message):
     _, [reply], job = play(turn(bad), max_turns=1)
     assert reply.startswith("Error: ") and message in reply and job == TASK.files
+
+
+def test_null_stands_for_arguments_that_are_left_out(play):
+    whole = call("read_file", path="train.jsonl", offset=None)
+    _, replies, _ = play(turn(ToolCall("list_files", "null"), whole), max_turns=1)
+    assert replies[0].startswith("train.jsonl (") and replies[1] == TASK.files["train.jsonl"]
 
 
 @pytest.mark.parametrize(

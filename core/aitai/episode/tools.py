@@ -65,7 +65,12 @@ def parse_arguments(call: ToolCall, tools: Mapping[str, Tool] = TOOLS) -> dict[s
         arguments = json.loads(call.arguments or "{}")
         json.dumps(arguments, ensure_ascii=False).encode()
     except (ValueError, RecursionError) as error:
+        if _ends_early(error):
+            raise JobError("The call was cut off before its end. Write less in a call.") from error
         raise JobError(f"The arguments are not valid JSON text: {error}.") from error
+    # Models write null for what they mean to leave out.
+    if isinstance(arguments, dict | None):
+        arguments = {name: value for name, value in (arguments or {}).items() if value is not None}
     schema = tools[call.name].parameters
     types = {name: TYPES[each["type"]] for name, each in schema["properties"].items()}
     if not (
@@ -78,6 +83,12 @@ def parse_arguments(call: ToolCall, tools: Mapping[str, Tool] = TOOLS) -> dict[s
         )
         raise JobError(f"{call.name} takes {wanted or 'no arguments'}.")
     return arguments
+
+
+def _ends_early(error: Exception) -> bool:
+    return isinstance(error, json.JSONDecodeError) and (
+        error.pos == len(error.doc) or error.msg.startswith("Unterminated string")
+    )
 
 
 class Workspace:
