@@ -5,7 +5,6 @@ import functools
 import json
 import shlex
 import sys
-import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,7 +12,8 @@ import attrs
 import click
 
 from aitai import ConfigError, block_on, cli, load_setup
-from aitai_table.reading.columns import Columns, fold
+from aitai_table.doubts import doubts
+from aitai_table.reading.columns import Columns
 from aitai_table.reading.read import Table, read_table
 from aitai_table.selection import Candidate, JobSelection, Result
 from aitai_table.split import split
@@ -128,10 +128,8 @@ def _describe(table: Table, family: TableFamily) -> Iterator[str]:
         yield f"Kept the most common target of {_count(parts.conflicts, 'input')} with several."
     if parts.cut:
         yield f"Cut {_count(parts.cut, 'input')} to {parts.characters} characters. See --cut."
-    spellings: dict[str, str] = {}
-    for label in family.wording.answers:
-        if (other := spellings.setdefault(_loosely(label), label)) != label:
-            yield f"warning: {other!r} and {label!r} count as two labels. Is one a slip?"
+    if family.wording.answers:
+        yield from (f"warning: {each}" for each in doubts(counts))
     used = len(family.public())
     yield (
         f"{len(parts.train):,} rows are for training, "
@@ -142,10 +140,6 @@ def _describe(table: Table, family: TableFamily) -> Iterator[str]:
     yield KINDS[family.wording.kind]
     if len(family.wording.answers) > MOST_LISTED:
         yield "warning: this many labels may need many more --steps, and a GPU."
-
-
-def _loosely(label: str) -> str:
-    return fold(unicodedata.normalize("NFKC", label)).rstrip(".")
 
 
 def _count(count: int, noun: str) -> str:

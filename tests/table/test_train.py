@@ -42,10 +42,20 @@ def test_a_dry_run_says_how_the_table_was_read_and_writes_nothing(aitai, tickets
 
 
 def test_labels_that_look_like_slips_stay_apart_with_a_warning(aitai, tmp_path):
-    (tmp_path / "t.csv").write_text("a,b\n1,spam\n2,spam\n3,spam\n4,Spam.\n")
+    labels = ["spam", "spam", "spam", "Spam.", "NA", "NA", "NULL", "NULL"]
+    (tmp_path / "t.csv").write_text("a,b\n" + "".join(map("{},{}\n".format, range(8), labels)))
     done = aitai("train", "t.csv", "--input", "a", "--target", "b", "--dry-run")
     assert "'Spam.' and 'spam' count as two labels" in done.stdout
+    assert "only one row: 'Spam.'. " in done.stdout and "missing values: 'NULL'. " in done.stdout
     assert "training needs at least 10" in done.stderr
+
+
+def test_the_page_on_tables_shows_what_its_command_prints(aitai, tmp_path):
+    [table], [session] = (guides.blocks("docs/tables.md", each) for each in ("csv", "console"))
+    (tmp_path / "tickets.csv").write_text(table)
+    [(_, *words)] = guides.commands("docs/tables.md")
+    done = aitai(*words)
+    assert done.stdout + done.stderr == session.partition("\n")[2]
 
 
 def test_the_guide_leaves_a_model_that_plain_peft_reproduces(aitai, tickets, tiny_model, tmp_path):
