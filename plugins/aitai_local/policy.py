@@ -27,6 +27,7 @@ from aitai_local.verify import verify
 
 OPTIMIZER = "optimizer.pt"
 MAX_NORM = 1.0
+EXPORT_NOTES = "`aitai eval FOLDER` scores it, and `policy.adapter` starts a local run from it.\n"
 
 
 class LocalPolicy:
@@ -146,6 +147,7 @@ class LocalPolicy:
         for name in (lora.WEIGHTS, lora.CONFIG):
             shutil.copyfile(checkpoint / name, out / name)
         await compute.run(lambda: verify(out))
+        (out / "README.md").write_text(EXPORT_NOTES, "utf-8")
 
     async def close(self) -> None:
         self._waiting.clear()

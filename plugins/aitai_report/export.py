@@ -69,18 +69,17 @@ class Export:
         with tempfile.TemporaryDirectory(prefix=".aitai-", dir=out.parent) as scratch:
             (folder := Path(scratch, "adapter")).mkdir()
             await self._policy.export(self._folders[step], folder)
-            base = json.loads((folder / "adapter_config.json").read_bytes())[
-                "base_model_name_or_path"
-            ]
             config = aitai.redact(tomli_w.dumps(self._run.config_table))
             (folder / "config.toml").write_text(config, "utf-8")
-            (folder / "README.md").write_text(self._card(step, base, config), "utf-8")
+            (folder / "README.md").write_text(self._card(step, folder, config), "utf-8")
             out.mkdir(exist_ok=True)
             for path in folder.iterdir():
                 path.rename(out / path.name)
 
-    def _card(self, step: int, base: str, config: str) -> str:
-        run = self._run
+    def _card(self, step: int, folder: Path, config: str) -> str:
+        """What the trainer wrote into `README.md` becomes part of the card."""
+        run, notes = self._run, folder / "README.md"
+        base = json.loads((folder / "adapter_config.json").read_bytes())["base_model_name_or_path"]
         rows = [
             f"| held out at step {each.step} | {each.episodes - each.infra_failed} "
             f"| {each.reward:.3f} | {each.valid_rate:.0%} | {each.gain:+.3f} |"
@@ -101,6 +100,7 @@ class Export:
             held_out=", ".join(run.config["tasks.held_out"]) or "none",
             rows="\n".join(rows),
             picked=PICKED if self.reports else "",
+            notes="\n" + notes.read_text("utf-8") if notes.exists() else "",
             usd=run.spent_usd,
             episodes=len(run.episodes),
             version=run.packages["aitai"],
@@ -165,9 +165,12 @@ ${usd:,.2f} for the run's {episodes} episodes.
 
 ## Use
 
-`peft.AutoPeftModelForCausalLM.from_pretrained(FOLDER)` loads it, `aitai eval FOLDER` scores it, and
-`policy.adapter` starts a local run from it.
+```python
+import peft
 
+model = peft.AutoPeftModelForCausalLM.from_pretrained(FOLDER)
+```
+{notes}
 ## Reproduce
 
 With aitai {version}, run `aitai run config.toml`. Hidden items depend on a private key, so scores

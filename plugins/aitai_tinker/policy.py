@@ -200,9 +200,9 @@ class TinkerPolicy:
 
     async def _size(self, path: str) -> int | None:
         """The bytes of a checkpoint, if Tinker says."""
-        run = tinker.ParsedCheckpointTinkerPath.from_tinker_path(path).training_run_id
         try:
             async with asking("list the checkpoints", quick=True):
+                run = tinker.ParsedCheckpointTinkerPath.from_tinker_path(path).training_run_id
                 listed = (await self._rest.list_checkpoints(run)).checkpoints
         except AitaiError as error:
             log.warning("the checkpoint's size is estimated", error=str(error))

@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import http.server
 import json
@@ -6,8 +7,12 @@ import subprocess
 import sys
 import threading
 
+import peft
 import pytest
+import safetensors.torch
+import transformers
 
+from aitai import AitaiError, create_plugin
 from local import naive
 from support.cli import sets
 from support.plugins import QUICK
@@ -78,6 +83,7 @@ def test_an_export_is_picked_on_training_tasks_loads_with_peft_and_uploads(
         "private" in str(uploaded["repository"])
         and b"guided mode" in uploaded["files"]["README.md"]
     )
+    assert b"`aitai eval FOLDER` scores it" in uploaded["files"]["README.md"]
     assert "not an empty folder" in aitai("export", "run", code=2).stderr
     refused = aitai(
         "export",
@@ -108,3 +114,24 @@ def test_an_upload_goes_to_a_public_repository_only_with_public(hub, tmp_path):
     assert "exists and is public, so nothing was uploaded" in push(False).stderr
     assert "files" not in seen
     assert push(True).returncode == 0 and seen["files"] == {"weights.txt": b"mine"}
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda name, weight: {name.replace("layers", "blocks"): weight}, "would not use 1 of"),
+        (lambda name, weight: {name: weight[1:].clone()}, "would not use 1 of"),
+        (lambda name, weight: {}, "lacks 1 of"),
+    ],
+)
+def test_an_adapter_that_peft_would_load_only_in_part_is_not_exported(
+    tiny_model, tmp_path, spoil, cause
+):
+    base = transformers.AutoModelForCausalLM.from_pretrained(tiny_model)
+    peft.get_peft_model(base, peft.LoraConfig(task_type="CAUSAL_LM")).save_pretrained(tmp_path)
+    tensors = safetensors.torch.load_file(path := tmp_path / "adapter_model.safetensors")
+    spoiled = spoil(*tensors.popitem())
+    path.write_bytes(safetensors.torch.save({k: v.clone() for k, v in (tensors | spoiled).items()}))
+    (out := tmp_path / "out").mkdir()
+    with pytest.raises(AitaiError, match=cause):
+        asyncio.run(create_plugin("policy_trainer", "local").export(tmp_path, out))
