@@ -87,6 +87,7 @@ SAVED = {
     "utf-16-unmarked.csv": delimited().encode("utf-16-be"),
     "utf-32.csv": delimited().encode("utf-32"),
     "windows.csv": delimited(delimiter=";").replace("\n", "\r\n").encode("cp1252"),
+    "utf-16-le-unmarked.csv": delimited().encode("utf-16-le"),
     "old-mac.csv": delimited().replace("\n", "\r"),
     "decomposed.csv": delimited().replace("ù", "u\u0300"),
     "sep-line.csv": "sep=;\n" + delimited(delimiter=";"),
@@ -182,7 +183,7 @@ def test_skipped_rows_are_counted_by_reason(load):
     assert (pairs(table), table.skipped) == ([("a", "false")], {"no target": 2})
 
 
-RUSSIAN = delimited([("Где моя посылка", "да")] * 9).encode("cp1251")
+POLISH = delimited([("Gdzie są łyżwy", "tak")]).encode("cp1250")
 LABELLED = "".join(f"row {n},{'xy'[n % 2]},\n" for n in range(6))
 TWO_SHEETS = xlsx(A=[["text", "label"], ["a", "x"]], B=[["text", "label"], ["b", "y"]])
 
@@ -207,8 +208,7 @@ TWO_SHEETS = xlsx(A=[["text", "label"], ["a", "x"]], B=[["text", "label"], ["b",
         ("t.xlsx", FORMULAS, "such as that in B2, have no saved values"),
         ("t.xlsx", calculated(FORMULAS, 0), "such as that in B2, have no saved values"),
         ("t.json", json.dumps({"a": {"train": RECORDS}, "test": RECORDS}), "'a.train' and 'test'"),
-        ("t.csv", RUSSIAN, "--encoding"),
-        ("t.csv", bytes(range(256)), "neither Unicode nor"),
+        ("t.csv", bytes(range(256)), "cannot be read as utf-8 text"),
         ("t.xls", bytes.fromhex("d0cf11e0") + bytes(99), "Save it as plain xlsx"),
         ("t.xlsx", TWO_SHEETS[:500], "cannot be unpacked"),
         ("t.xlsx", TWO_SHEETS, "A, B have both columns"),
@@ -240,10 +240,15 @@ def test_a_guessed_encoding_is_shown_with_a_sample_of_what_it_gave(load, cell, s
     assert [each["sample"] for each in logs] == samples
 
 
+@pytest.mark.parametrize(("text", "page"), [("Где моя посылка", "cp1251"), ("包裹在哪里", "gbk")])
+def test_text_in_another_script_is_read_from_its_code_page(load, text, page):
+    assert pairs(load(delimited([(text, "x")] * 9).encode(page))) == [(text, "x")] * 9
+
+
 def test_an_option_settles_what_is_ambiguous(load):
-    assert pairs(load(RUSSIAN, encoding="cp1251")) == [("Где моя посылка", "да")] * 9
+    assert pairs(load(POLISH, encoding="cp1250")) == [("Gdzie są łyżwy", "tak")]
     with pytest.raises(ConfigError, match="cannot be read as ascii"):
-        load(RUSSIAN, encoding="ascii")
+        load(POLISH, encoding="ascii")
     assert pairs(load(TWO_SHEETS, sheet="B")) == [("b", "y")]
 
 
