@@ -10,7 +10,9 @@ from structlog.testing import capture_logs
 
 import aitai
 from aitai import ConfigError, InfraError, Message
+from support import guides
 from support.chat_server import completion, response
+from support.cli import sets
 from support.plugins import Echo
 
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}, "required": []}
@@ -242,3 +244,15 @@ def test_a_server_with_several_models_needs_one_named(server):
 def test_options_that_could_cost_or_leak_are_refused_before_any_request(options, cause):
     with pytest.raises(ConfigError, match=cause):
         aitai.create_plugin("policy_trainer", "endpoint", **options)
+
+
+def test_the_guides_commands_run(aitai, server, tmp_path):
+    [hosted] = guides.blocks("docs/endpoints.md", "toml")
+    (tmp_path / "hosted.toml").write_text(hosted.replace("https://api.example.com/v1", server.url))
+    server.agent = lambda _: completion(content="I would rather not.")
+    quick = sets({"backend.name": "instant", "sandbox.name": "landlock", "episode.max_turns": 1})
+    for _, *words in guides.commands("docs/endpoints.md"):
+        words = [each.replace("http://localhost:8000/v1", server.url) for each in words]
+        printed = aitai(*words, "--tasks", 1, *quick).stdout
+        assert "costs about $" in printed if "--dry-run" in words else "95% intervals" in printed
+    assert [each.get("temperature") for each in server.requests] == [None, 0.7]

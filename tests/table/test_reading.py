@@ -240,11 +240,6 @@ def test_a_guessed_encoding_is_shown_with_a_sample_of_what_it_gave(load, cell, s
     assert [each["sample"] for each in logs] == samples
 
 
-@pytest.mark.parametrize(("text", "page"), [("Где моя посылка", "cp1251"), ("包裹在哪里", "gbk")])
-def test_text_in_another_script_is_read_from_its_code_page(load, text, page):
-    assert pairs(load(delimited([(text, "x")] * 9).encode(page))) == [(text, "x")] * 9
-
-
 def test_an_option_settles_what_is_ambiguous(load):
     assert pairs(load(POLISH, encoding="cp1250")) == [("Gdzie są łyżwy", "tak")]
     with pytest.raises(ConfigError, match="cannot be read as ascii"):

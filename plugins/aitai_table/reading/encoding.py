@@ -10,8 +10,8 @@ from aitai import ConfigError
 log = structlog.get_logger()
 
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "utf-16-le", "utf-16-be"]
-CODE_PAGES = ["cp1252", "cp1251", "cp1253", "gb18030", "cp932"]
-"""One for each script. A table often has too few accents to tell two Latin code pages apart."""
+GUESSES = [*UNICODE, "cp1252"]
+"""A table often has too few accents to tell code pages apart: café would be read as Cyrillic."""
 
 
 def decode(data: bytes, encoding: str | None) -> str:
@@ -22,7 +22,7 @@ def decode(data: bytes, encoding: str | None) -> str:
     except (LookupError, UnicodeError) as error:
         raise ConfigError(
             f"It cannot be read as {name} text ({error}). Save it as UTF-8, or name its encoding, "
-            "as in --encoding cp1250."
+            "as in --encoding cp1251."
         ) from None
     if not (encoding or name in UNICODE) and (sample := re.search(r"[^\0-\x7f].{0,30}", text)):
         log.warning(
@@ -35,6 +35,6 @@ def decode(data: bytes, encoding: str | None) -> str:
 
 def _detect(data: bytes) -> str:
     found = chardet.detect(
-        data, max_bytes=len(data) + 1, include_encodings=UNICODE + CODE_PAGES, compat_names=False
+        data, max_bytes=len(data) + 1, include_encodings=GUESSES, compat_names=False
     )
     return found["encoding"] or "utf-8"
