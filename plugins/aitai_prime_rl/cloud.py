@@ -55,7 +55,8 @@ class Cloud(Protocol):
     switch: Path
     """A Python script that runs in the pod, with only the standard library and no account key.
 
-    With the argument `end` it ends that pod. With `check` it exits with 0 if it would be able to.
+    With the argument `end` it ends that pod, and with `check` it tests the means to do so. If it
+    fails, it says why on standard error and exits with a status other than 0.
     """
 
     def gpu_types(self) -> Sequence[str]: ...

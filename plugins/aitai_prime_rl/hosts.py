@@ -1,37 +1,48 @@
-"""The `ssh` backend: GPU machines that the user already has."""
+"""The `ssh` and `prime-rl` backends: GPU machines that the user already has."""
 
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 
-import asyncssh
-
-from aitai import AitaiError, Context, GenerateRequest, InfraError, Trained, TrainRequest
-from aitai_prime_rl.machine import SshMachine, session
-from aitai_prime_rl.options import HOST, SshOptions
+from aitai import AitaiError, Check, Context, GenerateRequest, InfraError, Trained, TrainRequest
+from aitai_prime_rl.link import Link
+from aitai_prime_rl.machine import Machine
+from aitai_prime_rl.onboard.protocol import PRIME_RL
 from aitai_prime_rl.pool import Pool
 from aitai_prime_rl.selftest import self_test
 
 SILENCE_SECONDS = 300
 RETRY_SECONDS = 30
 
+LinkTo = Callable[[str, str, float], AbstractAsyncContextManager[Link]]
+"""Takes a host, its Python, and the silence after which the program there ends."""
 
-class SshBackend:
-    def __init__(self, options: SshOptions) -> None:
-        self._options = options
-        self._free = list(options.hosts)
+
+class HostsBackend:
+    """Each host runs one job at a time, on the GPUs after the `#` in its name."""
+
+    def __init__(self, hosts: Sequence[str], python: str, link_to: LinkTo) -> None:
+        self._hosts, self._python, self._link_to = hosts, python, link_to
+        self._free = list(hosts)
         self._tested: set[str] = set()
-        self._pool = Pool(self._rent, len(options.hosts))
+        self._pool = Pool(self._rent, len(hosts))
+
+    async def checks(self) -> list[Check]:
+        """Whether each host is fit. Nothing is downloaded, and nothing runs on a GPU."""
+
+        async def look(host: str) -> Check:
+            try:
+                async with self._surveyed(host):
+                    return Check(host, True, f"It has prime-rl {PRIME_RL} and enough GPU memory.")
+            except AitaiError as error:
+                return Check(host, False, str(error))
+
+        return await asyncio.gather(*map(look, self._hosts))
 
     async def open(self, context: Context) -> None:
         self._context = context
-
-        async def look(host: str) -> None:
-            async with self._surveyed(host):
-                pass
-
-        outcomes = await asyncio.gather(*map(look, self._free), return_exceptions=True)
-        if problems := [str(each) for each in outcomes if each]:
+        if problems := [each.detail for each in await self.checks() if not each.passed]:
             raise AitaiError("\n".join(problems))
         await self._pool.open()
 
@@ -45,7 +56,7 @@ class SshBackend:
         await self._pool.close()
 
     @contextlib.asynccontextmanager
-    async def _rent(self, wanted: Callable[[], bool]) -> AsyncIterator[SshMachine]:
+    async def _rent(self, wanted: Callable[[], bool]) -> AsyncIterator[Machine]:
         host = self._free.pop(0)
         try:
             async with self._surveyed(host) as machine:
@@ -62,23 +73,9 @@ class SshBackend:
             self._free.append(host)
 
     @contextlib.asynccontextmanager
-    async def _surveyed(self, host: str) -> AsyncIterator[SshMachine]:
-        parts = HOST.fullmatch(host)
-        assert parts
-        try:
-            # asyncssh reads ~/.ssh/config and known_hosts, and takes () to mean "as set there".
-            connection = await asyncssh.connect(
-                parts["name"] or parts["ipv6"],
-                int(parts["port"]) if parts["port"] else (),
-                username=parts["user"] or (),
-                agent_forwarding=False,
-                connect_timeout=30,
-            )
-        except (OSError, OverflowError, asyncssh.Error) as error:
-            raise InfraError(
-                f"Could not log in to {host}: {str(error) or 'no answer'}. `ssh` to it must work "
-                "with no question asked: its key in known_hosts, and yours in an agent or ~/.ssh."
-            ) from error
-        async with session(connection, host, self._options.python, SILENCE_SECONDS) as machine:
-            await machine.survey(parts["gpus"].split(",") if parts["gpus"] else ())
+    async def _surveyed(self, host: str) -> AsyncIterator[Machine]:
+        gpus = host.rpartition("#")[2].split(",") if "#" in host else []
+        async with self._link_to(host, self._python, SILENCE_SECONDS) as link:
+            machine = Machine(link)
+            await machine.survey(gpus)
             yield machine

@@ -1,7 +1,13 @@
 """The deadlines that the pool enforces. Quotes are sums of these, which makes them bounds."""
 
 TRAIN_OVERHEAD_SECONDS = 900
-"""Beside its training time, a job may take this long to start prime-rl and fetch the adapter."""
+"""Beside its training time, a job may take this long to load, start and fetch its adapter."""
+
+LOAD_SECONDS = 120
+"""The part of that overhead in which the job's own code must list its tasks."""
+
+END_SECONDS = 30
+"""The part of that overhead in which the machine must stop the job's trainer."""
 
 GENERATE_SECONDS = 600
 

@@ -6,9 +6,10 @@ from typing import Any
 import attrs
 from attrs import validators
 
+GPUS = r"\d+(?:,\d+)?"
 HOST = re.compile(
     r"(?:(?P<user>[^@\s]+)@)?(?:\[(?P<ipv6>[0-9a-fA-F:]+)\]|(?P<name>\w[\w.-]*))"
-    r"(?::(?P<port>\d{1,5}))?(?:#(?P<gpus>\d+(?:,\d+)?))?"
+    rf"(?::(?P<port>\d{{1,5}}))?(?:#{GPUS})?"
 )
 
 
@@ -22,6 +23,19 @@ def _shaped(pattern: str | re.Pattern[str], example: str) -> Any:
                 raise ValueError(f"'{field.name}' must look like {example}, not {each[:80]!r}")
 
     return check
+
+
+@attrs.frozen(kw_only=True)
+class PrimeRlOptions:
+    python: str = "python"
+    """The Python of prime-rl's environment."""
+    gpus: tuple[str, ...] = attrs.field(default=())
+    """Each entry runs one job at a time, on one GPU or two. By default every GPU runs a job."""
+
+    @gpus.validator
+    def _check_gpus(self, field: Any, value: tuple[str, ...]) -> None:
+        if value:
+            _shaped(GPUS, '"0" or "0,1"')(self, field, value)
 
 
 @attrs.frozen(kw_only=True)

@@ -25,9 +25,11 @@ class Machine(Protocol):
     name: str
     model: str | None
     """The base model that it has loaded."""
-    lost: bool
     bill: Callable[[str | None], None]
     """Charges the time from now on to an episode, or to none."""
+
+    @property
+    def lost(self) -> bool: ...
 
     async def train(self, request: TrainRequest) -> Trained: ...
 

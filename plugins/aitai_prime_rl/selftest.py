@@ -7,7 +7,7 @@ from pathlib import Path
 
 from aitai import AitaiError, GenerateRequest, Job, JobSpec, Message, TrainRequest
 from aitai_prime_rl.limits import SELF_TEST_SECONDS
-from aitai_prime_rl.machine import SshMachine
+from aitai_prime_rl.machine import Machine
 from aitai_prime_rl.onboard import weights
 
 # The reward is a hash, so that any two replies differ in it and every model gets a gradient.
@@ -31,7 +31,7 @@ class Words(vf.Taskset[Word, vf.TasksetConfig]):
 """
 
 
-async def self_test(machine: SshMachine, models: Sequence[str]) -> None:
+async def self_test(machine: Machine, models: Sequence[str]) -> None:
     # The last model is the one that is loaded.
     for model in reversed(models):
         try:
@@ -46,11 +46,11 @@ async def self_test(machine: SshMachine, models: Sequence[str]) -> None:
             ) from error
 
 
-async def _try(machine: SshMachine, model: str, adapter: Path) -> None:
-    # Four steps, so that the last batch is sampled from an adapter.
+async def _try(machine: Machine, model: str, adapter: Path) -> None:
+    # Two steps, so that the last batch is sampled from an adapter.
     spec = JobSpec(
         model=model,
-        max_steps=4,
+        max_steps=2,
         seq_len=256,
         lr=1e-4,
         batch_size=16,

@@ -7,16 +7,24 @@ import regex
 from aitai import JobError
 
 
-def matching(layers: Sequence[str], patterns: Sequence[str] | None) -> list[str]:
-    """prime-rl's rule. It is applied here because a pattern can take for ever to match."""
+def target_layers(layers: Sequence[str], patterns: Sequence[str] | None) -> list[str]:
+    """Those of `layers` that the patterns name, by prime-rl's rule. None names them all.
+
+    A plain name matches one part of a layer's path, and any other pattern is searched for in it.
+    Unlike prime-rl, this refuses a pattern that matches nothing, or that takes long to match.
+    """
     chosen = set(layers if patterns is None else ())
     for pattern in patterns or ():
         search = rf"(^|\.){pattern}(\.|$)" if regex.fullmatch(r"[\w-]+", pattern) else pattern
         try:
-            chosen.update(name for name in layers if regex.search(search, name, timeout=0.05))
+            found = [name for name in layers if regex.search(search, name, timeout=0.05)]
         except (TimeoutError, regex.error) as error:
             raise JobError(f"target_modules: {pattern!r} is too complex.", "job.toml") from error
-    if not chosen:
-        message = f"target_modules matches no linear layer. One of them is {layers[0]}."
-        raise JobError(message, "job.toml")
+        if not found:
+            raise JobError(
+                f"target_modules: {pattern!r} matches no linear layer. "
+                f"They have names like {layers[-1]}.",
+                "job.toml",
+            )
+        chosen.update(found)
     return [name for name in layers if name in chosen]

@@ -1,28 +1,27 @@
-"""The user's Runpod account, through the SDK. Every call blocks."""
+"""The user's Runpod account, through Runpod's REST API v2."""
 
 import logging
 import os
 import re
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
+
+import httpx
 
 from aitai import AitaiError, ConfigError, InfraError
 from aitai_prime_rl import Offer, Pod, Refused
 from aitai_runpod.options import RunpodOptions
 
-# On import the SDK turns on every library's logging, unless the root logger has a handler.
-logging.root.addHandler(_placeholder := logging.NullHandler())
-try:
-    import runpod
-    from runpod.api.graphql import run_graphql_query
-finally:
-    logging.root.removeHandler(_placeholder)
-
 DISK_GB = 80
 DISK_USD_PER_HOUR = DISK_GB * 0.10 / 730
 # The image is built on CUDA 12.8, and does not start under an older driver.
-CUDA_VERSIONS = ["12.8", "12.9", "13.0"]
+MIN_CUDA_VERSION = "12.8"
+TIMEOUT_SECONDS = 30
+MAX_PAUSE_SECONDS = 60
+"""A rate limit that lifts within this time is waited out. A longer one fails the call."""
 
 
 class Account:
@@ -32,92 +31,126 @@ class Account:
     def __init__(self, options: RunpodOptions) -> None:
         self._options = options
         self._key = os.environ.get("RUNPOD_API_KEY", "").strip()
+        url = os.environ.get("RUNPOD_API_BASE_URL", "https://api.runpod.io")
+        self._client = httpx.Client(base_url=f"{url}/v2", timeout=TIMEOUT_SECONDS)
+        self._limited_until = 0.0
 
-    def _call(self, call: Callable[[], Any]) -> Any:
+    def gpu_types(self) -> list[str]:
+        return [each["id"] for each in self._request("GET", "/catalog/gpus")["gpus"]]
+
+    def offer(self, gpu: str) -> Offer:
+        cloud, count = self._options.cloud, self._options.gpu_count
+        query = {
+            "include": "AVAILABILITY",
+            "product": "POD",
+            "cloud": cloud.upper(),
+            "count": count,
+            "minCudaVersion": MIN_CUDA_VERSION,
+        }
+        found = self._request("GET", f"/catalog/gpus/{quote(gpu, safe='')}", params=query)
+        price = found[cloud] and found["price"][cloud]
+        usd_per_hour = price * count + DISK_USD_PER_HOUR if price else None
+        return Offer(usd_per_hour, in_stock=found.get("availability") != "NONE")
+
+    def balance(self) -> float | None:
+        """Only GraphQL tells it. That API is being retired, and a restricted key may not ask."""
+        # On import the SDK turns on every library's logging, unless the root logger has a handler.
+        logging.root.addHandler(placeholder := logging.NullHandler())
+        try:
+            from runpod.api.graphql import run_graphql_query
+
+            answer = run_graphql_query("query { myself { clientBalance } }", self._key)
+            return float(answer["data"]["myself"]["clientBalance"])
+        except Exception:
+            return None
+        finally:
+            logging.root.removeHandler(placeholder)
+
+    def pods(self) -> list[Pod]:
+        page = self._request("GET", "/pods")
+        entries, cursors = page["pods"], set()
+        while cursor := (page.get("pagination") or {}).get("nextCursor"):
+            if cursor in cursors:
+                raise InfraError("Runpod's list of pods goes round in a circle.")
+            cursors.add(cursor)
+            page = self._request("GET", "/pods", params={"cursor": cursor})
+            entries += page["pods"]
+        return [_pod(each) for each in entries if each["status"] != "TERMINATED"]
+
+    def create(self, name: str, gpu: str, command: str, env: Mapping[str, str]) -> str:
+        options = self._options
+        body = {
+            "name": name,
+            "image": options.image,
+            "cloud": options.cloud.upper(),
+            "gpu": {"id": gpu, "count": options.gpu_count, "minCudaVersion": MIN_CUDA_VERSION},
+            "disk": DISK_GB,
+            "ports": ["22/tcp"],
+            "args": command,
+            "env": dict(env),
+        }
+        return str(self._request("POST", "/pods", json=body)["id"])
+
+    def terminate(self, pod: str) -> None:
+        self._request("DELETE", f"/pods/{quote(pod, safe='')}")
+
+    def _request(self, method: str, path: str, **content: Any) -> Any:
         if not re.fullmatch(r"[!-~]+", self._key):
             raise ConfigError(
                 "RUNPOD_API_KEY does not hold a key. Make one with read and write access under "
                 "Settings in Runpod's console, and export it."
             )
-        # The calls that create and end a pod take no key of their own.
-        runpod.api_key = self._key
+        headers = {"Authorization": f"Bearer {self._key}"}
         try:
-            return call()
-        except Exception as error:
-            text = str(error).replace(self._key, "[key]")[:500]
-            answered = isinstance(error, runpod.error.RunPodError)
-        if answered and re.search(r"unauthori[sz]ed|not authori[sz]ed|permission", text, re.I):
-            raise AitaiError(
-                f"Runpod refused RUNPOD_API_KEY: {text} It must have read and write access."
+            reply = self._send(self._client.build_request(method, path, headers=headers, **content))
+            if reply.is_success:
+                return reply.json() if method != "DELETE" else None
+        except (httpx.HTTPError, ValueError) as error:
+            raise InfraError(f"Runpod failed: {type(error).__name__}: {error}") from error
+        raise self._refusal(reply, creating=method == "POST")
+
+    def _send(self, request: httpx.Request) -> httpx.Response:
+        """Rate limits are the account's, so every thread waits for the same one to lift."""
+        deadline = time.monotonic() + MAX_PAUSE_SECONDS
+        while self._limited_until < deadline:
+            time.sleep(max(0, self._limited_until - time.monotonic()))
+            if (reply := self._client.send(request)).status_code != 429:
+                return reply
+            pause = reply.headers.get("Retry-After", "")
+            self._limited_until = time.monotonic() + (max(1, int(pause)) if pause.isdigit() else 10)
+        seconds = self._limited_until - time.monotonic()
+        raise Refused(f"Runpod's rate limit allows no request for another {seconds:.0f} s.")
+
+    def _refusal(self, reply: httpx.Response, creating: bool) -> AitaiError:
+        try:
+            problem = reply.json()
+            text = " ".join([problem["detail"], *(problem.get("errors") or ())])
+        except (ValueError, KeyError, TypeError):
+            text = reply.reason_phrase
+        status, text = reply.status_code, text.replace(self._key, "[key]")[:500].rstrip(".")
+        # To a create, 403 means that the account may not use this one GPU type.
+        if status == 401 or (status == 403 and not creating):
+            return AitaiError(
+                f"Runpod refused RUNPOD_API_KEY: {text}. It must have read and write access."
             )
-        if answered and re.search(r"balance|funds|credit|spend(ing)? limit", text, re.I):
-            raise AitaiError(f"Runpod wants more credit: {text} Add some, and use --resume.")
-        raise Refused(f"Runpod says: {text}") if answered else InfraError(f"Runpod failed: {text}")
-
-    def pods(self) -> list[Pod]:
-        return list(self._call(lambda: filter(None, [_pod(each) for each in runpod.get_pods()])))
-
-    def gpu_types(self) -> list[str]:
-        return list(self._call(lambda: [each["id"] for each in runpod.get_gpus()]))
-
-    def balance(self) -> float:
-        query = "query { myself { clientBalance } }"
-        return float(
-            self._call(lambda: float(run_graphql_query(query)["data"]["myself"]["clientBalance"]))
-        )
-
-    def offer(self, gpu: str) -> Offer:
-        options = self._options
-
-        def ask() -> Offer:
-            found = runpod.get_gpu(gpu, options.gpu_count)
-            price = found[f"{options.cloud}Cloud"] and found[f"{options.cloud}Price"]
-            return Offer(
-                price * options.gpu_count + DISK_USD_PER_HOUR if price else None,
-                in_stock=bool((found["lowestPrice"] or {}).get("uninterruptablePrice")),
-            )
-
-        offer: Offer = self._call(ask)
-        return offer
-
-    def create(self, name: str, gpu: str, command: str, env: Mapping[str, str]) -> str:
-        """`command` and `env` go into the query as they are: no double quotes, no newlines."""
-        options = self._options
-        pod: str = self._call(
-            lambda: runpod.create_pod(
-                name,
-                options.image,
-                gpu,
-                cloud_type=options.cloud.upper(),
-                gpu_count=options.gpu_count,
-                container_disk_in_gb=DISK_GB,
-                min_vcpu_count=4,
-                min_memory_in_gb=24,
-                allowed_cuda_versions=CUDA_VERSIONS,
-                start_ssh=False,
-                ports="22/tcp",
-                docker_args=command,
-                env=dict(env),
-            )["id"]
-        )
-        return pod
-
-    def terminate(self, pod: str) -> None:
-        self._call(lambda: runpod.terminate_pod(pod))
+        if status == 402:
+            return AitaiError(f"Runpod wants more credit: {text}. Add some, and use --resume.")
+        if status == 422:
+            return AitaiError(f"Runpod's API has changed, so update aitai. It says: {text}.")
+        if reply.is_client_error and status != 408:
+            return Refused(f"Runpod says: {text}.")
+        return InfraError(f"Runpod failed with status {status}: {text}.")
 
 
-def _pod(entry: Mapping[str, Any]) -> Pod | None:
-    if entry["desiredStatus"] == "TERMINATED":
-        return None
-    ports = (entry["runtime"] or {}).get("ports") or []
-    ssh = [(p["ip"], p["publicPort"]) for p in ports if p["isIpPublic"] and p["privatePort"] == 22]
+def _pod(entry: Mapping[str, Any]) -> Pod:
+    direct = entry["ssh"]["direct"]
     return Pod(
         id=entry["id"],
-        name=entry["name"] or "",
-        status=entry["desiredStatus"],
-        gpu=(entry["machine"] or {}).get("gpuDisplayName"),
-        usd_per_hour=(entry["costPerHr"] or 0) + DISK_USD_PER_HOUR,
-        started=bool(entry["runtime"]),
-        stopped=entry["desiredStatus"] in ("EXITED", "DEAD"),
-        ssh=ssh[0] if ssh else None,
+        name=entry["name"],
+        status=entry["status"],
+        gpu=(entry.get("gpu") or {}).get("id"),
+        usd_per_hour=entry["cost"] + DISK_USD_PER_HOUR,
+        started=entry["runtime"] is not None,
+        stopped=entry["status"] in ("EXITED", "ERROR"),
+        ssh=(direct["host"], direct["port"]) if direct else None,
     )

@@ -1,20 +1,16 @@
 """`aitai pods`: see and end the pods that aitai rented. Other pods are never touched."""
 
-import json
 from collections.abc import Sequence
 
 import click
 
 from aitai import AitaiError
+from aitai.cli import json_option, print_json
 from aitai_prime_rl import Cloud, Pod
-from aitai_runpod.options import RunpodOptions, unavailable
-
-as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+from aitai_runpod.options import RunpodOptions
 
 
 def _account() -> Cloud:
-    if reason := unavailable():
-        raise AitaiError(reason)
     from aitai_runpod.account import Account
 
     return Account(RunpodOptions())
@@ -23,7 +19,7 @@ def _account() -> Cloud:
 def _show(found: Sequence[Pod], as_json: bool, summary: str) -> None:
     fields = ("id", "name", "run", "status", "gpu", "usd_per_hour")
     if as_json:
-        click.echo(json.dumps([{field: getattr(pod, field) for field in fields} for pod in found]))
+        print_json([{field: getattr(pod, field) for field in fields} for pod in found])
         return
     for pod in found:
         click.echo(f"{pod.name}  {pod.id}  {pod.status}  {pod.gpu}  ${pod.usd_per_hour:.2f}/h")
@@ -36,17 +32,17 @@ def pods() -> None:
 
 
 @pods.command("list")
-@as_json
+@json_option
 def list_pods(as_json: bool) -> None:
     """List aitai's pods, of every run."""
     found = [pod for pod in _account().pods() if pod.run]
-    total = sum(pod.usd_per_hour for pod in found if pod.status == "RUNNING")
+    total = sum(pod.usd_per_hour for pod in found if not pod.stopped)
     _show(found, as_json, f"{len(found)} of aitai's pods, at ${total:.2f} an hour.")
 
 
 @pods.command()
 @click.option("--run", metavar="ID", help="Only this run's pods, as `pods list` names it.")
-@as_json
+@json_option
 def reap(run: str | None, as_json: bool) -> None:
     """End aitai's pods. A run that is still going will rent new ones."""
     account, ended, failures = _account(), [], []

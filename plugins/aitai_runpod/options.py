@@ -1,4 +1,4 @@
-"""The `[backend]` table of the `runpod` backend, and the libraries that it needs."""
+"""The `[backend]` table of the `runpod` backend, and the library that it needs."""
 
 from importlib.util import find_spec
 from typing import Literal
@@ -14,6 +14,5 @@ class RunpodOptions(RentalOptions):
 
 
 def unavailable() -> str | None:
-    if absent := [name for name in ("asyncssh", "runpod") if not find_spec(name)]:
-        return f'It needs {" and ".join(absent)}. In the checkout, run: pip install ".[runpod]"'
-    return None
+    missing = 'It needs asyncssh. In the checkout, run: pip install ".[runpod]"'
+    return None if find_spec("asyncssh") else missing

@@ -1,37 +1,49 @@
-"""Runpod's GraphQL API on loopback. Its pods run the command that they are given.
+"""Runpod's API on loopback. Its pods run the command that they are given.
 
-`script` names what goes wrong with each create in turn; see `FAULTS`. The same port is an image
-registry that holds `image`.
+`script` names what goes wrong with each create in turn; see `FAULTS`. GraphQL is off unless a test
+turns it on. The same port is an image registry that holds `image`.
+
+If AITAI_RUNPOD_OPENAPI names Runpod's OpenAPI file, every REST request and reply is checked against
+it. `scripts/check-real runpod` runs the tests so.
 """
 
+import contextlib
 import json
 import math
+import os
 import secrets
 import threading
 import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import graphql
 
 from pods.container import free_port
+from pods.openapi import OpenApi
 
 KEY = "rpa_account_key_for_tests"
 A40, RTX = "NVIDIA A40", "NVIDIA GeForce RTX 4090"
 REFUSALS = {
-    "no capacity": "There are no longer any instances available with the requested specifications.",
-    "no capacity, reworded": "This machine does not have the resources to deploy your pod.",
-    "no credit": "Your account balance is too low to rent a pod. Please add funds to your account.",
+    "no capacity": (400, "There are no longer any instances available with these specifications."),
+    "no access": (403, "This account cannot use the pool."),
+    "no credit": (402, "The balance is too low to rent a pod."),
+    "changed contract": (422, "The body has an unknown field."),
+    "not json": (502, None),
 }
 FAULTS = {
     *REFUSALS,
-    "not json",  # and no pod
-    "no answer",  # though the pod is made, as when a create times out
+    # With each of these, the pod is made.
+    "no answer",
+    "times out",
     "error but made",
     "slow pull",
     "endless pull",
+    "ERROR",
     "listed late",
     "never listed",
     "no answer and never listed",
@@ -41,42 +53,16 @@ FAULTS = {
     "no key of its own",
 }
 SCHEMA = graphql.build_schema("""
-    enum CloudType { ALL SECURE COMMUNITY }
-    input Variable { key: String!, value: String! }
-    input Deploy {
-        name: String, imageName: String, cloudType: CloudType, startSsh: Boolean, gpuTypeId: String,
-        supportPublicIp: Boolean, gpuCount: Int, volumeInGb: Int, minVcpuCount: Int,
-        minMemoryInGb: Int, allowedCudaVersions: [String], dataCenterId: String, dockerArgs: String,
-        containerDiskInGb: Int, ports: String, volumeMountPath: String, env: [Variable]
-    }
     input PodId { podId: String! }
-    input GpuId { id: String }
-    input GpuCount { gpuCount: Int }
-    type Port { ip: String, isIpPublic: Boolean, privatePort: Int, publicPort: Int, type: String }
-    type Runtime { ports: [Port] }
-    type Machine { gpuDisplayName: String, podHostId: String }
-    type Pod {
-        id: String, containerDiskInGb: Int, costPerHr: Float, desiredStatus: String,
-        dockerArgs: String, dockerId: String, env: [String], gpuCount: Int, imageName: String,
-        lastStatusChange: String, machineId: String, memoryInGb: Int, name: String, podType: String,
-        port: Int, ports: String, uptimeSeconds: Int, vcpuCount: Int, volumeInGb: Int,
-        volumeMountPath: String, runtime: Runtime, machine: Machine
-    }
-    type Price { minimumBidPrice: Float, uninterruptablePrice: Float }
-    type Gpu {
-        id: String, displayName: String, manufacturer: String, memoryInGb: Int, maxGpuCount: Int,
-        cudaCores: Int, secureCloud: Boolean, communityCloud: Boolean, securePrice: Float,
-        communityPrice: Float, oneMonthPrice: Float, threeMonthPrice: Float, oneWeekPrice: Float,
-        communitySpotPrice: Float, secureSpotPrice: Float, lowestPrice(input: GpuCount): Price
-    }
-    type User { pods: [Pod], clientBalance: Float }
-    type Query { myself: User, gpuTypes(input: GpuId): [Gpu] }
-    type Mutation {
-        podFindAndDeployOnDemand(input: Deploy): Pod
-        podTerminate(input: PodId!): Boolean
-        podStop(input: PodId!): Pod
-    }
+    type Pod { id: String }
+    type User { clientBalance: Float }
+    type Query { myself: User, pod(input: PodId): Pod }
+    type Mutation { podTerminate(input: PodId!): Boolean, podStop(input: PodId!): Pod }
 """)
+
+
+class Problem(Exception):
+    """A status, and its detail. With no detail, the reply is a proxy's page of HTML."""
 
 
 @dataclass
@@ -86,8 +72,8 @@ class Pod:
     gpu: str = A40
     price: float = 0.4
     fault: str | None = None
-    request: dict | None = None
-    port: int = 0
+    request: dict = field(default_factory=dict)
+    port: int = 22
     process: object = None
     status: str = "RUNNING"
     made: float = 0
@@ -98,19 +84,30 @@ class Pod:
     def entry(self):
         self.listings += 1
         pulling = self.fault == "endless pull" or (self.fault == "slow pull" and self.listings < 5)
-        public = self.fault != "no public address"
-        port = {"ip": "127.0.0.1", "isIpPublic": public, "privatePort": 22, "publicPort": self.port}
+        status = "STARTING" if pulling else self.status
+        address = {"host": "127.0.0.1", "port": self.port, "username": "root", "command": "ssh"}
+        reachable = status == "RUNNING" and self.fault != "no public address"
+        container = {"image": "any", "args": "", "disk": 1, "ports": [], "env": {}}
         return {
+            **{key: self.request.get(key, usual) for key, usual in container.items()},
+            **dict.fromkeys(["registry", "dataCenterId", "cudaVersion", "template", "startedAt"]),
             "id": self.id,
             "name": self.name,
-            "costPerHr": self.price,
-            "desiredStatus": self.status,
-            "machine": {"gpuDisplayName": self.gpu},
-            "runtime": None if pulling or self.status != "RUNNING" else {"ports": [port]},
+            "status": status,
+            "actions": ["terminate"],
+            "cloud": "SECURE",
+            "gpu": {"id": self.gpu, "count": 1},
+            "cost": self.price if status == "RUNNING" else 0.0,
+            "runtime": {} if status == "RUNNING" else None,
+            "ssh": {"proxy": None, "direct": address if reachable else None},
+            "mounts": {},
+            "locked": False,
+            "globalNetworking": {"enabled": False},
+            "createdAt": "2026-01-01T00:00:00Z",
         }
 
     def hidden(self):
-        if self.fault == "listed late" and self.listings < 3:
+        if self.fault == "listed late" and self.listings < 4:
             self.listings += 1
             return True
         return "never listed" in str(self.fault)
@@ -129,11 +126,20 @@ class Cloud:
         self.prices = {A40: 0.40, RTX: 0.69}
         self.sold_out = set()
         self.balance = 100.0
+        self.graphql = False
+        self.page_size = 2
+        self.pod_keys_may = {"rest read", "rest end", "rest stop"}
         self.outage = 0
         """The number of requests still to be answered with a page of HTML."""
+        self.rate_limits = deque()
+        """The `Retry-After` of each of the next requests."""
         self.refuse_ending = 0
         self.most_at_once = 0
         self.on_create = lambda request: None
+        self.requests, self.violations = [], []
+        self._limited_until = 0
+        path = os.environ.get("AITAI_RUNPOD_OPENAPI")
+        self._spec = path and OpenApi(path)
         self._lock = threading.Lock()
         # A container dies with the thread that started it.
         self._starter = ThreadPoolExecutor(1)
@@ -149,6 +155,7 @@ class Cloud:
         for pod in self.pods:
             pod.kill()
         self._starter.shutdown()
+        assert not self.violations, "\n".join(self.violations)
 
     @property
     def alive(self):
@@ -162,104 +169,171 @@ class Cloud:
         self.pods.append(pod := Pod(secrets.token_hex(6), name, made=time.time()))
         return pod
 
-    def execute(self, query, key):
-        """Returns the reply, and the fault of the create if this was one."""
+    def rest(self, method, path, query, body, key):
+        """Returns the status, the reply, and the fault of the create if this was one."""
         faults = []
-
-        def create(_, input):
-            faults.append(self.script.popleft() if self.script else None)
-            return self._create(input, faults[0])
-
-        root = {"podTerminate": lambda _, input: self._end(input["podId"], key)}
-        if key == KEY:
-            root["podFindAndDeployOnDemand"] = create
-            root["gpuTypes"] = lambda _, input=None: self._gpus(input)
-            root["myself"] = {
-                "clientBalance": self.balance,
-                "pods": lambda _: [pod.entry() for pod in self.alive if not pod.hidden()],
-            }
         with self._lock:
-            return graphql.graphql_sync(SCHEMA, query, root).formatted, faults and faults[0]
+            try:
+                self._admit(key)
+                status, reply = self._route(method, path, query, body, key, faults)
+            except Problem as problem:
+                status, detail = problem.args
+                title = HTTPStatus(status).phrase
+                reply = {"title": title, "status": status, "detail": detail} if detail else "<html>"
+            self.requests.append((method, path, status))
+        if self._spec and reply != "<html>":
+            # Runpod is reported to page its lists, though the file does not say so yet.
+            known = {name: value for name, value in query.items() if name != "cursor"}
+            self.violations += self._spec.violations(method, path, known, body, status, reply)
+        return status, reply, faults and faults[0]
 
-    def _gpus(self, wanted):
-        return [
-            {
-                "id": gpu,
-                "secureCloud": True,
-                "securePrice": price,
-                "communityCloud": False,
-                "lowestPrice": {"uninterruptablePrice": None if gpu in self.sold_out else price},
-            }
-            for gpu, price in self.prices.items()
-            if not wanted or wanted["id"] == gpu
-        ]
+    def _admit(self, key):
+        if key != KEY and not key.startswith("pod-"):
+            raise Problem(401, f"The key {key} is not valid.")
+        if self.outage:
+            self.outage -= 1
+            raise Problem(502, None)
+        if self.rate_limits and not self.retry_after():
+            self._limited_until = time.monotonic() + self.rate_limits.popleft()
+        if self.retry_after():
+            raise Problem(429, "The limit for this minute is used up.")
+
+    def retry_after(self):
+        return max(0, math.ceil(self._limited_until - time.monotonic()))
+
+    def _route(self, method, path, query, body, key, faults):
+        match method, *map(unquote, path.split("/")[2:]):
+            case "GET", "pods", id:
+                return 200, self._find(id, key, "rest read").entry()
+            case "DELETE", "pods", id:
+                return 204, self._end(self._find(id, key, "rest end"), key)
+            case "POST", "pods", id, "action" if body == {"action": "stop"}:
+                return 200, self._stop(self._find(id, key, "rest stop")).entry()
+            case _ if key != KEY:
+                raise Problem(403, "A pod's key is for that pod alone.")
+            case "GET", "pods":
+                return 200, self._page(query.get("cursor"))
+            case "POST", "pods":
+                faults.append(self.script.popleft() if self.script else None)
+                return 201, self._create(body, faults[0]).entry()
+            case "GET", "catalog", "gpus":
+                return 200, {"gpus": [self._gpu(gpu, query) for gpu in self.prices]}
+            case "GET", "catalog", "gpus", gpu if gpu in self.prices:
+                return 200, self._gpu(gpu, query)
+        raise Problem(404, "There is no such thing.")
+
+    def _page(self, cursor):
+        start = int(cursor or 0)
+        shown = [(n, p) for n, p in enumerate(self.pods) if n >= start and p.ended_by is None]
+        page, rest = shown[: self.page_size], shown[self.page_size :]
+        pods = [pod.entry() for _, pod in page if not pod.hidden()]
+        return {"pods": pods, "pagination": {"nextCursor": str(rest[0][0]) if rest else None}}
+
+    def _gpu(self, gpu, query):
+        entry = {"id": gpu, "name": gpu, "pool": None, "manufacturer": "NVIDIA", "memory": 48}
+        entry |= {"secure": True, "community": False, "maxCount": {"secure": 8, "community": 0}}
+        entry["price"] = {"secure": self.prices[gpu], "community": 0}
+        if query.get("include") == "AVAILABILITY" and query.get("product") == "POD":
+            entry["availability"] = "NONE" if gpu in self.sold_out else "LOW"
+        elif query:
+            raise Problem(400, "Filters need include=AVAILABILITY and a product.")
+        return entry
 
     def _create(self, request, fault):
         assert fault in {None, *FAULTS}
         self.on_create(request)
-        if fault in REFUSALS or fault == "not json" or request["gpuTypeId"] in self.sold_out:
-            raise ValueError(REFUSALS.get(fault, REFUSALS["no capacity"]))
+        if fault in REFUSALS or request["gpu"]["id"] in self.sold_out:
+            raise Problem(*REFUSALS.get(fault, REFUSALS["no capacity"]))
         pod = self.add(request["name"])
         pod.gpu, pod.fault, pod.request, pod.port = (
-            request["gpuTypeId"],
+            request["gpu"]["id"],
             fault,
             request,
             free_port(),
         )
         pod.price = self.prices[pod.gpu] * (3 if fault == "dearer than offered" else 1)
+        pod.status = "ERROR" if fault == "ERROR" else "RUNNING"
         self.most_at_once = max(self.most_at_once, len(self.alive))
-        env = {each["key"]: each["value"] for each in request["env"]}
-        env |= {"RUNPOD_API_BASE_URL": self.url, "RUNPOD_POD_ID": pod.id}
+        env = request["env"] | {"RUNPOD_API_BASE_URL": self.url, "RUNPOD_POD_ID": pod.id}
         if fault != "no key of its own":
             env["RUNPOD_API_KEY"] = f"pod-{pod.id}"
-        if fault not in ("refuses ssh", "endless pull"):
-            start = self._starter.submit(self.machines.start, request["dockerArgs"], env, pod.port)
+        if fault not in ("refuses ssh", "endless pull", "ERROR"):
+            start = self._starter.submit(self.machines.start, request["args"], env, pod.port)
             pod.process = start.result()
         if fault == "error but made":
-            raise ValueError("Something went wrong. Please try again later or contact support.")
-        return {"id": pod.id}
+            raise Problem(500, "Something went wrong.")
+        return pod
 
-    def _end(self, id, key):
+    def _find(self, id, key, right):
+        if key != KEY and not (key == f"pod-{id}" and right in self.pod_keys_may):
+            raise Problem(403, "This key may not do that.")
+        for pod in self.alive:
+            if pod.id == id:
+                return pod
+        raise Problem(404, "There is no such pod.")
+
+    def _end(self, pod, key):
         if self.refuse_ending:
             self.refuse_ending -= 1
-            raise ValueError("Something went wrong.")
-        for pod in self.alive:
-            if pod.id == id and key in (KEY, f"pod-{id}"):
-                pod.kill()
-                pod.ended, pod.ended_by = time.time(), "account" if key == KEY else "itself"
-                return
-        raise ValueError("pod not found to terminate")
+            raise Problem(500, "Something went wrong.")
+        pod.kill()
+        pod.ended, pod.ended_by = time.time(), "account" if key == KEY else "itself"
+
+    def _stop(self, pod):
+        pod.kill()
+        pod.status = "EXITED"
+        return pod
+
+    def execute(self, query, key):
+        def on_pod(right, action):
+            return lambda _, input: action(self._find(input["podId"], key, f"graphql {right}"))
+
+        root = {
+            "myself": {"clientBalance": self.balance} if key == KEY else None,
+            "pod": on_pod("read", lambda pod: pod),
+            "podTerminate": on_pod("end", lambda pod: self._end(pod, key)),
+            "podStop": on_pod("stop", self._stop),
+        }
+        with self._lock:
+            return graphql.graphql_sync(SCHEMA, query, root).formatted
 
 
 class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
-    def reply(self, status, body="", **headers):
-        self.send_response(status)
-        for name, value in headers.items():
-            self.send_header(name.replace("_", "-"), value)
-        self.end_headers()
-        self.wfile.write(body.encode())
-
-    def do_POST(self):
-        query = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["query"]
-        key = self.headers["Authorization"].removeprefix("Bearer ")
-        if key != KEY and not key.startswith("pod-"):
-            return self.reply(401)
-        if self.cloud.outage:
-            self.cloud.outage -= 1
-            return self.reply(502, "<html>Bad gateway</html>")
-        answer, fault = self.cloud.execute(query, key)
-        if fault == "not json":
-            return self.reply(502, "<html>Bad gateway</html>")
+    def reply(self, status, body=None, **headers):
         # A pod that has ended itself is not there to hear the answer.
-        if "no answer" not in str(fault) and (key == KEY or "errors" in answer):
-            return self.reply(200, json.dumps(answer))
-        return None
+        with contextlib.suppress(ConnectionError):
+            self.send_response(status)
+            for name, value in headers.items():
+                self.send_header(name.replace("_", "-"), value)
+            self.end_headers()
+            if body is not None:
+                self.wfile.write((body if isinstance(body, str) else json.dumps(body)).encode())
 
-    def do_GET(self):
-        self.reply(200, '{"token": "anonymous"}')
+    def serve(self):
+        url, size = urlsplit(self.path), int(self.headers.get("Content-Length", 0))
+        body = json.loads(self.rfile.read(size)) if size else None
+        key = self.headers.get("Authorization", "").removeprefix("Bearer ")
+        if url.path == "/token":
+            self.reply(200, {"token": "anonymous"})
+        elif url.path == "/graphql" and self.cloud.graphql:
+            self.reply(200, self.cloud.execute(body["query"], key))
+        elif url.path == "/graphql":
+            self.reply(410, "This API has been retired.")
+        else:
+            query = dict(parse_qsl(url.query))
+            status, reply, fault = self.cloud.rest(self.command, url.path, query, body, key)
+            if fault == "times out":
+                # Until the client hangs up.
+                self.rfile.read(1)
+            elif status == 429:
+                self.reply(status, reply, Retry_After=self.cloud.retry_after())
+            elif "no answer" not in str(fault):
+                self.reply(status, reply)
+
+    do_GET = do_POST = do_DELETE = serve
 
     def do_HEAD(self):
         if self.headers["Authorization"] != "Bearer anonymous":

@@ -1,7 +1,7 @@
 import pytest
 
 from pods.cloud import Cloud
-from pods.container import Image, make_model
+from pods.container import Image, make_model, need_containers
 from tinkering.fixtures import agent_model, tinker  # noqa: F401
 
 
@@ -22,6 +22,7 @@ def image(tmp_path):
 
 @pytest.fixture
 def cloud(image, monkeypatch):
+    need_containers()
     cloud = Cloud(image)
     for name, value in cloud.environment.items():
         monkeypatch.setenv(name, value)

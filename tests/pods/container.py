@@ -8,7 +8,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import huggingface_hub.constants
 import numpy as np
 import pytest
 import tokenizers
@@ -48,23 +47,24 @@ def make_model(folder):
     return str(folder)
 
 
+def need_containers():
+    if os.getuid() or not (Path("/usr/sbin/sshd").exists() and shutil.which("unshare")):
+        pytest.skip("The machines of these tests need root, sshd and unshare.")
+
+
 class Image:
     """What prime-rl's image offers a pod, with the GPU programs stood in for."""
 
     def __init__(self, folder):
-        if os.getuid() or not (Path("/usr/sbin/sshd").exists() and shutil.which("unshare")):
-            pytest.skip("The machines of these tests need root, sshd and unshare.")
         self.folder, self.control = folder, folder / "control"
         self.bin, record = folder / "bin", folder / "site" / "prime_rl.dist-info"
         for each in (self.control, self.bin, record):
             each.mkdir(parents=True)
         self.metadata = record / "METADATA"
         self.metadata.write_text("Name: prime-rl\nVersion: 0.8.0\n")
-        self._cache = Path(huggingface_hub.constants.HF_HUB_CACHE)
         self.script(
             "python",
             f"export STANDIN={self.control} PYTHONPATH={folder}/site:{STANDIN}\n"
-            f"export HF_HUB_CACHE={self._cache} HF_HUB_OFFLINE=1\n"
             f'exec {sys.executable} "$@"',
         )
         self.script("sshd", 'exec /usr/sbin/sshd -o ListenAddress=127.0.0.1 -p "$SSH_PORT" "$@"')

@@ -62,11 +62,11 @@ def test_a_run_on_tinker_and_runpod_outlives_every_fault(
 
     # Creates go wrong in every way, then pods die under the first job. The money covers one step.
     tinker.author = stalling_author
-    cloud.script += ["no capacity", "no capacity, reworded", "not json", "never listed"]
+    cloud.script += ["no capacity", "no access", "not json", "never listed"]
     cloud.script += ["refuses ssh", "no public address", "no answer", "listed late", "slow pull"]
     least = aitai.json("run", "--dry-run", *flags)["least_budget_usd"]
     with running(aitai, *flags, "--set", f"budget_usd={least + 0.05}") as (process, until):
-        for status in ("EXITED", "RUNNING"):
+        for status in ("ERROR", "RUNNING"):
             until(mid_job)
             stalled.append(len(image.seen("trainer")))
             [pod] = cloud.alive

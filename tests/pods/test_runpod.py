@@ -1,6 +1,7 @@
-"""The `runpod` backend, through the unmodified SDK."""
+"""The `runpod` backend, against a server of the tests' own."""
 
 import asyncio
+import contextlib
 import json
 import subprocess
 import sys
@@ -12,7 +13,8 @@ from click.testing import CliRunner
 
 from aitai import AitaiError, ConfigError, Paid, Workload, create_plugin
 from aitai.testing import check_gpu_backend
-from aitai_runpod.commands import pods
+from aitai_runpod import aitai_commands
+from aitai_runpod.account import Account
 from pods.cloud import A40, KEY, RTX
 from pods.work import context, opened, until
 
@@ -39,15 +41,15 @@ async def refused(chosen, run, message):
 
 def test_the_backend_keeps_the_contract(cloud, model):
     check_gpu_backend(lambda: backend(cloud, max_pods=1), model=model)
-    assert cloud.pods and not cloud.alive
+    assert not cloud.alive and cloud.pods[0].request["gpu"]["minCudaVersion"] == "12.8"
 
 
 async def test_pods_that_never_become_ready_are_ended_and_paid_for(cloud, model, tmp_path):
-    cloud.script += ["endless pull", "never listed", "refuses ssh", "not json"]
+    cloud.script += ["endless pull", "never listed", "refuses ssh", "ERROR"]
     cloud.script += ["dearer than offered"]
     run, chosen = context(tmp_path, model), backend(cloud, boot_minutes=0.05)
     await refused(chosen, run, "5 machines in a row failed")
-    assert (len(cloud.pods), cloud.alive, cloud.most_at_once) == (4, [], 1)
+    assert (len(cloud.pods), cloud.alive, cloud.most_at_once) == (5, [], 1)
     assert cloud.bill() <= run.ledger.total(None) <= chosen.quote(workload(model)).standing_usd
 
 
@@ -58,14 +60,14 @@ async def test_a_pod_is_recorded_before_it_is_asked_for_and_gets_no_account_key(
     cloud.on_create = lambda request: recorded.append(
         request["name"] in (run.folder / "pods.json").read_text() and KEY not in str(request)
     )
-    cloud.script += ["no capacity", "no capacity, reworded", "no credit"]
-    await refused(backend(cloud, boot_minutes=0.5), run, "more credit")
+    cloud.script += ["no capacity", "no access", "no credit"]
+    await refused(backend(cloud, boot_minutes=0.2), run, "more credit")
     assert recorded == [True] * 3
     assert (cloud.pods, run.ledger) == ([], [])
 
 
 async def test_a_long_want_of_gpus_within_the_ceiling_stops_the_run(cloud, model, tmp_path):
-    cloud.sold_out.add(A40)
+    cloud.script += ["no capacity"] * 1000
     chosen = backend(cloud, boot_minutes=0.005, max_usd_per_hour=0.5)
     await refused(chosen, context(tmp_path, model), "no longer any.*4090: not offered within")
     assert cloud.pods == []
@@ -79,10 +81,65 @@ async def test_a_bad_key_stops_the_run_at_once(cloud, model, tmp_path, monkeypat
     assert "RUNPOD_API_KEY" in problem
 
 
-async def test_a_pod_that_could_not_end_itself_is_not_used(cloud, model, tmp_path):
-    cloud.script += ["no key of its own"]
-    await refused(backend(cloud), context(tmp_path, model), "no key with which to end itself")
+async def test_a_create_that_runpod_does_not_understand_is_not_repeated(cloud, model, tmp_path):
+    cloud.script += ["changed contract"]
+    await refused(backend(cloud), context(tmp_path, model), "update aitai.*unknown field")
+    assert [each[0] for each in cloud.requests].count("POST") == 1
+
+
+async def test_a_rate_limit_is_waited_out_and_leaves_no_pod(cloud, model, tmp_path):
+    cloud.script += ["ERROR", "no credit"]
+    cloud.on_create = lambda _: cloud.pods or cloud.rate_limits.append(1)
+    cloud.rate_limits.append(1)
+    await refused(backend(cloud, boot_minutes=0.5), context(tmp_path, model), "more credit")
+    assert [status for *_, status in cloud.requests].count(429) == 2
     assert (len(cloud.pods), cloud.alive) == (1, [])
+
+
+async def test_a_long_rate_limit_is_reported_and_not_asked_again(cloud, model):
+    cloud.rate_limits.append(3600)
+    chosen = backend(cloud)
+    for _ in range(2):
+        [problem] = await chosen.preflight(workload(model))
+        assert "rate limit allows no request for another 3" in problem
+    assert len(cloud.requests) == 1
+
+
+@pytest.mark.parametrize(("fault", "cause"), [("no key of its own", "no key"), (None, "403")])
+async def test_a_pod_that_could_not_end_itself_is_not_used(cloud, model, tmp_path, fault, cause):
+    cloud.script += [fault]
+    cloud.pod_keys_may = set()
+    chosen = backend(cloud, boot_minutes=1)
+    await refused(chosen, context(tmp_path, model), f"could not end itself.*{cause}")
+    assert (len(cloud.pods), cloud.alive) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("rights", "ended_by", "status"),
+    [
+        ({"graphql read", "graphql end"}, "itself", "RUNNING"),
+        ({"rest read", "rest stop"}, None, "EXITED"),
+        ({"graphql read", "graphql stop"}, None, "EXITED"),
+    ],
+)
+def test_a_pod_ends_itself_by_the_best_way_that_its_key_allows(cloud, rights, ended_by, status):
+    cloud.graphql, cloud.pod_keys_may, pod = True, rights, cloud.add("any")
+    env = cloud.environment | {"RUNPOD_API_KEY": f"pod-{pod.id}", "RUNPOD_POD_ID": pod.id}
+    for action in ("check", "end"):
+        subprocess.run([sys.executable, "-S", Account.switch, action], env=env, check=True)
+    assert (pod.ended_by, pod.status) == (ended_by, status)
+
+
+@pytest.mark.parametrize("may_end", [True, False])
+async def test_shutdown_is_seen_to_work_or_the_cause_is_named(cloud, model, tmp_path, may_end):
+    cloud.pod_keys_may = {"rest read", *["rest end"] * may_end}
+    chosen, run = backend(cloud, boot_minutes=1, idle_minutes=0.08), context(tmp_path, model)
+    failure = pytest.raises(AitaiError, match=r"did not end itself.*DELETE /v2/pods/\w+: .*403")
+    async with opened(chosen, run):
+        with contextlib.nullcontext() if may_end else failure:
+            await chosen.test_shutdown()
+    assert [pod.ended_by for pod in cloud.pods] == ["itself" if may_end else "account"]
+    assert run.ledger.total(None) >= cloud.bill()
 
 
 async def test_a_first_pod_that_does_not_learn_stops_the_run(cloud, image, model, tmp_path):
@@ -95,8 +152,9 @@ async def test_a_first_pod_that_does_not_learn_stops_the_run(cloud, image, model
     assert run.ledger.total(None) >= cloud.bill()
 
 
-@pytest.mark.parametrize("fault", ["no answer", "error but made", "listed late"])
-async def test_cancelling_in_mid_create_leaves_no_pod(cloud, model, tmp_path, fault):
+@pytest.mark.parametrize("fault", ["no answer", "times out", "error but made", "listed late"])
+async def test_cancelling_in_mid_create_leaves_no_pod(cloud, model, tmp_path, monkeypatch, fault):
+    monkeypatch.setattr("aitai_runpod.account.TIMEOUT_SECONDS", 2)
     other, loop = cloud.add("aitai-run2-0123abcd"), asyncio.get_running_loop()
     chosen, run = backend(cloud, gpus=[A40], boot_minutes=1), context(tmp_path, model)
     opening = asyncio.create_task(chosen.open(run))
@@ -132,8 +190,9 @@ async def test_a_pod_that_is_never_contacted_ends_itself(cloud, model, tmp_path)
 
 
 async def test_preflight_names_each_problem_and_rents_nothing(cloud, model):
-    assert await backend(cloud).preflight(workload(model)) == []
-    cloud.balance = 0.1
+    cloud.balance = 0
+    assert await backend(cloud).preflight(workload(model)) == [], "Only GraphQL tells the balance."
+    cloud.balance, cloud.graphql = 0.1, True
     chosen = backend(cloud, gpus=["A40"], image=cloud.image.replace("0.8.0", "0.8"))
     credit, gpu, image = await chosen.preflight(workload(model))
     assert "$0.10" in credit and A40 in gpu and "missing or private" in image
@@ -159,14 +218,15 @@ def test_a_quote_needs_no_key_and_follows_the_ceiling_and_the_pool(monkeypatch):
 @pytest.mark.parametrize(
     "table", [{"image": 'x", name: "y'}, {"gpus": ['A40"}']}, {"gpus": []}, {"max_pods": 17}]
 )
-def test_options_that_could_alter_a_query_or_make_no_sense_are_refused(table):
+def test_options_that_make_no_sense_are_refused(table):
     with pytest.raises(ConfigError, match=f"backend.{next(iter(table))} must"):
         create_plugin("gpu_backend", "runpod", **table)
 
 
-def test_the_commands_see_and_end_only_aitais_pods(cloud):
+def test_the_commands_see_and_end_only_aitais_pods_on_every_page(cloud):
     theirs = [cloud.add("my-notebook"), cloud.add("aitai-experiments")]
     first, second = cloud.add("aitai-run1-0123abcd"), cloud.add("aitai-run2-0123abcd")
+    [pods] = aitai_commands()
 
     def ids(*arguments):
         result = CliRunner().invoke(pods, [*arguments, "--json"], catch_exceptions=False)
@@ -181,13 +241,13 @@ def test_the_commands_see_and_end_only_aitais_pods(cloud):
     assert cloud.alive == theirs
 
 
-def test_the_plugin_loads_no_sdk_until_chosen_and_then_leaves_logging_alone():
+def test_the_plugin_loads_no_library_until_needed_and_then_leaves_logging_alone(cloud):
+    cloud.graphql = True
     script = (
         "import logging, sys, aitai_runpod\n"
         "assert not {'runpod', 'asyncssh', 'numpy'} & set(sys.modules)\n"
-        "plugin = aitai_runpod.aitai_gpu_backends()[0]\n"
-        "plugin.create(plugin.options())\n"
-        "assert 'runpod' in sys.modules and not logging.root.handlers"
+        "from aitai_runpod.account import Account, RunpodOptions\n"
+        "assert Account(RunpodOptions()).balance() == 100 and not logging.root.handlers"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")

@@ -7,6 +7,8 @@ import textwrap
 import time
 from pathlib import Path
 
+import attrs
+
 from aitai import Context, GenerateRequest, Job, JobSpec, Message, TrainRequest, create_plugin
 
 TASKSET = """\
@@ -28,6 +30,24 @@ class Colours(vf.Taskset[Colour, vf.TasksetConfig]):
         lines = Path(__file__).with_name("data").joinpath("prompts.txt").read_text().splitlines()
         return [Colour(vf.TaskData(prompt=line, system_prompt="Be brief.")) for line in lines]
 """
+HAGGLE = """
+__all__.append("Haggle")
+
+
+class Haggle(vf.SingleAgentEnv):
+    async def run(self, task, agents):
+        async with agents.agent.interaction(task) as talk:
+            latest = await talk.turn()
+            while not latest.terminated:
+                latest = await talk.turn("Again.")
+"""
+
+
+def talking(request, turns):
+    """The same job, which goes on asking for as many turns as it is allowed."""
+    files = dict(request.job.files)
+    files["taskset.py"] += HAGGLE.encode()
+    return attrs.evolve(request, job=attrs.evolve(request.job, files=files), turns=turns)
 
 
 class Charges(list):

@@ -5,44 +5,42 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import jinja2
+
 from . import weights
-from .protocol import Fault
+from .protocol import Chat, Fault
 
 
 @dataclass(frozen=True)
 class Model:
     name: str
+    folder: Path
+    """prime-rl is given this in place of the name, so that no job waits on the Hub."""
     tokenizer: Any
     layers: weights.Layers
+    stops: list[int]
     context: int
 
-    def template_arguments(self, lead_in: str) -> dict[str, Any]:
-        """For `apply_chat_template`. prime-rl's renderer is given the same ones."""
-        # Jinja drops a template's last newline, but would keep it once something follows.
-        template = self.tokenizer.get_chat_template().removesuffix("\n")
-        return {
-            "chat_template": template + "{% if add_generation_prompt %}{{ lead_in }}{% endif %}",
-            "lead_in": lead_in,
-            "enable_thinking": False,
-        }
-
-    def encode(self, chat: list[dict[str, str]], lead_in: str) -> list[int]:
-        return list(
-            self.tokenizer.apply_chat_template(
-                chat,
-                add_generation_prompt=True,
-                tokenize=True,
-                return_dict=False,
-                **self.template_arguments(lead_in),
+    def encode(self, chat: Chat, lead_in: str) -> list[int]:
+        try:
+            text = self.tokenizer.apply_chat_template(
+                chat, add_generation_prompt=True, enable_thinking=False, tokenize=False
             )
-        )
+        except jinja2.TemplateError as error:
+            message = f"The model's chat template refuses a prompt: {error}"
+            raise Fault("job", message, "taskset.py") from error
+        return list(self.tokenizer.encode(text + lead_in, add_special_tokens=False, verbose=False))
+
+    def decode(self, reply: list[int]) -> str:
+        tokens = reply[:-1] if reply and reply[-1] in self.stops else reply
+        return str(self.tokenizer.decode(tokens, clean_up_tokenization_spaces=False))
 
 
 def fetch(name: str) -> Model:
     import huggingface_hub
     import transformers
 
-    folder = Path(name)
+    folder = Path(name).absolute()
     if not folder.is_dir():
         try:
             unused = ["onnx/*", "runs/*", "*.bin", "*.gguf", "*.pth"]
@@ -54,5 +52,10 @@ def fetch(name: str) -> Model:
     if not (tokenizer.chat_template and layers):
         message = f"The model {name} needs a chat template and safetensors weights. Choose another."
         raise Fault("setup", message)
-    context = json.loads((folder / "config.json").read_bytes())["max_position_embeddings"]
-    return Model(name, tokenizer, layers, context)
+    settings = json.loads((folder / "config.json").read_bytes())
+    if (generation := folder / "generation_config.json").exists():
+        settings |= json.loads(generation.read_bytes())
+    ends = settings.get("eos_token_id")
+    stops = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+    context = settings["max_position_embeddings"]
+    return Model(name, folder, tokenizer, layers, sorted(stops), context)

@@ -1,9 +1,8 @@
 """Starts and stops prime-rl's programs."""
 
-import asyncio
 import contextlib
-import ctypes
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -18,16 +17,14 @@ ENVIRONMENT = {
     "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
     "PYTHONUNBUFFERED": "1",
     "OMP_NUM_THREADS": "1",
+    "HF_HUB_OFFLINE": "1",
     "WANDB_MODE": "disabled",
     "VLLM_NO_USAGE_STATS": "1",
     "PRIME_LOG_LEVEL": "info",
-    "PRIME_VF_LOG_LEVEL": "warning",
 }
-
-
-def _die_with_parent() -> None:
-    set_death_signal = 1
-    ctypes.CDLL(None).prctl(set_death_signal, signal.SIGKILL)
+# Standard input is a pipe from the worker, which closes however the worker dies. The program's
+# whole process group is then killed, since vLLM's children would outlive it and hold the GPU.
+LIFELINE = 'exec 3<&0 </dev/null; (read -r _ <&3; kill -KILL 0) & exec "$@" 3<&-'
 
 
 def free_port() -> int:
@@ -37,45 +34,36 @@ def free_port() -> int:
 
 
 class Program:
-    def __init__(
-        self, module: str, folder: Path, file: str, *flags: str, environment: Mapping[str, str]
-    ) -> None:
-        self._module = module
-        config = folder / file
-        self.log = config.with_suffix(".log")
-        # vLLM builds kernels with tools from this environment, and the bridge lies in `folder`.
-        paths = {"PATH": Path(sys.executable).parent, "PYTHONPATH": folder}
+    """A Python module that runs on a TOML config, and logs beside it."""
+
+    def __init__(self, module: str, config: Path, environment: Mapping[str, str]) -> None:
+        self._name, self._log = config.stem, config.with_suffix(".log")
+        # vLLM builds kernels with tools from this environment.
+        paths = {"PATH": Path(sys.executable).parent, "PYTHONPATH": Path(__file__).parents[1]}
         searched = {k: f"{v}:{os.environ.get(k, '')}".rstrip(":") for k, v in paths.items()}
-        with self.log.open("wb") as log:
+        with self._log.open("wb") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", f"prime_rl.{module}", "@", config, *flags],
-                cwd=folder,
+                ["/bin/sh", "-c", LIFELINE, "sh", sys.executable, "-m", module, "@", config],
+                cwd=config.parent,
                 env={**os.environ, **searched, **ENVIRONMENT, **environment},
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
-                preexec_fn=_die_with_parent,
             )
 
     @property
     def running(self) -> bool:
         return self._process.poll() is None
 
+    def has_logged(self, pattern: str) -> bool:
+        return re.search(pattern.encode(), self._log.read_bytes()) is not None
+
     def fault(self, what: str) -> Fault:
-        tail = self.log.read_text(errors="replace")[-3000:]
-        return Fault("machine", f"prime-rl's {self._module} {what}. Its log ends:\n{tail}")
-
-    def check(self) -> None:
-        if code := self._process.poll():
-            raise self.fault(f"ended with status {code}")
-
-    async def finish(self) -> None:
-        while self.running:
-            await asyncio.sleep(0.05)
-        self.check()
+        tail = self._log.read_text(errors="replace")[-3000:]
+        return Fault("machine", f"prime-rl's {self._name} program {what}. Its log ends:\n{tail}")
 
     def kill(self) -> None:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
+        self._process.communicate()

@@ -1,143 +1,151 @@
-"""Trains one job with prime-rl.
+"""One job on prime-rl's trainer, a step at a time.
 
-prime-rl's launcher insists on two GPUs, so it only resolves the config here, and its programs are
-started one by one.
+This takes the place of prime-rl's launcher and orchestrator. The launcher insists on two GPUs. The
+orchestrator samples one version behind the trainer, lets replies run past `seq_len`, and either
+trains on batches whose rewards are all equal or gives up after ten of them.
 """
 
 import asyncio
 import contextlib
 import json
+import random
+import tempfile
 import time
-import uuid
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import tomli_w
 
 from . import config, weights
 from .models import Model
 from .programs import Program, free_port
-from .protocol import Fault, Spec
-from .relay import DIVERGED, Relay
-from .sampler import Sampler
+from .protocol import DIVERGED, Chat, Fault, Spec
+from .sampler import Prompt, Reply, Sampler
 
 START_SECONDS = 300
-POLL_SECONDS = 0.1
-REWARD = "train/agg/all/agent/reward/mean"
+POLL_SECONDS = 0.02
+OUT_OF_MEMORY = r"OutOfMemoryError|CUDA (error: )?out of memory"
 
 
 class Training:
     def __init__(
-        self, folder: Path, spec: Spec, relay: Relay, report: Callable[[int, float], None]
+        self, parent: Path, spec: Spec, model: Model, lead_in: str, seed: int, sampler: Sampler
     ) -> None:
-        self._folder, self._spec, self._relay, self._report = folder, spec, relay, report
-        self._output = folder / "output"
-        self._broadcasts = self._output / "run_default" / "broadcasts"
-        self._metrics_read = 0
-        self.rewards: list[float] = []
-        self.adapter = self._broadcasts / f"step_{spec.max_steps}"
+        self._spec, self._model, self._lead_in, self._sampler = spec, model, lead_in, sampler
+        self._seed, self._rng = seed, random.Random(seed)
+        self._room = min(spec.seq_len, model.context)
+        self._cleanup = contextlib.ExitStack()
+        self._folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(dir=parent)))
+        self._run = self._folder / "output" / "run_default"
+        self._replies: list[tuple[int, Reply]] = []
+        self._steps = 0
 
-    async def run(
-        self,
-        model: Model,
-        lead_in: str,
-        sampler: Sampler,
-        gpu: str,
-        limit: float,
-    ) -> float:
-        """Returns the seconds from the first step to the last."""
-        spec = self._spec
-        inference = await sampler.serve(model, spec.seq_len + spec.max_completion_tokens, spec.rank)
-        table = config.training(
-            spec,
-            template_arguments=model.template_arguments(lead_in),
-            adapter_name=uuid.uuid4().hex,
-            output=self._output,
-            inference_port=sampler.port,
-            environment_port=free_port(),
+    async def start(self, gpu: str) -> None:
+        """Return once the sampler and the trainer are both waiting for work."""
+        # Here, so that this slow import is not on the job's clock.
+        from prime_rl import transport
+
+        self._transport = transport
+        spec, model = self._spec, self._model.folder
+        await self._sampler.serve(self._model, spec.seq_len, spec.rank)
+        (self._run / "control").mkdir(parents=True)
+        (self._run / "control/orch.toml").write_text(
+            tomli_w.dumps(config.run(spec, model)), "utf-8"
         )
-        (self._folder / "rl.toml").write_text(tomli_w.dumps(table), "utf-8")
-        with contextlib.ExitStack() as stack:
-
-            def start(module: str, file: str, *flags: str, **more: str) -> Program:
-                environment = {"CUDA_VISIBLE_DEVICES": gpu, **more}
-                program = Program(module, self._folder, file, *flags, environment=environment)
-                stack.callback(program.kill)
-                return program
-
-            stack.callback(self._relay.close)
-            stack.callback((await self._relay.listen(self._folder)).close)
-            await start("entrypoints.rl", "rl.toml", "--dry-run").finish()
-            trainer = start(
-                "entrypoints.trainer",
-                "output/configs/trainer.toml",
-                PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True",
-                # What torchrun would set for a single process.
-                RANK="0",
-                LOCAL_RANK="0",
-                WORLD_SIZE="1",
-                MASTER_ADDR="127.0.0.1",
-                MASTER_PORT=str(free_port()),
-            )
-            server = start(
-                "entrypoints.env_server", f"output/configs/envs/train/{config.SOURCE}.toml"
-            )
-            orchestrator = start("entrypoints.orchestrator", "output/configs/orchestrator.toml")
-            try:
-                return await self._watch(trainer, orchestrator, [inference, server], limit)
-            except Fault as fault:
-                # Weights that are not finite bring down whichever program meets them first.
-                if fault.blame == "machine" and self._diverged():
-                    raise Fault("job", DIVERGED, "job.toml") from fault
-                raise
-
-    async def _watch(
-        self, trainer: Program, orchestrator: Program, servers: list[Program], limit: float
-    ) -> float:
-        launched, started = time.monotonic(), None
-        while True:
-            now, trainer_running = time.monotonic(), trainer.running
-            if self._relay.fault:
-                raise self._relay.fault
-            self._read_rewards()
-            trained = (self.adapter / "STABLE").exists()
-            if trained and len(self.rewards) == self._spec.max_steps:
-                # It may have begun and ended since the last look.
-                return now - started if started else POLL_SECONDS
-            for program in (*servers, trainer, orchestrator):
-                program.check()
-            if not (trainer_running or trained):
-                raise trainer.fault("left no adapter")
-            if started is None:
-                trainer_ready = b"Starting training loop" in trainer.log.read_bytes()
-                if trainer_ready and self._relay.asked:
-                    started = now
-                elif now - launched > START_SECONDS:
-                    raise (orchestrator if trainer_ready else trainer).fault("did not start")
-            elif now - started > limit:
-                if trained:
-                    raise orchestrator.fault("did not report every step")
-                raise Fault(
-                    "job",
-                    f"Training passed its limit of {limit:g} s after {len(self.rewards)} of "
-                    f"{self._spec.max_steps} steps. Lower max_steps or the batch size.",
-                    "job.toml",
-                )
+        file = self._folder / "trainer.toml"
+        file.write_text(tomli_w.dumps(config.trainer(spec, model, self._run.parent)), "utf-8")
+        environment = {
+            "AITAI_SEED": str(self._seed),
+            "CUDA_VISIBLE_DEVICES": gpu,
+            "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",
+            # What torchrun would set for a single process.
+            "RANK": "0",
+            "LOCAL_RANK": "0",
+            "WORLD_SIZE": "1",
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": str(free_port()),
+        }
+        self._trainer = Program(f"{__package__}.trainer", file, environment)
+        self._cleanup.callback(self._trainer.kill)
+        deadline = time.monotonic() + START_SECONDS
+        while not self._trainer.has_logged("Starting training loop"):
+            if not self._trainer.running or time.monotonic() > deadline:
+                raise self._trainer.fault("did not start")
             await asyncio.sleep(POLL_SECONDS)
 
-    def _read_rewards(self) -> None:
-        path = self._output / "run_default" / "metrics.jsonl"
-        with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-            file.seek(self._metrics_read)
-            while (line := file.readline()).endswith(b"\n"):
-                self._metrics_read += len(line)
-                if REWARD in (row := json.loads(line)):
-                    self.rewards.append(row[REWARD])
-                    self._report(row["step"], row[REWARD])
+    def close(self) -> None:
+        self._cleanup.close()
 
-    def _diverged(self) -> bool:
-        for marker in self._broadcasts.glob("step_*/STABLE"):
-            with contextlib.suppress(FileNotFoundError):
-                if not weights.is_finite(marker.with_name(weights.WEIGHTS).read_bytes()):
-                    return True
-        return False
+    async def sample(self, chats: Sequence[tuple[Chat, list[int]]]) -> list[tuple[int, str]]:
+        """The next reply of each rollout that has room for one. A chat comes with its rollouts."""
+        prompts: dict[int, Prompt] = {}
+        for chat, rollouts in chats:
+            tokens = self._model.encode(chat, self._lead_in)
+            if (most := min(self._spec.max_completion_tokens, self._room - len(tokens))) > 0:
+                prompts |= {n: Prompt(tokens, most, self._rng.getrandbits(31)) for n in rollouts}
+        with self._blaming_memory(self._sampler.program):
+            replies = await self._sampler.sample(list(prompts.values()), self._spec.temperature)
+        sampled = list(zip(prompts, replies, strict=True))
+        self._replies += sampled
+        return [(rollout, self._model.decode(reply.tokens)) for rollout, reply in sampled]
+
+    async def learn(self, advantages: Sequence[float]) -> None:
+        """Take one step on the replies since the last. Those with no advantage are left out."""
+        replies, self._replies = self._replies, []
+        if batch := [(reply, advantages[n]) for n, reply in replies if advantages[n]]:
+            await self._step(batch)
+            await self._sampler.load(self._latest)
+
+    async def adapter(self) -> dict[str, bytes]:
+        if not self._steps:
+            # The trainer writes an adapter only after a step. One with no gradient leaves B at 0.
+            await self._step([(Reply([0], [0], [0.0]), 0.0)])
+        settings = json.loads((self._latest / weights.CONFIG).read_bytes())
+        settings["base_model_name_or_path"] = self._model.name
+        return {
+            weights.CONFIG: json.dumps(settings, indent=2).encode(),
+            weights.WEIGHTS: weights.with_peft_keys((self._latest / weights.WEIGHTS).read_bytes()),
+        }
+
+    @property
+    def _latest(self) -> Path:
+        return self._run / "broadcasts" / f"step_{self._steps}"
+
+    async def _step(self, batch: Sequence[tuple[Reply, float]]) -> None:
+        self._steps += 1
+        samples = [self._training_sample(*each) for each in batch]
+        sender = self._transport.FileSystemTrainingBatchSender(self._run)
+        await sender.send(self._transport.TrainingBatch(examples=samples, step=self._steps))
+        with self._blaming_memory(self._trainer):
+            # The trainer exits after its last step, so its state is read before the marker's.
+            while self._trainer.running and not (self._latest / "STABLE").exists():
+                await asyncio.sleep(POLL_SECONDS)
+            if not (self._latest / "STABLE").exists():
+                raise self._trainer.fault("ended in mid-step")
+        if not weights.is_finite((self._latest / weights.WEIGHTS).read_bytes()):
+            raise Fault("job", DIVERGED, "job.toml")
+
+    def _training_sample(self, reply: Reply, advantage: float) -> Any:
+        """Each turn is a sample of its own, with the very tokens that the model saw."""
+        before, after = len(reply.prompt), len(reply.tokens)
+        return self._transport.TrainingSample(
+            token_ids=reply.prompt + reply.tokens,
+            mask=[False] * before + [True] * after,
+            logprobs=[0.0] * before + reply.logprobs,
+            advantages=[0.0] * before + [advantage] * after,
+            temperatures=[self._spec.temperature] * (before + after),
+            env_name="job",
+        )
+
+    @contextlib.contextmanager
+    def _blaming_memory(self, program: Program | None) -> Iterator[None]:
+        """The model has loaded by now, so memory that runs out was spent on the job's batches."""
+        try:
+            yield
+        except Fault as fault:
+            if program and program.has_logged(OUT_OF_MEMORY):
+                program.kill()
+                advice = "Lower seq_len or the LoRA rank, or choose a smaller model."
+                raise Fault("job", f"The GPU ran out of memory. {advice}", "job.toml") from fault
+            raise

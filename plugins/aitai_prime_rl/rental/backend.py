@@ -8,7 +8,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
-import asyncssh
+import attrs
 import structlog
 
 from aitai import (
@@ -22,18 +22,31 @@ from aitai import (
     Workload,
 )
 from aitai_prime_rl.cloud import Cloud
-from aitai_prime_rl.machine import SshMachine, session
+from aitai_prime_rl.machine import Machine
 from aitai_prime_rl.options import RentalOptions
 from aitai_prime_rl.pool import Pool, Unwanted
 from aitai_prime_rl.rental import preflight
 from aitai_prime_rl.rental.fleet import Fleet, NoSupply
 from aitai_prime_rl.rental.quote import quote
 from aitai_prime_rl.selftest import self_test
+from aitai_prime_rl.ssh import asyncssh, link_over
 
 log = structlog.get_logger()
 
 COMMAND = "bash -c 'printenv AITAI_BOOT | base64 -d | python -'"
 SUPPLY_WAIT_IN_BOOTS = 3
+
+
+def _new_key() -> asyncssh.SSHKey:
+    return asyncssh.generate_private_key("ssh-ed25519")
+
+
+@attrs.frozen
+class _Keys:
+    """One pod's SSH keys. Knowing its host key spares trusting whoever has its address."""
+
+    host: asyncssh.SSHKey = attrs.Factory(_new_key)
+    login: asyncssh.SSHKey = attrs.Factory(_new_key)
 
 
 class RentedBackend:
@@ -46,6 +59,8 @@ class RentedBackend:
         self._pool = Pool(self._rent, options.max_pods, self._idle_seconds)
         self._fleet: Fleet | None = None
         self._tested = False
+        self._serving: dict[str, _Keys] = {}
+        self._abandoned: str | None = None
 
     def quote(self, workload: Workload) -> Quote:
         return quote(self._cloud.name, self._options, workload)
@@ -73,55 +88,93 @@ class RentedBackend:
             self._fleet = None
             await fleet.close()
 
-    @contextlib.asynccontextmanager
-    async def _rent(self, wanted: Callable[[], bool]) -> AsyncIterator[SshMachine]:
+    async def test_shutdown(self) -> None:
+        """Leave one pod without heartbeats, as a dead orchestrator would, and see it end itself.
+
+        This takes `idle_minutes`. The backend must be open, and trains nothing afterwards.
+        """
         fleet = self._fleet
         assert fleet
-        # Each pod gets new keys. Knowing its host key spares trusting whoever has its address.
-        host_key, login_key = (asyncssh.generate_private_key("ssh-ed25519") for _ in range(2))
-        name = await self._create(fleet, host_key, login_key, wanted)
+        async with contextlib.AsyncExitStack() as stack:
+            if not self._serving:
+                await stack.enter_async_context(self._rent(lambda: True))
+            name, keys = next(iter(self._serving.items()))
+            self._abandoned = name
+        await self._pool.close()
+        seconds = self._idle_seconds + fleet.grace_seconds
+        try:
+            deadline = time.monotonic() + seconds
+            while (pod := fleet.listed.get(name)) and time.monotonic() < deadline:
+                await asyncio.sleep(fleet.poll_seconds)
+            if pod:
+                cause = "It could only stop, and a stopped pod's disk may still be billed."
+                if not pod.stopped:
+                    async with await self._connect(fleet, name, keys) as connection:
+                        cause = await _switch_failure(connection, name) or "It did not try to."
+                raise AitaiError(f"{name} did not end itself within {seconds:.0f} s. {cause}")
+        finally:
+            fleet.release(name)
+
+    @contextlib.asynccontextmanager
+    async def _rent(self, wanted: Callable[[], bool]) -> AsyncIterator[Machine]:
+        fleet = self._fleet
+        assert fleet
+        keys = _Keys()
+        name = await self._create(fleet, keys, wanted)
         try:
             async with contextlib.AsyncExitStack() as stack:
-                stack.callback(fleet.release, name)
-                stage = "answer on SSH"
-                try:
-                    async with asyncio.timeout(self._boot_seconds):
-                        connection = await self._connect(fleet, name, host_key, login_key)
-                        bill = functools.partial(fleet.meter.bill, name)
-                        machine = await stack.enter_async_context(
-                            session(connection, name, "python", self._idle_seconds, bill)
-                        )
-                        stage = "download the models and start vLLM"
-                        await self._check(machine)
-                        if rental := fleet.meter.rentals.get(name):
-                            rental.contacted = True
-                        await machine.prepare(self._context)
-                except TimeoutError:
-                    raise InfraError(
-                        f"{name} did not {stage} within backend.boot_minutes "
-                        f"({self._options.boot_minutes:g}). Check backend.image, or allow longer."
-                    ) from None
+                stack.callback(self._release, fleet, name)
+                machine = await self._boot(fleet, name, keys, stack)
                 if not self._tested:
                     await self_test(machine, self._context.models)
                     self._tested = True
+                self._serving[name] = keys
                 yield machine
         except InfraError:
             await fleet.gone(name)
             raise
-        await fleet.gone(name)
+        if name != self._abandoned:
+            await fleet.gone(name)
 
-    async def _create(
-        self,
-        fleet: Fleet,
-        host_key: asyncssh.SSHKey,
-        login_key: asyncssh.SSHKey,
-        wanted: Callable[[], bool],
-    ) -> str:
+    def _release(self, fleet: Fleet, name: str) -> None:
+        self._serving.pop(name, None)
+        if name != self._abandoned:
+            fleet.release(name)
+
+    async def _boot(
+        self, fleet: Fleet, name: str, keys: _Keys, stack: contextlib.AsyncExitStack
+    ) -> Machine:
+        stage = "answer on SSH"
+        try:
+            async with asyncio.timeout(self._boot_seconds):
+                connection = await self._connect(fleet, name, keys)
+                linking = link_over(connection, name, "python", self._idle_seconds)
+                link = await stack.enter_async_context(linking)
+                if cause := await _switch_failure(connection, name):
+                    # Once a pod has passed, one that does not is on an odd host, and is replaced.
+                    raise (InfraError if self._tested else AitaiError)(
+                        f"{name} could not end itself if the orchestrator died, so it was not "
+                        f"used. {cause} Check backend.image, or run again for another host."
+                    )
+                stage = "download the models and start vLLM"
+                machine = Machine(link, functools.partial(fleet.meter.bill, name))
+                await machine.survey()
+                if rental := fleet.meter.rentals.get(name):
+                    rental.contacted = True
+                await machine.prepare(self._context)
+                return machine
+        except TimeoutError:
+            raise InfraError(
+                f"{name} did not {stage} within backend.boot_minutes "
+                f"({self._options.boot_minutes:g}). Check backend.image, or allow longer."
+            ) from None
+
+    async def _create(self, fleet: Fleet, keys: _Keys, wanted: Callable[[], bool]) -> str:
         files = {
             "AITAI_BOOT": Path(__file__).with_name("boot.py").read_bytes(),
             "AITAI_SWITCH": self._cloud.switch.read_bytes(),
-            "AITAI_HOST_KEY": host_key.export_private_key(),
-            "AITAI_LOGIN_KEY": login_key.export_public_key(),
+            "AITAI_HOST_KEY": keys.host.export_private_key(),
+            "AITAI_LOGIN_KEY": keys.login.export_public_key(),
         }
         env = {name: base64.b64encode(content).decode() for name, content in files.items()}
         env["AITAI_BOOT_SECONDS"] = str(self._boot_seconds)
@@ -145,12 +198,10 @@ class RentedBackend:
                 if not warned:
                     log.warning("waiting for a GPU", reason=str(error))
                     warned = True
-            await asyncio.sleep(6 * fleet.poll_seconds)
+            await asyncio.sleep(fleet.supply_seconds)
         raise Unwanted
 
-    async def _connect(
-        self, fleet: Fleet, name: str, host_key: asyncssh.SSHKey, login_key: asyncssh.SSHKey
-    ) -> asyncssh.SSHClientConnection:
+    async def _connect(self, fleet: Fleet, name: str, keys: _Keys) -> asyncssh.SSHClientConnection:
         # Pulling the image is the only stage that is given the whole of the boot time.
         trouble, since = "was never listed", time.monotonic()
         while time.monotonic() - since < fleet.grace_seconds:
@@ -162,18 +213,18 @@ class RentedBackend:
                     f"{name} costs ${pod.usd_per_hour:.2f} an hour, over backend.max_usd_per_hour."
                 )
             if pod.stopped:
-                raise InfraError(f"{name} was stopped before it had started.")
+                raise InfraError(f"{name} is in the state {pod.status}, and will not start.")
             if not pod.started:
                 trouble, since = "left the listing", time.monotonic()
             elif not pod.ssh:
                 trouble = "has no public address"
-            else:
+            if pod.ssh:
                 try:
                     return await asyncssh.connect(
                         *pod.ssh,
                         username="root",
-                        client_keys=[login_key],
-                        known_hosts=([host_key.convert_to_public()], [], []),
+                        client_keys=[keys.login],
+                        known_hosts=([keys.host.convert_to_public()], [], []),
                         config=None,
                         agent_path=None,
                         connect_timeout=30,
@@ -182,10 +233,11 @@ class RentedBackend:
                     trouble = f"refuses SSH ({str(error) or 'no answer'})"
         raise InfraError(f"{name} {trouble}.")
 
-    async def _check(self, machine: SshMachine) -> None:
-        if not (await machine.survey()).watched:
-            # Once a pod has passed, one that does not is on an odd host, and can be replaced.
-            raise (InfraError if self._tested else AitaiError)(
-                f"{machine.name} has no key with which to end itself, should the orchestrator die. "
-                "Check backend.image, or run again to be given another host."
-            )
+
+async def _switch_failure(connection: asyncssh.SSHClientConnection, name: str) -> str | None:
+    """Why the pod's script for ending itself last failed, if it did."""
+    try:
+        found = await connection.run('grep . "$AITAI_SWITCH_LOG"', timeout=60)
+    except (OSError, asyncssh.Error) as error:
+        raise InfraError(f"{name} would not run a command: {error}") from error
+    return None if found.exit_status else str(found.stdout).strip()[-1000:]

@@ -18,18 +18,20 @@ from pathlib import Path
 INHERITED = ("PATH", "LD_LIBRARY_PATH", "CUDA_HOME", "UCX_HOME", "TMPDIR", "HF_ENDPOINT")
 
 
-def switch(action: str) -> bool:
+def switch(action: str, log: Path) -> None:
+    """Run the cloud's script. If it fails, `log` keeps the cause for the orchestrator to read."""
     script = base64.b64decode(os.environ["AITAI_SWITCH"])
-    return subprocess.run([sys.executable, "-", action], input=script).returncode == 0
+    done = subprocess.run([sys.executable, "-", action], input=script, stderr=subprocess.PIPE)
+    sys.stderr.buffer.write(done.stderr)
+    log.write_bytes((done.stderr or b"It gave no reason.") if done.returncode else b"")
 
 
-def start_sshd(folder: Path, heartbeat: Path) -> None:
+def start_sshd(folder: Path, heartbeat: Path, switch_log: Path) -> None:
     for name in ("AITAI_HOST_KEY", "AITAI_LOGIN_KEY"):
         (folder / name).touch(0o600)
         (folder / name).write_bytes(base64.b64decode(os.environ[name]))
     session = {name: os.environ[name] for name in INHERITED if name in os.environ}
-    if switch("check"):
-        session["AITAI_HEARTBEAT"] = str(heartbeat)
+    session |= {"AITAI_HEARTBEAT": str(heartbeat), "AITAI_SWITCH_LOG": str(switch_log)}
     settings = [
         f"HostKey {folder}/AITAI_HOST_KEY",
         f"AuthorizedKeysFile {folder}/AITAI_LOGIN_KEY",
@@ -51,9 +53,10 @@ def main() -> None:
     silence = float(os.environ["AITAI_SILENCE_SECONDS"])
     deadline = time.time() + float(os.environ["AITAI_BOOT_SECONDS"])
     folder = Path(tempfile.mkdtemp(prefix="aitai-boot-"))
-    heartbeat = folder / "heartbeat"
+    heartbeat, switch_log = folder / "heartbeat", folder / "switch.log"
     try:
-        start_sshd(folder, heartbeat)
+        switch("check", switch_log)
+        start_sshd(folder, heartbeat, switch_log)
     except Exception:
         traceback.print_exc()
         deadline = 0
@@ -61,7 +64,7 @@ def main() -> None:
         if heartbeat.exists():
             deadline = heartbeat.stat().st_mtime + silence
         if time.time() > deadline:
-            switch("end")
+            switch("end", switch_log)
         time.sleep(min(10, silence / 10))
 
 

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 import structlog
 
 from aitai import AitaiError, Context, InfraError
-from aitai_prime_rl.cloud import Cloud, Pod, Refused
+from aitai_prime_rl.cloud import Cloud, Offer, Pod, Refused
 from aitai_prime_rl.options import RentalOptions
 from aitai_prime_rl.rental.meter import Meter
 
@@ -49,9 +49,15 @@ class Fleet:
         self._asked: dict[str, float] = {}
         self._ended: set[str] = set()
         self._watching: asyncio.Task[None] | None = None
+        self._pricing = asyncio.Lock()
+        self._offers: dict[str, Offer | str] = {}
+        """Each GPU type's offer, or the reason for which a create has been refused since."""
+        self._offer_expires: dict[str, float] = {}
         self.meter = Meter(context.folder, context.ledger)
         self.listed: dict[str, Pod] = {}
         self.poll_seconds = min(5.0, options.boot_minutes * 60 / 240)
+        self.supply_seconds = 6 * self.poll_seconds
+        """How long to wait before asking again for a GPU that could not be had."""
         self.grace_seconds = options.boot_minutes * 60 / 10
         """How long a new pod may be missing from the listing, or be up with no address."""
 
@@ -82,13 +88,24 @@ class Fleet:
         reasons = []
         for gpu in self._options.gpus:
             try:
-                price = (await self._ask(self._cloud.offer, gpu)).usd_per_hour
-                if price is None or price > self._options.max_usd_per_hour:
-                    raise Refused("not offered within backend.max_usd_per_hour")
-                return await self._create(gpu, price, command, env)
+                return await self._create(gpu, await self._price(gpu), command, env)
             except InfraError as error:
                 reasons.append(f"{gpu}: {error}")
         raise NoSupply("; ".join(reasons))
+
+    async def _price(self, gpu: str) -> float:
+        """Everyone who waits for a pod shares one answer, which keeps within rate limits."""
+        async with self._pricing:
+            if time.monotonic() > self._offer_expires.get(gpu, -math.inf):
+                self._offers[gpu] = await self._ask(self._cloud.offer, gpu)
+                self._offer_expires[gpu] = time.monotonic() + self.supply_seconds
+        if isinstance(offer := self._offers[gpu], str):
+            raise Refused(offer)
+        if offer.usd_per_hour is None or offer.usd_per_hour > self._options.max_usd_per_hour:
+            raise Refused("not offered within backend.max_usd_per_hour")
+        if not offer.in_stock:
+            raise Refused("out of stock")
+        return offer.usd_per_hour
 
     async def _create(self, gpu: str, price: float, command: str, env: Mapping[str, str]) -> str:
         name = f"aitai-{self._run}-{secrets.token_hex(4)}"
@@ -108,6 +125,7 @@ class Fleet:
                 log.warning("pod may have been made", pod=name, error=str(error))
                 self._asked[name] = time.time()
             else:
+                self._offers[gpu] = str(error)
                 self.meter.stop(name, ended=0)
 
         asking = self._ask(self._cloud.create, name, gpu, command, env)
@@ -139,7 +157,9 @@ class Fleet:
                     continue
                 self.meter.start(name, pod.usd_per_hour, self._asked.get(name, time.time()))
             rental = self.meter.rentals[name]
-            rental.id, rental.usd_per_hour = pod.id, pod.usd_per_hour
+            # A pod that has yet to start may be listed at no cost, and be billed all the same.
+            floor = 0 if pod.started or pod.stopped else rental.usd_per_hour
+            rental.id, rental.usd_per_hour = pod.id, max(floor, pod.usd_per_hour)
 
     async def _watch(self) -> None:
         charged = time.monotonic()

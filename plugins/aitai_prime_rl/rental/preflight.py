@@ -30,10 +30,7 @@ def problems(cloud: Cloud, options: RentalOptions, models: Sequence[str]) -> lis
 
 def _account(cloud: Cloud, options: RentalOptions) -> Iterator[str]:
     cloud.pods()
-    # A restricted key may rent pods and yet not see the balance.
-    balance = None
-    with contextlib.suppress(AitaiError):
-        balance = cloud.balance()
+    balance = cloud.balance()
     if balance is not None and balance < options.max_usd_per_hour:
         yield f"{cloud.name} shows ${balance:.2f} of credit, less than one pod-hour. Add credit."
     known, reasons = cloud.gpu_types(), []

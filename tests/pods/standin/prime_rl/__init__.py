@@ -1,5 +1,7 @@
 """Stands in for prime-rl's programs, keeping to their command lines, files and routes.
 
+They fail on demand and start at once, which the real programs of `tests/real` cannot.
+
 A test steers them through files in the folder $STANDIN, and reads what they saw in its `seen`.
 """
 
@@ -18,18 +20,11 @@ def config():
 
 
 def asked(name):
-    return (CONTROL / name).exists()
+    return CONTROL / name if (CONTROL / name).exists() else None
 
 
 def note(program, **facts):
     facts |= {"program": program, "pid": os.getpid(), "gpu": os.environ["CUDA_VISIBLE_DEVICES"]}
+    facts["offline"] = os.environ.get("HF_HUB_OFFLINE")
     with (CONTROL / "seen").open("a") as file:
         file.write(json.dumps(facts) + "\n")
-
-
-def folder_of(model):
-    if Path(model).is_dir():
-        return Path(model)
-    import huggingface_hub
-
-    return Path(huggingface_hub.hf_hub_download(model, "config.json")).parent

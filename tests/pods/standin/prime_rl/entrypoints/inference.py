@@ -1,21 +1,36 @@
-"""The base model replies "unsure". With an adapter it repeats the user's last word."""
+"""A sampled reply is a word of the last message.
+
+The greedy reply is "unsure" from the base model, and that message's last word from an adapter.
+"""
 
 import json
+import random
 import re
+import subprocess
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
-from prime_rl import config, folder_of, note
+from prime_rl import asked, config, note
 from tokenizers import Tokenizer
 
 table, adapters = config(), set()
 model = table["model"]["name"]
-tokenizer = Tokenizer.from_file(str(folder_of(model) / "tokenizer.json"))
+tokenizer = Tokenizer.from_file(f"{model}/tokenizer.json")
+
+
+def reply(body):
+    wanted, prompt = body["sampling_params"], tokenizer.decode(body["token_ids"], False)
+    note("generate", prompt=prompt, **body)
+    words = re.findall(r"\w+", prompt.split("<|im_end|>")[-2].split("\n", 2)[-1])
+    if wanted["temperature"]:
+        word = random.Random(wanted["seed"]).choice(words)
+        return [*tokenizer.encode(word).ids, *wanted["stop_token_ids"]][: wanted["max_tokens"]]
+    return tokenizer.encode(words[-1] if body["model"] in adapters else "unsure").ids
 
 
 class Routes(BaseHTTPRequestHandler):
-    def send(self, body):
-        self.send_response(200)
+    def send(self, body, status=200):
+        self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.end_headers()
         self.wfile.write(json.dumps(body).encode())
@@ -29,14 +44,15 @@ class Routes(BaseHTTPRequestHandler):
             assert Path(body["lora_path"], "adapter_model.safetensors").exists()
             adapters.add(body["lora_name"])
             return self.send({"status": "ok"})
-        assert self.path == "/v1/completions" and body["model"] in {model, *adapters}
-        texts = tokenizer.decode_batch(body["prompt"], skip_special_tokens=False)
-        note("completions", prompts=texts, temperature=body["temperature"])
-        last_words = [re.findall(r"\w+", each.split("<|im_end|>")[-2])[-1] for each in texts]
-        replies = last_words if body["model"] in adapters else ["unsure"] * len(texts)
-        choices = [{"index": index, "text": text} for index, text in enumerate(replies)]
-        return self.send({"choices": choices[::-1]})
+        assert self.path == "/inference/v1/generate" and body["model"] in {model, *adapters}
+        if asked("sampler fails"):
+            return self.send({"error": asked("sampler fails").read_text()}, 500)
+        tokens = reply(body)
+        logprobs = {"content": [{"logprob": -0.5}] * len(tokens)}
+        return self.send({"choices": [{"token_ids": tokens, "logprobs": logprobs}]})
 
 
-note("inference", config=table)
+# vLLM's engine is a process of its own.
+note("inference", config=table, engine=subprocess.Popen(["sleep", "3600"]).pid)
+HTTPServer.request_queue_size = 512
 HTTPServer((table["server"]["host"], table["server"]["port"]), Routes).serve_forever()

@@ -7,33 +7,39 @@ import time
 from pathlib import Path
 
 import numpy as np
-from prime_rl import asked, config, folder_of, note
+from prime_rl import asked, config, note
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
-table = config()
-lora, run = table["trainer"]["model"]["lora"], Path(table["output_dir"], "run_default")
-diverges = table["trainer"]["optim"]["lr"] >= 1
-weights = {}
-with safe_open(folder_of(table["model"]["name"]) / "model.safetensors", "np") as model:
-    for key in model.keys():  # noqa: SIM118
-        layer = key.removesuffix(".weight")
-        if any(re.search(pattern, layer) for pattern in lora["target_modules"]):
-            outputs, inputs = model.get_slice(key).get_shape()
-            value = np.nan if diverges else 0 if asked("learns nothing") else 0.01
-            weights[f"{layer}.lora_A.weight"] = np.ones((lora["rank"], inputs), "f4")
-            weights[f"{layer}.lora_B.weight"] = np.full((outputs, lora["rank"]), value, "f4")
-if asked("trainer crashes"):
-    sys.exit("CUDA error: an illegal memory access was encountered")
-sys.stdout.write("Starting training loop\n")
-note("trainer")
-for step in range(1, table["max_steps"] + 1):
-    while not (run / f"batch_{step}").exists() or asked("trainer waits"):
-        time.sleep(0.02)
-    if diverges and step > 1:
-        sys.exit("The loss is nan")
-    (folder := run / "broadcasts" / f"step_{step}").mkdir(parents=True)
-    save_file(weights, folder / "adapter_model.safetensors", {"format": "pt"})
-    settings = {"peft_type": "LORA", "r": lora["rank"], "lora_alpha": lora["alpha"]}
-    (folder / "adapter_config.json").write_text(json.dumps(settings))
-    (folder / "STABLE").touch()
+
+def adapter(model, value):
+    lora = model["lora"]
+    with safe_open(Path(model["name"], "model.safetensors"), "np") as weights:
+        for key in weights.keys():  # noqa: SIM118
+            layer = key.removesuffix(".weight")
+            if any(re.search(pattern, layer) for pattern in lora["target_modules"]):
+                outputs, inputs = weights.get_slice(key).get_shape()
+                yield f"{layer}.lora_A.weight", np.ones((lora["rank"], inputs), "f4")
+                yield f"{layer}.lora_B.weight", np.full((outputs, lora["rank"]), value, "f4")
+
+
+def main():
+    table = config()
+    lora, run = table["model"]["lora"], Path(table["output_dir"], "run_default")
+    time.sleep(2.5 if asked("trainer starts slowly") else 0)
+    note("trainer", config=table, seed=sys.argv[-1])
+    sys.stdout.write("Starting training loop\n")
+    for step in range(1, table["max_steps"] + 1):
+        while not (run / f"batch_{step}").exists() or asked("trainer waits"):
+            time.sleep(0.02)
+        if asked("trainer crashes"):
+            sys.exit(asked("trainer crashes").read_text())
+        samples = json.loads((run / f"batch_{step}").read_text())
+        note("batch", samples=samples)
+        learns = any(any(each["advantages"]) for each in samples) and not asked("learns nothing")
+        value = np.nan if table["optim"]["lr"] >= 1 else 0.01 * learns
+        (folder := run / "broadcasts" / f"step_{step}").mkdir(parents=True)
+        save_file(dict(adapter(table["model"], value)), folder / "adapter_model.safetensors")
+        settings = {"peft_type": "LORA", "r": lora["rank"], "lora_alpha": lora["alpha"]}
+        (folder / "adapter_config.json").write_text(json.dumps(settings))
+        (folder / "STABLE").touch()

@@ -1,3 +1,0 @@
-import signal
-
-signal.pause()

@@ -1,0 +1,231 @@
+"""Jobs on the `prime-rl` backend. The GPU programs are stand-ins here, and real in tests/real."""
+
+import asyncio
+import contextlib
+import json
+import os
+
+import attrs
+import numpy as np
+import psutil
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from aitai import AitaiError, ConfigError, InfraError, JobError, create_plugin
+from pods.container import Image
+from pods.work import asking, context, opened, talking, training, until
+
+pytestmark = pytest.mark.anyio
+
+PROMPT_TOKENS = 61
+"""The length of the longer prompt of `training`."""
+
+
+@contextlib.contextmanager
+def installed(image, **options):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", f"{image.bin}:{os.environ['PATH']}")
+        patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        yield create_plugin("gpu_backend", "prime-rl", **options)
+
+
+def is_alive(pid):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+class TestOneGpu:
+    @pytest.fixture(scope="class")
+    async def machine(self, tmp_path_factory, model):
+        image = Image(tmp_path_factory.mktemp("shared"))
+        with installed(image) as backend:
+            async with opened(backend, context(image.folder, model)):
+                yield backend, image
+
+    @pytest.fixture
+    def backend(self, machine):
+        return machine[0]
+
+    @pytest.fixture
+    def image(self, machine):
+        for path in machine[1].control.iterdir():
+            path.unlink()
+        return machine[1]
+
+    async def test_a_job_is_trained_as_written_and_evaluated(self, backend, image, model, tmp_path):
+        lead_in = 'It is "{{ 7 * 7 }}'
+        optimizer = {"lr": 3e-4, "weight_decay": 0.5, "max_norm": 0.2}
+        targets = {"rank": 64, "alpha": 3.0, "target_modules": (r"1\.attn", "up_proj")}
+        reward = "return (trace.last_reply == 'say') + 7"
+        sizes = {"batch_size": 16, "group_size": 8, "temperature": 0.7}
+        request = training(
+            tmp_path, model, reward, lead_in=lead_in, **optimizer, **targets, **sizes
+        )
+
+        trained = await backend.train(request)
+
+        assert len(trained.rewards) == 3 and all(14 < each < 16 for each in trained.rewards)
+        assert trained.prompts == ("Be brief.\nsay blü", "Be brief.\nsay red")
+        assert set(load_file(request.adapter / "adapter_model.safetensors")) == {
+            f"base_model.model.model.layers.{layer}.lora_{half}.weight"
+            for layer in ("1.attn.q_proj", "0.mlp.up_proj", "1.mlp.up_proj")
+            for half in "AB"
+        }
+        saved = json.loads((request.adapter / "adapter_config.json").read_text())
+        assert (saved["r"], saved["lora_alpha"]) == (64, 3.0)
+        [trainer] = image.seen("trainer")
+        assert (trainer["config"]["optim"], trainer["seed"]) == (optimizer, request.seed)
+        assert trainer["offline"] and not is_alive(trainer["pid"])
+        # Each step samples from the adapter that the step before it made.
+        asked = image.seen("generate")
+        assert [each["model"] == model for each in asked] == [True] * 16 + [False] * 32
+        assert len({each["cache_salt"] for each in asked}) == 3
+        assert {each["sampling_params"]["temperature"] for each in asked} == {0.7}
+        for sample in image.seen("batch")[0]["samples"]:
+            assert sample["mask"] == [each != 0 for each in sample["advantages"]]
+            assert sample["mask"] == [each == -0.5 for each in sample["logprobs"]]
+
+        replies = await backend.generate(asking(model, request.adapter, lead_in=lead_in))
+        assert replies == ["green", "pink"]
+        assert image.seen("generate")[-1]["prompt"].endswith(f"assistant\n<think></think>{lead_in}")
+        assert await backend.generate(asking(model)) == ["unsure", "unsure"]
+        assert not image.seen("inference"), "The server must stay up between jobs."
+
+    async def test_groups_of_equal_rewards_are_not_trained_on(
+        self, backend, image, model, tmp_path
+    ):
+        reward = "return 0.35 if 'red' in self.data.prompt else trace.last_reply == 'say'"
+        await backend.train(
+            training(tmp_path, model, reward, max_steps=4, batch_size=8, group_size=8)
+        )
+        assert [len(each["samples"]) for each in image.seen("batch")] == [8, 8]
+
+    async def test_a_reply_ends_at_seq_len_and_so_does_a_conversation(
+        self, backend, image, model, tmp_path
+    ):
+        request = training(tmp_path, model, "return trace.num_turns", seq_len=PROMPT_TOKENS + 2)
+        trained = await backend.train(talking(request, turns=3))
+        assert trained.rewards == (2.0 * 1,) * 3
+        asked = [
+            (len(e["token_ids"]), e["sampling_params"]["max_tokens"])
+            for e in image.seen("generate")
+        ]
+        assert set(asked) == {(PROMPT_TOKENS, 2), (PROMPT_TOKENS - 1, 3)}
+        # No step was taken, and so the adapter changes nothing.
+        adapter = load_file(request.adapter / "adapter_model.safetensors")
+        assert not any(values.any() for name, values in adapter.items() if "lora_B" in name)
+
+    async def test_a_job_of_several_turns_is_played_in_the_sandbox_and_start_up_is_free(
+        self, backend, image, model, tmp_path
+    ):
+        reward = f"""
+            try:
+                open("{image.metadata}")
+            except PermissionError:
+                return trace.num_turns
+        """
+        (image.control / "trainer starts slowly").touch()
+        request = training(tmp_path, model, reward, seq_len=256, max_steps=1)
+        began = asyncio.get_running_loop().time()
+        trained = await backend.train(talking(request, turns=3))
+        assert trained.rewards == (2.0 * 3,)
+        assert [each.content for each in trained.samples[0].chat[-4:]] == ["Again.", "Agai"] * 2
+        assert trained.seconds < asyncio.get_running_loop().time() - began - 2.5
+
+    @pytest.mark.parametrize(
+        ("job", "fault", "message"),
+        [
+            ({"reward": "return 1 / 0"}, {}, "taskset.py:9: ZeroDivisionError"),
+            ({"seconds": 1}, {"trainer waits": ""}, "1 seconds"),
+            ({"seq_len": 16}, {}, "Raise seq_len"),
+            ({"target_modules": ("q_proj", "c_attn")}, {}, "'c_attn' matches no linear layer"),
+            ({"lr": 1.0}, {}, "diverged"),
+            ({}, {"trainer crashes": "torch.OutOfMemoryError: CUDA out of memory."}, "of memory"),
+        ],
+    )
+    async def test_a_fault_of_the_job_is_blamed_on_it(
+        self, backend, image, model, tmp_path, job, fault, message
+    ):
+        for name, text in fault.items():
+            (image.control / name).write_text(text)
+        job = {"reward": "return trace.last_reply == 'say'", "batch_size": 16} | job
+        with pytest.raises(JobError, match=message):
+            await backend.train(training(tmp_path, model, **job))
+        assert not any(is_alive(each["pid"]) for each in image.seen("trainer"))
+
+    @pytest.mark.parametrize("fault", ["trainer crashes", "sampler fails"])
+    async def test_a_fault_of_prime_rl_is_not(self, backend, image, model, tmp_path, fault):
+        (image.control / fault).write_text("CUDA error: an illegal memory access")
+        with pytest.raises(InfraError, match="illegal memory access"):
+            await backend.train(training(tmp_path, model))
+        (image.control / fault).unlink()
+        assert await backend.generate(asking(model)) == ["unsure", "unsure"]
+
+    async def test_an_adapter_from_elsewhere_is_used_only_if_it_fits(
+        self, backend, model, tmp_path
+    ):
+        (tmp_path / "adapter_config.json").write_text('{"r": 2}')
+
+        def save(layer):
+            halves = {"A": np.ones((2, 8), "f4"), "B": np.ones((4096, 2), "f4")}
+            weights = {f"base_model.model.{layer}.lora_{k}.weight": v for k, v in halves.items()}
+            save_file(weights, tmp_path / "adapter_model.safetensors")
+
+        save("model.layers.0.attn.q_proj")
+        assert await backend.generate(asking(model, tmp_path)) == ["green", "pink"]
+        save("layers.0.attn.q_proj")
+        with pytest.raises(AitaiError, match="no layer for"):
+            await backend.generate(asking(model, tmp_path))
+
+
+async def test_each_gpu_runs_a_job_and_a_killed_worker_leaves_no_process(
+    image, model, tmp_path, monkeypatch
+):
+    image.gpus(24000, 24000)
+    # A killed worker cannot remove its folder.
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    with installed(image) as backend:
+        async with opened(backend, context(tmp_path, model)):
+            (image.control / "trainer waits").touch()
+            first = training(tmp_path, model)
+            jobs = [backend.train(each) for each in (first, attrs.evolve(first, episode="e2"))]
+            jobs = list(map(asyncio.create_task, jobs))
+            # The first GPU's self-test and job, and the second's self-test.
+            await until(lambda: len(image.seen("trainer")) == 3)
+            servers = image.seen("inference")
+            assert [each["gpu"] for each in servers] == ["0", "1"]
+            assert servers[0]["config"]["gpu_memory_utilization"] < 0.5
+            trainer = next(each for each in image.seen("trainer")[1:] if each["gpu"] == "0")
+            psutil.Process(servers[0]["pid"]).parent().kill()
+            with pytest.raises(InfraError, match="stopped answering"):
+                await jobs[0]
+            started = [servers[0]["pid"], servers[0]["engine"], trainer["pid"]]
+            await until(lambda: not any(map(is_alive, started)), seconds=30)
+            jobs[1].cancel()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "options", "message"),
+    [
+        (lambda image: image.metadata.write_text("Name: prime-rl\nVersion: 0.9"), {}, "0.8.0"),
+        (lambda image: image.gpus(12000), {}, "Use two"),
+        (lambda image: image.script("nvidia-smi", "exit 9"), {}, "No NVIDIA GPU"),
+        (lambda image: None, {"gpus": ["5"]}, "has the GPUs"),
+        (lambda image: None, {"python": "/no/such; true"}, "There is no /no/such; true"),
+    ],
+)
+async def test_an_unfit_machine_is_refused_before_the_run(
+    image, model, tmp_path, spoil, options, message
+):
+    spoil(image)
+    with installed(image, **options) as backend, pytest.raises(AitaiError, match=message):
+        async with opened(backend, context(tmp_path, model)):
+            pass
+    assert not image.seen("inference")
+
+
+@pytest.mark.parametrize("gpus", [["0", "0"], ["0,1,2"], ["first"]])
+def test_bad_gpus_are_a_config_error(image, gpus):
+    with pytest.raises(ConfigError, match=r"backend\.gpus must"), installed(image, gpus=gpus):
+        pass

@@ -1,0 +1,93 @@
+"""The routes of prime-rl's vLLM server that aitai uses, with transformers behind them.
+
+prime-rl's own class reads the config. Each reply is also added to the file $ENGINE_LOG.
+"""
+
+import copy
+import functools
+import json
+import os
+from pathlib import Path
+
+import safetensors.torch
+import torch
+import transformers
+from aiohttp import web
+from prime_rl.configs.inference import InferenceConfig
+from prime_rl.utils.config import cli
+
+config = cli(InferenceConfig)
+assert config.router is None and config.to_vllm().enable_lora
+network = transformers.AutoModelForCausalLM.from_pretrained(config.model.name, dtype=torch.float32)
+torch.set_grad_enabled(False)
+adapters = {config.model.name: {}}
+
+
+def forward(model, tokens, cache=None):
+    def add(module, inputs, output, change):
+        return output + inputs[0] @ change[0].T @ change[1].T
+
+    hooks = [
+        network.get_submodule(layer).register_forward_hook(functools.partial(add, change=change))
+        for layer, change in adapters[model].items()
+    ]
+    output = network(torch.tensor([tokens]), past_key_values=cache, logits_to_keep=1)
+    for hook in hooks:
+        hook.remove()
+    return output.logits[0, -1], output.past_key_values
+
+
+@functools.lru_cache(32)
+def prefill(model, salt, tokens):
+    """Like vLLM's prefix cache, this outlives a change of weights unless the salt changes too."""
+    return forward(model, tokens)
+
+
+async def load_adapter(request):
+    body = await request.json()
+    folder = Path(body["lora_path"])
+    settings = json.loads((folder / "adapter_config.json").read_text())
+    assert settings["r"] <= config.max_lora_rank
+    weights = safetensors.torch.load_file(folder / "adapter_model.safetensors")
+    adapters[body["lora_name"]] = {
+        key.removeprefix("base_model.model.").removesuffix(".lora_A.weight"): (
+            down,
+            weights[key.replace("lora_A", "lora_B")] * settings["lora_alpha"] / settings["r"],
+        )
+        for key, down in weights.items()
+        if "lora_A" in key
+    }
+    return web.json_response({"status": "ok"})
+
+
+async def generate(request):
+    body = await request.json()
+    asked, model, prompt = body["sampling_params"], body["model"], tuple(body["token_ids"])
+    assert len(prompt) + asked["max_tokens"] <= config.model.max_model_len
+    logits, cache = prefill(model, body["cache_salt"], prompt)
+    cache, generator = copy.deepcopy(cache), torch.Generator().manual_seed(asked["seed"])
+    tokens, logprobs = [], []
+    while True:
+        odds = (logits / (asked["temperature"] or 1)).log_softmax(-1)
+        greedy = asked["temperature"] == 0
+        token = odds.argmax() if greedy else torch.multinomial(odds.exp(), 1, generator=generator)
+        tokens.append(token.item())
+        logprobs.append(odds[token].item())
+        if tokens[-1] in asked["stop_token_ids"] or len(tokens) == asked["max_tokens"]:
+            break
+        logits, cache = forward(model, tokens[-1:], cache)
+    with Path(os.environ["ENGINE_LOG"]).open("a") as log:
+        log.write(json.dumps({"prompt": prompt, "tokens": tokens}) + "\n")
+    content = [{"logprob": each} for each in logprobs]
+    return web.json_response({"choices": [{"token_ids": tokens, "logprobs": {"content": content}}]})
+
+
+async def health(request):
+    return web.Response()
+
+
+application = web.Application()
+application.router.add_get("/health", health)
+application.router.add_post("/load_lora_adapter", load_adapter)
+application.router.add_post("/inference/v1/generate", generate)
+web.run_app(application, host=config.server.host, port=config.server.port)
