@@ -89,5 +89,6 @@ from aitai.types.tasks import Item as Item
 from aitai.types.tasks import Level as Level
 from aitai.types.tasks import Limits as Limits
 from aitai.types.tasks import Task as Task
+from aitai.types.tasks import TaskKind as TaskKind
 
 __all__ = [name for name, it in globals().items() if name[0] != "_" and type(it) is not _Module]

@@ -15,7 +15,7 @@ from aitai.types.events import Event
 from aitai.types.method import Algorithm, RewardFunction
 from aitai.types.policy import Chat, Policy
 from aitai.types.sandbox import SandboxExecutor
-from aitai.types.tasks import Family, Task
+from aitai.types.tasks import Family, Task, TaskKind
 
 hookspec = pluggy.HookspecMarker("aitai")
 hookimpl = pluggy.HookimplMarker("aitai")
@@ -81,6 +81,11 @@ def aitai_sandbox_executors() -> Sequence[Plugin[SandboxExecutor]]:
 @hookspec
 def aitai_task_families() -> Sequence[Plugin[Family]]:
     """Sources of tasks."""
+
+
+@hookspec
+def aitai_task_kinds() -> Mapping[str, TaskKind]:
+    """Other ways to set any family's task, by the names that `tasks.kinds` takes."""
 
 
 @hookspec

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections import ChainMap
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from importlib.metadata import entry_points
 from typing import Any
@@ -15,6 +16,7 @@ from aitai import hookspecs
 from aitai.errors import ConfigError, Problem, suggest
 from aitai.hookspecs import Check, Kind, Plugin
 from aitai.types.events import Event
+from aitai.types.tasks import TaskKind
 
 log = structlog.get_logger()
 
@@ -30,6 +32,7 @@ OFFERS: Mapping[str, type] = {
     **dict.fromkeys(HOOKS.values(), Plugin),
     "aitai_commands": click.Command,
     "aitai_defaults": str,
+    "aitai_task_kinds": str,
 }
 """The hooks that are called once, and what each result is a collection of."""
 
@@ -66,6 +69,7 @@ class Registry:
         self.defaults: dict[str, Any] = {"sandbox.name": "auto"}
         for table in reversed(self._call("aitai_defaults")):
             self.defaults |= table
+        self.task_kinds: Mapping[str, TaskKind] = ChainMap(*self._call("aitai_task_kinds"))
 
     @contextlib.contextmanager
     def _isolated(self, failure: str) -> Iterator[None]:
@@ -146,7 +150,7 @@ class Registry:
 
 
 def _offers(hook: str, result: Any) -> Any:
-    offers = dict(result or {}) if hook == "aitai_defaults" else list(result or ())
+    offers = dict(result or {}) if OFFERS[hook] is str else list(result or ())
     if not all(isinstance(each, OFFERS[hook]) for each in offers):
         raise TypeError(f"{hook} must return a list of {OFFERS[hook].__name__} objects")
     return offers

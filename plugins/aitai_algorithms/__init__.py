@@ -3,8 +3,9 @@
 import functools
 
 from aitai import Algorithm, Plugin, RewardFunction, hookimpl
+from aitai_algorithms import reward
 from aitai_algorithms.outer import Grpo, RestEm, RiskSeeking
-from aitai_algorithms.reward import WeightedReward, Weights, as_reported, for_teaching
+from aitai_algorithms.reward import WeightedReward, Weights
 
 
 @hookimpl
@@ -22,13 +23,13 @@ def aitai_rewards() -> list[Plugin[RewardFunction]]:
         Plugin(
             "teaching",
             "Pays for a score above both the base model's and a blind guess's.",
-            functools.partial(WeightedReward, for_teaching),
+            functools.partial(WeightedReward, reward.for_teaching, reward.FOR_TEACHING),
             options=Weights,
         ),
         Plugin(
             "ai-trains-ai",
             "The formula of the system that aitai reproduces.",
-            functools.partial(WeightedReward, as_reported),
+            functools.partial(WeightedReward, reward.as_reported, reward.AS_REPORTED),
             options=Weights,
         ),
     ]

@@ -10,6 +10,14 @@ from aitai_authoring import trivial_score
 
 LEAST_HEADROOM = 0.25
 """Above a baseline near 1, a single lucky item would otherwise count as perfect teaching."""
+AS_REPORTED = (
+    "Score is the trained model's, on a hidden test. Uplift is 0.5 for no change, 1 for a perfect "
+    "model, and 0 for one that lost everything."
+)
+FOR_TEACHING = (
+    "Score is the trained model's, on a hidden test. Uplift is 0.5 for no change, 1 for a perfect "
+    "model, and less for a worse one. A gain counts only above the score of blind guessing."
+)
 
 
 @attrs.frozen(kw_only=True)
@@ -58,7 +66,19 @@ def for_teaching(pre: float, post: float, request: RewardRequest) -> Terms:
 @attrs.frozen
 class WeightedReward:
     terms: Callable[[float, float, RewardRequest], Terms]
+    meaning: str
+    """What the terms mean, in the words that the agent is told."""
     weights: Weights
+
+    @property
+    def description(self) -> str:
+        weights = self.weights
+        return (
+            f"Your reward is {weights.validation:g} for a valid job (times "
+            f"{weights.retry_factor:g} for each refused submission) + {weights.quality:g} * "
+            f"({weights.post:g} * score + {weights.uplift:g} * uplift) + up to {weights.speed:g} "
+            f"for quick training that helps. {self.meaning}"
+        )
 
     def reward(self, request: RewardRequest) -> Reward:
         job, retries, weights = request.episode.job, request.episode.submissions - 1, self.weights

@@ -9,8 +9,8 @@ import attrs
 import click
 
 import aitai
-from aitai import Check, ConfigError, Level, Orchestrator, Setup, TaskInstance
-from aitai.cli import json_option, level_option, print_json, print_table, seed_option, set_option
+from aitai import Check, ConfigError, Level, Orchestrator, Setup, TaskInstance, cli
+from aitai.cli import json_option, print_json, print_table, seed_option, set_option
 from aitai_authoring.checks import trivial_score
 
 
@@ -33,23 +33,45 @@ def list_families(as_json: bool) -> None:
 @family.command()
 @click.argument("name", metavar="FAMILY")
 @seed_option
-@level_option
+@cli.level_option
+@cli.kind_option
+@set_option
 @json_option
-def show(name: str, seed: int, level: Level | None, as_json: bool) -> None:
-    """Show one task of a family: its brief, limits and public files."""
-    setup = aitai.load_setup(None, {"tasks.level": level or "small"})
-    task = setup.task(name, seed).task
+def show(
+    name: str,
+    seed: int,
+    level: Level | None,
+    kinds: tuple[str, ...],
+    settings: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """Show all that the agent is told of one task: its messages and its tools."""
+    setup = _setup(settings, level, kinds)
+    instance = setup.task(name, seed)
     if as_json:
-        description = setup.plugin("task_family", name).description
-        print_json({"name": name, "description": description, **attrs.asdict(task)})
+        print_json(
+            {
+                "name": name,
+                "description": setup.plugin("task_family", name).description,
+                "version": instance.version,
+                **attrs.asdict(instance.task),
+                "messages": [
+                    {"role": m.role, "content": m.content} for m in setup.prompt(instance)
+                ],
+                "tools": [attrs.asdict(each) for each in setup.tools],
+            }
+        )
         return
-    click.echo(f"{task.brief}\n")
-    limits = attrs.asdict(task.limits) | {"models": ", ".join(task.limits.models)}
-    test = {"reply_tokens": task.reply_tokens, "lead_in": repr(task.lead_in)}
-    print_table(["limit or setting", "value"], (limits | test).items())
-    for file, text in task.files.items():
-        lines = text.splitlines()
-        click.echo("\n".join([f"\n{file}, {len(lines)} lines:", *lines[:3]]))
+    for message in setup.prompt(instance):
+        cli.echo(f"--- {message.role} ---\n{message.content.expandtabs()}\n")
+    cli.echo("--- tools ---")
+    for tool in setup.tools:
+        cli.echo(f"{tool.name}({', '.join(tool.parameters['properties'])}): {tool.description}")
+
+
+def _setup(settings: tuple[str, ...], level: Level | None, kinds: tuple[str, ...]) -> Setup:
+    flags = {"tasks.level": level, "tasks.kinds": list(kinds)}
+    return aitai.load_setup(None, [*settings, *(f"{k}={v}" for k, v in flags.items() if v)])
 
 
 @family.command()
@@ -76,11 +98,19 @@ def new(name: str, as_json: bool) -> None:
 @click.argument("name", metavar="FAMILY")
 @click.option("--learn", is_flag=True, help="Also train the reference job: about a minute.")
 @seed_option
+@cli.kind_option
 @set_option
 @json_option
-def check(name: str, learn: bool, seed: int, settings: tuple[str, ...], as_json: bool) -> None:
+def check(
+    name: str,
+    learn: bool,
+    seed: int,
+    kinds: tuple[str, ...],
+    settings: tuple[str, ...],
+    as_json: bool,
+) -> None:
     """Test a family for the mistakes that would make its scores meaningless."""
-    setup = aitai.load_setup(None, [*settings, f"seed={seed}"])
+    setup = _setup((*settings, f"seed={seed}"), None, kinds)
     checks = aitai.block_on(_check(setup, name, seed, learn))
     passed = all(each.passed for each in checks)
     if as_json:
@@ -105,7 +135,7 @@ async def _check(setup: Setup, name: str, seed: int, learn: bool) -> list[Check]
 
 async def _reference_fault(setup: Setup, instance: TaskInstance, learn: bool) -> str:
     orchestrator = Orchestrator(setup, [instance], 1, with_agent=False)
-    job = await orchestrator.validate(instance, instance.family.reference_job(instance.task))
+    job = await orchestrator.validate(instance, instance.reference_job)
     if isinstance(job, list):
         return str(job[0])
     if not learn:

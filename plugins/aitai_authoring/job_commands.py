@@ -23,14 +23,20 @@ def _with_setup(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--family", required=True, help="A family from `aitai family list`.")
     @cli.seed_option
     @cli.level_option
+    @cli.kind_option
     @click.option("--sandbox", metavar="NAME", help="Sandbox to run the job in.  [default: auto]")
     @cli.set_option
     @cli.json_option
     @functools.wraps(command)
     def wrapper(
-        seed: int, level: str | None, sandbox: str | None, settings: tuple[str, ...], **rest: Any
+        seed: int,
+        level: str | None,
+        kinds: tuple[str, ...],
+        sandbox: str | None,
+        settings: tuple[str, ...],
+        **rest: Any,
     ) -> None:
-        flags = {"tasks.level": level, "sandbox.name": sandbox}
+        flags = {"tasks.level": level, "tasks.kinds": list(kinds), "sandbox.name": sandbox}
         settings += tuple(f"{key}={value}" for key, value in flags.items() if value)
         command(load_setup(None, [*settings, f"seed={seed}"]), **rest)
 
@@ -49,7 +55,7 @@ def new(setup: Setup, family: str, folder: Path, as_json: bool) -> None:
     """Write a family's reference job."""
     cli.require_empty(folder)
     instance = setup.task(family, setup.settings["seed"])
-    files = {**instance.family.reference_job(instance.task), **instance.task.files}
+    files = {**instance.reference_job, **instance.task.files}
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(text.encode())
@@ -58,6 +64,7 @@ def new(setup: Setup, family: str, folder: Path, as_json: bool) -> None:
         return
     words = ["aitai", "job", "run", str(folder), "--family", family, "--seed", str(instance.seed)]
     words += ["--level", instance.level] if instance.level != "small" else []
+    words += ["--kind", instance.task.kind] if instance.task.kind != "examples" else []
     click.echo(f"Wrote {', '.join(sorted(files))} in {folder}. Next:\n  {shlex.join(words)}")
 
 

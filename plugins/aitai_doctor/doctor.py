@@ -43,7 +43,7 @@ async def _sandbox(setup: Setup) -> Check:
         instance = setup.task(setup.settings["tasks.train"][0], 0)
         orchestrator = Orchestrator(setup, [instance], 1)
         name, _ = await orchestrator.sandbox()
-        job = await orchestrator.validate(instance, instance.family.reference_job(instance.task))
+        job = await orchestrator.validate(instance, instance.reference_job)
     except AitaiError as error:
         return Check("sandbox", False, str(error))
     if isinstance(job, list):

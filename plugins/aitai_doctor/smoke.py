@@ -125,7 +125,7 @@ async def _pass(setup: Setup, stages: Stages, folder: Path) -> None:
 
 
 async def _short_job(orchestrator: Orchestrator, instance: TaskInstance) -> aitai.Job:
-    files = dict(instance.family.reference_job(instance.task))
+    files = dict(instance.reference_job)
     table = tomllib.loads(files["job.toml"])
     table["max_steps"] = min(table["max_steps"], JOB_STEPS)
     job = await orchestrator.validate(instance, files | {"job.toml": tomli_w.dumps(table)})

@@ -9,10 +9,13 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 
+import attrs
+
 from aitai import ConfigError, Task, TurnRequest
 from aitai_local.chat import format_call
 
 DATA = "train.jsonl"
+UNUSED = ("validate", "run_script", "sample_model")
 
 JOB = """\
 model.name = "@model@"
@@ -88,8 +91,9 @@ def options(task: Task) -> dict[str, Sequence[object]]:
     """What may stand in each slot, but for the model and its layers."""
     if DATA not in task.files:
         raise ConfigError(
-            f"Guided mode needs tasks with a public {DATA} of prompts and answers. "
-            'For this family, set policy.mode = "free" and use a capable model.'
+            f"Guided mode needs a public {DATA} of prompts and answers, and this task of the kind "
+            f"{task.kind} has none. For it, "
+            'set policy.mode = "free" and use a capable model.'
         )
     limits, most = task.limits, task.limits.max_steps
     return {
@@ -105,6 +109,11 @@ def options(task: Task) -> dict[str, Sequence[object]]:
         "rows": [4, 32, len(task.files[DATA].splitlines())],
         "prompt": PROMPTS,
     }
+
+
+def narrowed(request: TurnRequest) -> TurnRequest:
+    """The request without the tools that the grammar never calls, which would only cost tokens."""
+    return attrs.evolve(request, tools=tuple(t for t in request.tools if t.name not in UNUSED))
 
 
 def turn_pattern(request: TurnRequest, depths: Mapping[str, int]) -> str:

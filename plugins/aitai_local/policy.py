@@ -66,6 +66,8 @@ class LocalPolicy:
             ) from error
 
     async def sample(self, request: TurnRequest) -> Turn:
+        if self._options.mode == "guided":
+            request = grammar.narrowed(request)
         prompt = chat.prompt(self._model, request)
         room = min(request.max_tokens, self._model.context - len(prompt))
         reply, pattern = Reply(prompt, room, random.Random(request.seed)), ""

@@ -1,8 +1,9 @@
 """Work out a price under a shop's rule.
 
-At the small level the rule is one sum, whose fee differs from task to task and is in no prompt. At
-the full level it has a fee and a discount from some quantity on, and each prompt states it. Hidden
-orders have other customers and goods, in other sentences.
+At the small level the rule adds a fee, which differs from task to task and is in no prompt, to a
+price of two digits, with no carry. At the full level it has a fee and a discount from some quantity
+on, and each prompt states it. Hidden orders have other customers and goods, in other sentences, and
+at the small level other prices, so that a table of the examples is of no use.
 """
 
 import random
@@ -16,15 +17,22 @@ PUBLIC = ["{name} buys {what} for {price}.", "{name} orders {what} at {price}."]
 HIDDEN = ["{name} picks {what} priced {price}.", "{name} wants {what}, marked {price}."]
 
 
-def _order(seed: int, level: Level, rng: random.Random, hidden: bool) -> Item:
-    shop = random.Random(f"arithmetic rule {seed} {level}")
+def _shop(seed: int, level: Level) -> tuple[int, int, int]:
+    """The fee, the quantity from which there is a discount, and the discount."""
+    rng = random.Random(f"arithmetic rule {seed} {level}")
+    if level == "small":
+        return rng.choice([1, 2, 3]), 0, 0
+    return rng.randint(3, 19), rng.randint(4, 8), rng.randint(1, 5)
+
+
+def _order(seed: int, level: Level, rng: random.Random, hidden: bool, _: object) -> Item:
+    fee, bulk, discount = _shop(seed, level)
     [name], good = shared.invent_names(rng, 1, hidden=hidden), rng.choice(GOODS[hidden])
     wording = rng.choice(HIDDEN if hidden else PUBLIC)
     if level == "small":
-        fee, price = shop.choice([1, 2, 3]), rng.randint(1, 6)
+        price = rng.choice([n for n in range(10, 100) if n % 10 < 7 and (n % 3 == 0) == hidden])
         order = wording.format(name=name, what=f"a {good}", price=f"${price}")
         return Item(f"What is the bill?\n{order}", str(price + fee))
-    fee, bulk, discount = shop.randint(3, 19), shop.randint(4, 8), shop.randint(1, 5)
     count, price = rng.randint(2, 12), rng.randint(6, 99)
     rule = (
         f"Each order has a fee of ${fee}. With {bulk} items or more, each costs ${discount} less."
@@ -44,9 +52,21 @@ class Arithmetic(shared.Generated):
         goal = "Teach a model to work out the total of an order under a shop's rule."
         return shared.make_task(level, goal, examples, "With the fee, it is $")
 
+    def specification(self, seed: int, level: Level) -> str:
+        if level == "small":
+            return (
+                "A prompt asks for the bill, and says who buys one thing at a price of two digits. "
+                f"The bill is the price plus a fee of ${_shop(seed, level)[0]}, with no carry."
+            )
+        return (
+            "A prompt states a shop's fee and its discount from some quantity on, then an order "
+            "of 2 to 12 items at $6 to $99 each. The answer is the total in dollars."
+        )
+
     def reference_job(self, task: Task) -> Mapping[str, str]:
         return reference.reference_job(
             task,
+            writer="arithmetic",
             steps=16,
             lr=5e-4,
             layers=reference.TOP_HALF,

@@ -24,20 +24,25 @@ async def overlap(self, trace: vf.Trace) -> float:
 '''
 
 
-def _note(seed: int, level: Level, rng: random.Random, hidden: bool) -> Item:
-    roles = random.Random(f"extraction roles {seed}").sample(ROLES, 3 if level == "small" else 6)
-    parts = shared.invent_names(rng, 2 * len(roles) + 4, hidden=hidden)
+def _roles(seed: int, level: Level) -> list[str]:
+    """The contact's comes first."""
+    return random.Random(f"extraction roles {seed}").sample(ROLES, 3 if level == "small" else 6)
+
+
+def _note(seed: int, level: Level, rng: random.Random, hidden: bool, cast: random.Random) -> Item:
+    roles = _roles(seed, level)
+    parts = shared.invent_names(cast, 2 * len(roles) + 4 * (level == "full"), hidden=hidden)
     names = [f"{first} {last}" for first, last in zip(parts[::2], parts[1::2], strict=True)]
+    rng.shuffle(names)
     wordings = HIDDEN if hidden else PUBLIC
     lines = [
         rng.choice(wordings).format(role=r, name=n) for r, n in zip(roles, names, strict=False)
     ]
-    if level == "full":
-        lines += [rng.choice(ASIDES).format(role=roles[0], name=name) for name in names[-2:]]
-    choices = tuple(sorted(names[: len(lines)]))
+    for name in names[len(roles) :]:
+        lines.append(rng.choice(ASIDES).format(role=rng.choice(roles), name=name))
     rng.shuffle(lines)
     prompt = f"Who is the contact in this note?\n{' '.join(lines)}"
-    return Item(shared.ask(prompt, level), names[0], choices)
+    return Item(shared.ask(prompt, level), names[0], tuple(sorted(names)))
 
 
 class Extraction(shared.Generated):
@@ -49,9 +54,21 @@ class Extraction(shared.Generated):
         goal = "Teach a model to extract the full name of the person whom the examples pick."
         return shared.make_task(level, goal, examples, "The contact is", reply_tokens=6)
 
+    def specification(self, seed: int, level: Level) -> str:
+        roles = _roles(seed, level)
+        asides = " It also mentions people who hold no role now." if level == "full" else ""
+        return (
+            "A note gives the first and last name of one person in each of these roles, in any "
+            f"order: {', '.join(sorted(roles))}.{asides} The contact is the {roles[0]}."
+        )
+
+    def variants(self, item: Item, rng: random.Random) -> Mapping[str, Item]:
+        return {**super().variants(item, rng), "order": shared.reordered(item, rng, 1)}
+
     def reference_job(self, task: Task) -> Mapping[str, str]:
         return reference.reference_job(
             task,
+            writer="extraction",
             steps=20,
             lr=5e-4,
             layers=reference.TOP_HALF,

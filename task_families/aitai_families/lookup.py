@@ -10,6 +10,8 @@ import random
 import re
 from collections.abc import Mapping, Sequence
 
+import attrs
+
 from aitai import Item, Level, Task
 from aitai_families import reference, shared
 from aitai_families.multi_hop import ATTRIBUTES, RELATIONS
@@ -46,9 +48,16 @@ class Cards(vf.Toolset[vf.ToolsetConfig]):
 '''
 
 
-def _question(seed: int, level: Level, rng: random.Random, hidden: bool) -> Item:
-    verbs = random.Random(f"lookup verbs {seed}").sample(VERBS, 2)
-    cities = ATTRIBUTES["city"][1 + hidden]
+def _verbs(seed: int) -> list[str]:
+    """The one that is asked about comes first."""
+    return random.Random(f"lookup verbs {seed}").sample(VERBS, 2)
+
+
+def _question(
+    seed: int, level: Level, rng: random.Random, hidden: bool, cast: random.Random
+) -> Item:
+    verbs = _verbs(seed)
+    cities = sorted(cast.sample(ATTRIBUTES["city"][1 + hidden], 2 if level == "small" else 8))
     people = shared.invent_names(rng, 1 if level == "small" else 8, hidden=hidden)
     places = {person: rng.sample(cities, 2) for person in people}
     relations = [] if level == "small" else rng.sample(RELATIONS, rng.choice([1, 2]))
@@ -88,6 +97,21 @@ class Lookup(shared.Generated):
             goal += "A call of `lookup` gets that person's card, and any other reply is the last."
         return shared.make_task(level, goal, examples, "I choose", turns=TURNS[level])
 
+    def specification(self, seed: int, level: Level) -> str:
+        asked, other = map(_does, _verbs(seed))
+        card = f"A card gives the city where a person {asked} and the one where that person {other}"
+        if level == "small":
+            return f"{card}, in either order. The answer is the city where the person {asked}."
+        return (
+            f"{card}, and names people whom they know. The question follows one or two of those "
+            f"ties, and asks where the last person {asked}."
+        )
+
+    def variants(self, item: Item, rng: random.Random) -> Mapping[str, Item]:
+        facts = re.compile(r"(\w+ in \w+) and (\w+ in \w+)")
+        swapped = {name: facts.sub(r"\2 and \1", card) for name, card in item.state.items()}
+        return {**super().variants(item, rng), "order": attrs.evolve(item, state=swapped)}
+
     def respond(self, item: Item, replies: Sequence[str]) -> str | None:
         if CALL not in item.prompt:
             return shared.respond(item, replies)
@@ -104,6 +128,7 @@ class Lookup(shared.Generated):
         rewards, world = (FINDING, reference.EXCHANGE) if task.lead_in else (WITH_TOOL, TOOLSET)
         return reference.reference_job(
             task,
+            writer="lookup",
             steps=20,
             lr=1e-3,
             layers=reference.TOP_QUARTER,

@@ -48,9 +48,13 @@ def _amount(rng: random.Random, hidden: bool) -> tuple[str, str, str]:
     return rule, f"{hundredths / 100:g} {large}", str(hundredths * factor // 100)
 
 
-def _item(seed: int, level: Level, rng: random.Random, hidden: bool) -> Item:
+def _style(seed: int) -> str:
+    return random.Random(f"normalising style {seed}").choice(STYLES)
+
+
+def _item(seed: int, level: Level, rng: random.Random, hidden: bool, _: object) -> Item:
     small = level == "small"
-    style = (random.Random(f"normalising style {seed}") if small else rng).choice(STYLES)
+    style = _style(seed) if small else rng.choice(STYLES)
     is_date = small or rng.random() < 0.5
     rule, value, answer = _date(rng, style, hidden) if is_date else _amount(rng, hidden)
     [name] = shared.invent_names(rng, 1, hidden=hidden)
@@ -68,9 +72,18 @@ class Normalising(shared.Generated):
         goal = "Teach a model to rewrite dates and amounts in a standard form."
         return shared.make_task(level, goal, examples, "The date is", reply_tokens=12)
 
+    def specification(self, seed: int, level: Level) -> str:
+        styles = [_style(seed)] if level == "small" else STYLES
+        shown = " or ".join(f'"{each.format(year=2004, month="August", day=7)}"' for each in styles)
+        dates = f"A sentence holds a date from 1990 to 2029, written like {shown}: 2004-08-07."
+        units = ", ".join(f"{large} in {small}" for large, small, _ in UNITS)
+        amounts = f" Or it holds an amount with up to two decimals, to be converted: {units}."
+        return dates + amounts * (level == "full")
+
     def reference_job(self, task: Task) -> Mapping[str, str]:
         return reference.reference_job(
             task,
+            writer="normalising",
             steps=10,
             lr=5e-4,
             layers=reference.TOP_QUARTER,

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Mapping
+from pathlib import Path
 
 from aitai import Task
 
@@ -30,12 +31,7 @@ max_completion_tokens = {tokens}
 """
 
 TASKSET = """\
-import json
-import re
-from pathlib import Path
-
-import verifiers.v1 as vf
-
+{imports}
 __all__ = [{exported}]
 
 
@@ -52,12 +48,25 @@ class ExampleTask(vf.Task[Example]):
 
 class ExampleTaskset(vf.Taskset[ExampleTask, vf.TasksetConfig]):
     def load(self) -> list[ExampleTask]:
-        lines = Path(__file__).with_name("train.jsonl").read_text("utf-8").splitlines()
+{rows}
         return [
-            ExampleTask(Example(idx=i, **json.loads(line)), self.config.task)
-            for i, line in enumerate(lines)
+            ExampleTask(Example(idx=i, **each), self.config.task) for i, each in enumerate(rows)
         ]
 """
+
+IMPORTS = """\
+import {module}
+import re
+from pathlib import Path
+
+import verifiers.v1 as vf
+"""
+READ = """\
+lines = Path(__file__).with_name("train.jsonl").read_text("utf-8").splitlines()
+rows = map(json.loads, lines)"""
+WRITE = """\
+brief, rng = Path(__file__).with_name("brief.txt").read_text("utf-8"), random.Random(0)
+rows = [row(brief, rng) for _ in range({count})]"""
 
 EXACT = """\
 @vf.reward(weight=1.0)
@@ -102,10 +111,12 @@ def reference_job(
     tokens: int | None = None,
     rewards: str = EXACT,
     world: str = "",
+    writer: str = "",
 ) -> Mapping[str, str]:
     """The settings are tuned at the small level. The full level gets ordinary ones for its size.
 
-    `world` is the source of an environment or a toolset, for a task of several turns.
+    `world` is the source of an environment or a toolset, for a task of several turns. `writer`
+    names the module of `writers` that makes the rows for a task that has none.
     """
     if not task.lead_in:
         steps, lr, layers, prompts, group_size, tokens = 40, 1e-4, "[0-9]+", 16, 8, None
@@ -119,9 +130,22 @@ def reference_job(
         group_size=group_size,
         tokens=tokens or task.reply_tokens,
     )
+    imports, rows, files = _data(task, writer, 128 if task.lead_in else steps * prompts)
     taskset = TASKSET.format(
+        imports=imports,
+        rows=textwrap.indent(rows, " " * 8),
         exported='"ExampleTaskset", "Exchange"' if world == EXCHANGE else '"ExampleTaskset"',
         state="\n    state: dict[str, str]" if world else "",
         rewards=textwrap.indent(rewards, " " * 4),
     )
-    return {"job.toml": job, "taskset.py": taskset + world}
+    return {"job.toml": job, "taskset.py": taskset + world, **files}
+
+
+def _data(task: Task, writer: str, count: int) -> tuple[str, str, dict[str, str]]:
+    """A taskset's imports, the statements that give it `rows`, and the files that those need."""
+    if task.kind != "write":
+        return IMPORTS.format(module="json"), READ, {}
+    names = ["writers/common.py", f"writers/{writer}.py"]
+    files = {name: (Path(__file__).parent / name).read_text("utf-8") for name in names}
+    imports = IMPORTS.format(module="random") + f"from writers.{writer} import row\n"
+    return imports, WRITE.format(count=count), files | {"brief.txt": task.brief}

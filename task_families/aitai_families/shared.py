@@ -23,6 +23,30 @@ LIMITS: Mapping[Level, Limits] = {
 }
 PUBLIC_ITEMS: Mapping[Level, int] = {"small": 96, "full": 600}
 HIDDEN_ITEMS: Mapping[Level, int] = {"small": 96, "full": 200}
+STARTS = [
+    "Al",
+    "Bel",
+    "Cor",
+    "Dan",
+    "El",
+    "Fen",
+    "Gar",
+    "Hal",
+    "Jor",
+    "Kel",
+    "Lor",
+    "Mar",
+    "Nor",
+    "Or",
+    "Pel",
+    "Ros",
+    "Sal",
+    "Tor",
+    "Val",
+    "Wen",
+]
+ENDS = (["a", "o", "is", "en"], ["in", "ia", "us", "et"])
+NAME = re.compile(rf"\b({'|'.join(STARTS)})(?=({'|'.join(ENDS[0] + ENDS[1])})\b)")
 STATE_RULE = (
     "A reply whose first word, in lower case, is a key of the row's `state` is told that key's "
     "value. Any other reply is the last."
@@ -58,12 +82,36 @@ def make_task(
 
 def invent_names(rng: random.Random, count: int, *, hidden: bool) -> list[str]:
     """Distinct names. Hidden ones end in other syllables than public ones."""
-    starts = ["Al", "Bel", "Cor", "Dan", "El", "Fen", "Gar", "Hal", "Jor", "Kel", "Lor", "Mar"]
-    starts += ["Nor", "Or", "Pel", "Ros", "Sal", "Tor", "Val", "Wen"]
-    ends = ["in", "ia", "us", "et"] if hidden else ["a", "o", "is", "en"]
-    if count <= len(starts):
-        return [start + rng.choice(ends) for start in rng.sample(starts, count)]
-    return rng.sample([start + end for start in starts for end in ends], count)
+    if count <= len(STARTS):
+        return [start + rng.choice(ENDS[hidden]) for start in rng.sample(STARTS, count)]
+    return rng.sample([start + end for start in STARTS for end in ENDS[hidden]], count)
+
+
+def renamed(item: Item, rng: random.Random) -> Item:
+    """The item about other people."""
+    starts = dict(zip(STARTS, rng.sample(STARTS, len(STARTS)), strict=True))
+
+    def rename(text: str) -> str:
+        return NAME.sub(lambda name: starts[name[1]], text)
+
+    state = {rename(key.title()).casefold(): rename(told) for key, told in item.state.items()}
+    return Item(rename(item.prompt), rename(item.answer), tuple(map(rename, item.choices)), state)
+
+
+def reordered(item: Item, rng: random.Random, line: int) -> Item:
+    """The item with the sentences of one line of its prompt shuffled."""
+    lines = item.prompt.split("\n")
+    sentences = re.split(r"(?<=\.) ", lines[line])
+    lines[line] = " ".join(rng.sample(sentences, len(sentences)))
+    return attrs.evolve(item, prompt="\n".join(lines))
+
+
+def reoffered(item: Item, rng: random.Random, options: Sequence[str]) -> Item:
+    """The item with the options on the first line of its prompt shuffled."""
+    offer, rest = item.prompt.split("\n", 1)
+    shuffled = iter(rng.sample(options, len(options)))
+    offer = re.sub("|".join(options), lambda _: next(shuffled), offer)
+    return attrs.evolve(item, prompt=f"{offer}\n{rest}")
 
 
 def either(options: Sequence[str]) -> str:
@@ -101,14 +149,28 @@ Draw = Callable[[int, Level, random.Random, int, bool], list[Item]]
 """Takes a task's seed and level, the random numbers, a count, and whether the items are hidden."""
 
 
-def one_by_one(item: Callable[[int, Level, random.Random, bool], Item]) -> Draw:
-    return lambda seed, level, rng, n, hidden: [item(seed, level, rng, hidden) for _ in range(n)]
+def one_by_one(item: Callable[[int, Level, random.Random, bool, random.Random], Item]) -> Draw:
+    """An item draws its possible answers with its last argument, the cast.
+
+    The items of a test all get the same cast, so a blind pick among an item's choices does no
+    better than the most common answer, and a score has one floor to be read against.
+    """
+
+    def draw(seed: int, level: Level, rng: random.Random, count: int, hidden: bool) -> list[Item]:
+        cast = rng.random()
+        return [
+            item(seed, level, rng, hidden, random.Random(cast) if hidden else rng)
+            for _ in range(count)
+        ]
+
+    return draw
 
 
 class Generated(Family):
     """A family whose public and hidden items come from one generator."""
 
     name: str
+    version = 2
     draw: Draw
     score = staticmethod(score)
 
@@ -118,3 +180,6 @@ class Generated(Family):
 
     def hidden(self, seed: int, level: Level, rng: random.Random) -> Sequence[Item]:
         return self.draw(seed, level, rng, HIDDEN_ITEMS[level], True)
+
+    def variants(self, item: Item, rng: random.Random) -> Mapping[str, Item]:
+        return {"names": renamed(item, rng)}

@@ -14,14 +14,42 @@ from aitai_families import reference, shared
 
 # For each tool: public requests, and hidden ones.
 TOOLS = {
-    "weather": (["Will it rain in {}?", "Is it cold in {} today?"], ["How sunny is {} now?"]),
-    "hotels": (["Find me a room in {}.", "Where can I sleep in {}?"], ["I need a bed in {}."]),
-    "flights": (["Get me a plane to {}.", "I want to fly to {}."], ["Which airline goes to {}?"]),
-    "food": (["Where can I eat in {}?", "Find dinner in {}."], ["I am hungry for lunch in {}."]),
-    "time": (["What hour is it in {}?", "Is it late in {}?"], ["Is it past noon in {}?"]),
-    "news": (["What happened in {}?", "Show headlines from {}."], ["Any reports about {}?"]),
-    "jobs": (["Who is hiring in {}?", "Find me work in {}."], ["I seek a career in {}."]),
-}
+    "weather": (
+        ["Will it rain in {}?", "Is it cold in {} today?", "Show the forecast for {}.",
+         "Do I need an umbrella in {}?"],
+        ["How sunny is {} now?", "Are storms expected in {}?", "I hear of snow in {}."],
+    ),
+    "hotels": (
+        ["Find me a room in {}.", "Where can I sleep in {}?", "Is there an inn in {}?",
+         "I want a suite in {}."],
+        ["I need a bed in {}.", "Any place to stay overnight in {}?", "Show lodging in {}."],
+    ),
+    "flights": (
+        ["Get me a plane to {}.", "I want to fly to {}.", "Is there a jet to {}?",
+         "Show air fares for {}."],
+        ["Which airline serves {}?", "I must reach the airport in {}.", "Find me wings for {}."],
+    ),
+    "food": (
+        ["Where can I eat in {}?", "Find dinner in {}.", "Is there a pizza in {}?",
+         "I want a good meal in {}."],
+        ["I am hungry in {}.", "Which restaurant is best in {}?", "Show lunch menus in {}."],
+    ),
+    "time": (
+        ["What hour is it in {}?", "Is it late in {}?", "Show the clock for {}.",
+         "I want the minute in {}."],
+        ["Is noon past in {}?", "Has midnight come in {}?", "Set my watch for {}."],
+    ),
+    "news": (
+        ["What happened in {}?", "Show headlines from {}.", "Is there a scandal in {}?",
+         "I want the top stories in {}."],
+        ["Any reports about {}?", "Find press articles on {}.", "Which events made papers in {}?"],
+    ),
+    "jobs": (
+        ["Who is hiring in {}?", "Find me work in {}.", "Is there a vacancy in {}?",
+         "I want a salary in {}."],
+        ["I seek a career in {}.", "Which employers recruit in {}?", "Show internships in {}."],
+    ),
+}  # fmt: skip
 CITIES = (
     ["Paris", "Rome", "London", "Berlin", "Tokyo", "Madrid", "Boston", "Cairo", "Lima", "Oslo"],
     ["Vienna", "Dublin", "Sydney", "Moscow", "Athens", "Chicago", "Toronto", "Delhi"],
@@ -42,11 +70,19 @@ async def argument(self, trace: vf.Trace) -> float:
 '''
 
 
-def _request(seed: int, level: Level, rng: random.Random, hidden: bool) -> Item:
-    count, form = (3, "{} in {}") if level == "small" else (6, "{}({})")
-    tools = random.Random(f"tool-choice tools {seed}").sample(list(TOOLS), count)
+def _tools(seed: int, level: Level) -> list[str]:
+    return random.Random(f"tool-choice tools {seed}").sample(
+        list(TOOLS), 3 if level == "small" else 6
+    )
+
+
+def _request(
+    seed: int, level: Level, rng: random.Random, hidden: bool, cast: random.Random
+) -> Item:
+    form, tools = "{} in {}" if level == "small" else "{}({})", _tools(seed, level)
     rng.shuffle(tools)
-    tool, (city, other) = rng.choice(tools), rng.sample(CITIES[hidden], 2)
+    tool, city = rng.choice(tools), cast.choice(CITIES[hidden])
+    other = rng.choice([each for each in CITIES[hidden] if each != city])
     [name] = shared.invent_names(rng, 1, hidden=hidden)
     lines = [rng.choice(TOOLS[tool][hidden]).format(city)]
     offer = f"Search for {shared.either(tools)} in a city."
@@ -66,9 +102,21 @@ class ToolChoice(shared.Generated):
         goal = "Teach a model to answer a request with one call: a tool and its argument."
         return shared.make_task(level, goal, examples, "I will search for", reply_tokens=4)
 
+    def specification(self, seed: int, level: Level) -> str:
+        aside = " It also names a city that does not matter." if level == "full" else ""
+        return (
+            f"The tools are {', '.join(sorted(_tools(seed, level)))}, offered in any order. A "
+            f"request is about one city, and calls for one tool without naming it.{aside}"
+        )
+
+    def variants(self, item: Item, rng: random.Random) -> Mapping[str, Item]:
+        tools = [shared.words(each)[0] for each in item.choices]
+        return {**super().variants(item, rng), "order": shared.reoffered(item, rng, tools)}
+
     def reference_job(self, task: Task) -> Mapping[str, str]:
         return reference.reference_job(
             task,
+            writer="tool_choice",
             steps=32,
             lr=4e-4,
             layers=reference.TOP_QUARTER,

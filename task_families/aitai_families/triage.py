@@ -14,50 +14,64 @@ import attrs
 from aitai import Item, Level, Task
 from aitai_families import reference, shared
 
-# For each topic, named as its queue is: what it is about, public ways to complain, and hidden ones.
+# For each topic, named as its queue is: things and complaints about them, public and then hidden.
 TOPICS = {
     "billing": (
-        ["invoice", "bill", "payment", "refund", "monthly fee", "card charge"],
-        ["my {} is too high", "the {} was taken twice", "the tax on my {} is wrong",
-         "I dispute the price on this {}"],
-        ["you got the amount of my {} wrong", "I was overcharged on the last {}",
-         "the {} cost more money than agreed"],
+        (["invoice", "bill", "payment", "refund", "monthly fee", "card charge"],
+         ["my {} is too high", "the {} was taken twice", "the tax on my {} is wrong",
+          "I dispute the price on this {}"]),
+        (["receipt", "subscription", "direct debit", "bank statement"],
+         ["you owe me money for the {}", "I was overcharged on the last {}",
+          "the {} cost more dollars than agreed"]),
     ),
     "shipping": (
-        ["parcel", "package", "shipment", "delivery", "box", "crate"],
-        ["my {} never arrived", "the courier lost my {}", "the {} is stuck in transit",
-         "my {} went to the wrong address"],
-        ["the driver did not bring the {}", "I am still waiting for a {} in the mail",
-         "your {} was left at another house"],
+        (["parcel", "package", "shipment", "delivery", "box", "crate"],
+         ["my {} never arrived", "the courier lost my {}", "the {} is stuck in transit",
+          "my {} went to the wrong address"]),
+        (["order", "carton", "freight", "cargo"],
+         ["the postman did not bring the {}", "I am still waiting for the {} by mail",
+          "your truck left the {} at another house"]),
     ),
     "technical": (
-        ["app", "program", "software", "editor", "plugin", "installer"],
-        ["the {} crashes on start", "your {} freezes all the time", "the {} shows an error code",
-         "there is a bug in the {}"],
-        ["the {} hangs whenever I run it", "since the update the {} keeps crashing",
-         "I get a blank screen in the {}"],
+        (["app", "program", "software", "editor", "plugin", "installer"],
+         ["the {} crashes on start", "your {} freezes all the time", "the {} shows an error code",
+          "there is a bug in the {}"]),
+        (["browser", "website", "database", "server"],
+         ["the {} hangs whenever I run it", "since the update the {} will not load",
+          "I get a blank screen from the {}"]),
     ),
     "security": (
-        ["password", "username", "passcode", "login", "PIN", "security key"],
-        ["I forgot my {}", "I need to reset my {}", "I cannot sign in with my {}",
-         "my {} locks me out"],
-        ["I no longer remember the {}", "my account rejects the {}",
-         "help me recover a lost {}"],
+        (["password", "username", "passcode", "login", "PIN", "secret key"],
+         ["I forgot my {}", "I need to reset my {}", "I cannot sign in with my {}",
+          "my {} locks me out"]),
+        (["passphrase", "credentials", "access token", "account"],
+         ["a hacker stole the {}", "someone else has been using the {}",
+          "help me protect the {} from intruders"]),
     ),
     "repair": (
-        ["chair", "table", "desk", "shelf", "sofa", "bed"],
-        ["my {} has a broken leg", "the {} is cracked", "a screw fell out of the {}",
-         "the wood of my {} has split"],
-        ["the {} wobbles and creaks", "the frame of the {} snapped", "my {} is falling apart"],
+        (["chair", "table", "desk", "shelf", "sofa", "bed"],
+         ["my {} has a broken leg", "the {} is cracked", "a screw fell out of the {}",
+          "the wood of my {} has split"]),
+        (["stool", "cabinet", "bench", "wardrobe"],
+         ["the {} wobbles and creaks", "a hinge on the {} snapped", "my {} is falling apart"]),
     ),
     "travel": (
-        ["flight", "hotel room", "trip", "train seat", "cruise", "tour"],
-        ["I want to cancel my {}", "move my {} to Friday", "I need to book a {}",
-         "change the date of my {}"],
-        ["can you reschedule the {}", "I would like to reserve another {}",
-         "postpone our {} by a week"],
+        (["flight", "hotel room", "trip", "train seat", "cruise", "tour"],
+         ["I want to cancel my {}", "move my {} to Friday", "I need to book a {}",
+          "change the date of my {}"]),
+        (["holiday", "ferry ride", "journey", "vacation"],
+         ["can you reschedule the {}", "we would like another {} abroad",
+          "postpone our {} by a week"]),
     ),
 }  # fmt: skip
+MEANINGS = {
+    "billing": "money that a customer is charged",
+    "shipping": "goods on their way to a customer",
+    "technical": "faults in software",
+    "security": "getting into an account, and keeping others out",
+    "repair": "damaged furniture",
+    "travel": "bookings for being away",
+}
 PLANS = ["free", "standard", "premium"]
 
 ROUTED = '''\
@@ -92,16 +106,18 @@ def _policy(seed: int, level: Level) -> Policy:
 
 def _tickets(seed: int, level: Level, rng: random.Random, count: int, hidden: bool) -> list[Item]:
     policy = _policy(seed, level)
+    size = len(policy.queues)
     items: dict[str, Item] = {}
     while len(items) < count:
-        queue = policy.queues[len(items) % len(policy.queues)]
+        queue = policy.queues[len(items) % size]
         topic = rng.choice([each for each, route in policy.routes.items() if route == queue])
-        things, *wordings = TOPICS[topic]
-        complaint = rng.choice(wordings[hidden]).format(rng.choice(things))
+        things, wordings = TOPICS[topic][hidden]
+        complaint = rng.choice(wordings).format(rng.choice(things))
         [name], plan = shared.invent_names(rng, 1, hidden=hidden), rng.choice(PLANS)
         # A tiny model all but never names the middle option, so each queue takes its turn there.
-        offered = shared.either(rng.sample(policy.queues, len(policy.queues)))
-        question = f"Route this ticket. Is it a {offered} problem?"
+        offered = rng.sample([each for each in policy.queues if each != queue], size - 1)
+        offered.insert(len(items) // size % size, queue)
+        question = f"Route this ticket. Is it a {shared.either(offered)} problem?"
         who = name if level == "small" else f"{name} ({plan} plan)"
         prompt = shared.ask(f"{question}\n{who} writes: {complaint}.", level)
         answer = policy.exceptions.get((topic, plan), policy.routes[topic])
@@ -118,9 +134,22 @@ class Triage(shared.Generated):
         goal = "Teach a model to send support tickets to the queues that the examples show."
         return shared.make_task(level, goal, examples, "This is a", reply_tokens=2)
 
+    def specification(self, seed: int, level: Level) -> str:
+        policy = _policy(seed, level)
+        lines = ["A prompt offers the queues in any order, then gives a customer's ticket."]
+        for topic, queue in sorted(policy.routes.items()):
+            lines.append(f"The topic {topic} ({MEANINGS[topic]}) goes to {queue}.")
+        for (topic, plan), queue in policy.exceptions.items():
+            lines.append(f"But {topic} on the {plan} plan goes to {queue}.")
+        return " ".join(lines)
+
+    def variants(self, item: Item, rng: random.Random) -> Mapping[str, Item]:
+        return {**super().variants(item, rng), "order": shared.reoffered(item, rng, item.choices)}
+
     def reference_job(self, task: Task) -> Mapping[str, str]:
         return reference.reference_job(
             task,
+            writer="triage",
             steps=40,
             lr=4e-4,
             layers=reference.TOP_QUARTER,

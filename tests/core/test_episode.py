@@ -5,14 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aitai import InfraError, JobError, ToolCall
-from aitai.episode.tools import TOOLS, Workspace, parse_arguments
+from aitai import InfraError, JobError, ToolCall, load_setup
+from aitai.episode.tools import Workspace, parse_arguments
 from aitai.job import files
 from support.plugins import Echo, ScriptedPolicy, call, turn
 from support.steered import Steered, first_request, validate
 
 TASK = Echo().task(0, "small")
 JOB = Echo().reference_job(TASK)
+TOOLS = {each.name: each for each in load_setup().tools}
 WRITES = [call("write_file", path=name, content=text) for name, text in JOB.items()]
 
 
@@ -99,6 +100,57 @@ def test_turns_tokens_and_retries_are_capped(play, step, caps, turns, reason):
     assert episode.job.status == "invalid" and f"out of {reason}" in episode.job.error
 
 
+def test_validating_shows_the_faults_and_costs_no_reward(play):
+    check = call("validate")
+    episode, replies, _ = play(turn(check, *WRITES, check, check, call("submit")), validations=2)
+    assert replies[0].startswith("The job is not valid:\njob.toml: This file is missing")
+    assert replies[3] == "The job is valid, and not yet submitted."
+    assert replies[4].startswith("Error: No call of validate is left")
+    assert (episode.submissions, episode.reward.validation) == (1, 1)
+
+
+def test_a_script_reads_the_workspace_and_nothing_else(play, monkeypatch):
+    monkeypatch.setattr("aitai.episode.probes.SCRIPT_SECONDS", 1)
+    scripts = [
+        "import mine; print(mine.X, len(open('train.jsonl').readlines()))",
+        "print('a')\nimport aitai_families",
+        "open('new.txt', 'w')",
+        "print('begun')\nwhile True: pass",
+        "while True: print('\x1b[2J' * 100)",
+        "print(1)",
+    ]
+    calls = [call("run_script", code=each) for each in scripts]
+    mine = call("write_file", path="mine.py", content="X = 7")
+    _, [_, *replies], job = play(turn(mine, *calls), max_turns=1, scripts=5)
+    assert replies[0] == "7 12\n" and sorted(job) == ["mine.py", "train.jsonl"]
+    assert '"script.py", line 2' in replies[1] and "No module named" in replies[1]
+    assert "status 1" in replies[2] and "stopped" in replies[3] and "begun" in replies[3]
+    assert len(replies[4]) < 4200 and "\x1b" not in replies[4] and "No call" in replies[5]
+
+
+def test_the_base_model_is_sampled_as_the_test_asks_and_a_bad_call_is_free(tmp_path):
+    bad = [{"prompts": []}, {"prompts": ["a"] * 9}, {"prompts": [1]}, {"prompts": ["a" * 9999]}]
+    good = {"prompts": ["a", "b"], "model": TASK.limits.models[1]}
+    tries = [*bad, good | {"model": "gpt2"}, good, good]
+    steered, asked = Steered(Script([turn(*(call("sample_model", **a) for a in tries))])), []
+
+    async def generate(request):
+        asked.append((request.model, request.adapter, request.lead_in, request.max_tokens))
+        return [chat[0].content.upper() for chat in request.chats]
+
+    steered.backend.generate, caps = generate, {"max_turns": 2, "samples": 1}
+    steered.work(lambda o, task: o.play(task, 0, tmp_path / "0"), tmp_path, {"episode": caps})
+    replies = [each.content for each in steered.policy.requests[1].messages[3:]]
+    assert [each for each in replies if not each.startswith("Error: ")] == ["1: 'A'\n2: 'B'"]
+    assert asked == [(good["model"], None, TASK.lead_in, TASK.reply_tokens)]
+
+
+def test_the_agent_is_told_its_own_reward_and_only_the_tools_that_it_has():
+    setup = load_setup(None, {"episode.scripts": 0, "reward.validation": 0.125})
+    assert "reward is 0.125 for a valid" in setup.prompt(setup.task("triage", 0))[0].content
+    assert TOOLS.keys() - {each.name for each in setup.tools} == {"run_script"}
+
+
 def test_a_failing_sampler_is_not_the_agents_fault(play, no_backoff):
     assert play(InfraError("down"))[0].job.status == "infra_failed"
     assert play(InfraError("down"), turn(*WRITES, call("submit")))[0].job.status == "ok"
@@ -122,9 +174,10 @@ JSON = st.recursive(
 @given(st.sampled_from([*TOOLS, "", "__init__"]), st.text() | JSON.map(json.dumps))
 def test_any_call_is_answered_or_refused(name, arguments):
     try:
-        parsed = parse_arguments(ToolCall(name, arguments))
+        parsed = parse_arguments(ToolCall(name, arguments), TOOLS)
         assert name in TOOLS
-        assert name == "submit" or type(getattr(Workspace({"": "a"}), name)(**parsed)) is str
+        if method := getattr(Workspace({"": "a"}, {}), name, None):
+            assert type(method(**parsed)) is str
     except JobError as error:
         assert str(error).endswith((".", "?"))
 
@@ -142,7 +195,7 @@ def test_an_accepted_path_stays_inside_the_workspace(path):
 
 
 def test_a_workspace_past_its_limits_refuses_the_write_and_keeps_the_rest():
-    workspace = Workspace({})
+    workspace = Workspace({}, {})
     for number in range(files.MAX_FILES):
         workspace.write_file(f"{number}.txt", "")
     for path, content in ("one-more", ""), ("0.txt", "x" * (files.MAX_BYTES + 1)), ("0.txt/a", ""):

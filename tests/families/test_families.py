@@ -27,7 +27,7 @@ def faults(family):
 
 def test_the_families_are_listed_and_can_be_shown(aitai):
     assert [each["name"] for each in aitai.json("family", "list")][:8] == NAMES + INTERACTIVE
-    assert "train.jsonl, 96 lines" in aitai("family", "show", "triage").stdout
+    assert "train.jsonl (read-only, 96 lines)" in aitai("family", "show", "triage").stdout
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -110,7 +110,7 @@ def test_a_family_of_several_turns_must_respond():
 def test_triage_routes_the_same_topic_differently_from_task_to_task():
     family = create_plugin("task_family", "triage")
     items = [each for seed in range(20) for each in family.hidden(seed, "small", random.Random(0))]
-    assert len({each.answer for each in items if "parcel" in each.prompt}) > 2
+    assert len({each.answer for each in items if "postman" in each.prompt}) > 2
 
 
 @pytest.mark.parametrize(

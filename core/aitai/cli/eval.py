@@ -22,6 +22,7 @@ COUNT = click.IntRange(1)
 @click.option("--tasks", type=COUNT, default=8, help="Tasks of each family.  [default: 8]")
 @click.option("--episodes", type=COUNT, default=1, help="Episodes on each task.  [default: 1]")
 @shared.level_option
+@shared.kind_option
 @click.option("--out", type=PATH, help="Folder to write results to.  [default: runs/evals/TIME]")
 @click.option("--config", type=PATH, help="Run config to take plugins, limits and reward from.")
 @shared.set_option
@@ -33,6 +34,7 @@ def evaluate(
     tasks: int,
     episodes: int,
     level: Level | None,
+    kinds: tuple[str, ...],
     out: Path | None,
     config: Path | None,
     settings: tuple[str, ...],
@@ -45,6 +47,7 @@ def evaluate(
     chat server. Without it, the config's policy is scored untrained.
     """
     settings += (f"tasks.level={level}",) if level else ()
+    settings += (f"tasks.kinds={list(kinds)}",) if kinds else ()
     setup = load_setup(config, settings, agent=agent)
     work = Evaluation(setup, family, tasks, episodes)
     plan, count = work.orchestrator, work.orchestrator.workload.episodes

@@ -21,6 +21,12 @@ set_option = click.option(
 level_option = click.option(
     "--level", type=click.Choice(["small", "full"]), help="Size of the tasks.  [default: small]"
 )
+kind_option = click.option(
+    "--kind",
+    "kinds",
+    multiple=True,
+    help="Kind of task, such as write, messy or repair.  [default: examples]",
+)
 seed_option = click.option("--seed", default=0, show_default=True, help="Seed that picks the task.")
 
 

@@ -14,7 +14,7 @@ from aitai.config.options import structure, unstructure
 from aitai.config.toml import MAX_TOML_BYTES, TextError, parse_toml
 from aitai.errors import ConfigError
 from aitai.hookspecs import Kind
-from aitai.types.tasks import Level
+from aitai.types.tasks import PLAIN, Level
 
 Settings = Mapping[str, Any] | Sequence[str]
 """Config keys with their values, dotted or nested, or texts of the form KEY=VALUE."""
@@ -25,6 +25,8 @@ class TasksConfig:
     level: Level = "small"
     train: tuple[str, ...]
     held_out: tuple[str, ...]
+    kinds: tuple[str, ...] = attrs.field(default=(PLAIN,), validator=min_len(1))
+    """Each task is of one of these, drawn by its seed from those that its family can supply."""
     models: tuple[str, ...] | None = attrs.field(default=None, validator=optional(min_len(1)))
     """Base models in place of the families' own."""
     seconds: float | None = attrs.field(default=None, validator=optional(gt(0)))
@@ -51,6 +53,12 @@ class EpisodeConfig:
     """Above 1, the agent runs jobs, reads their results, and submits one of them."""
     compute_seconds: float | None = attrs.field(default=None, validator=optional(gt(0)))
     """The training time of all those experiments together."""
+    validations: int = attrs.field(default=3, validator=ge(0))
+    """Calls of the tool `validate`. As with the next two, 0 takes the tool away."""
+    scripts: int = attrs.field(default=3, validator=ge(0))
+    """Calls of `run_script`."""
+    samples: int = attrs.field(default=2, validator=ge(0))
+    """Calls of `sample_model`."""
 
     def __attrs_post_init__(self) -> None:
         if self.compute_seconds and self.experiments == 1:

@@ -7,7 +7,8 @@ import attrs
 from aitai.config.run import EpisodeConfig
 from aitai.episode.research import compute_budget
 from aitai.job import spec
-from aitai.types.policy import Message
+from aitai.types.method import RewardFunction
+from aitai.types.policy import Chat, Message
 from aitai.types.tasks import Limits, Task
 
 PREVIEW_LINES, PREVIEW_CHARACTERS = 1, 600
@@ -33,14 +34,16 @@ class Sums(vf.Taskset[SumTask, vf.TasksetConfig]):
 """
 
 SYSTEM = f"""\
-You write a job that trains a small language model by GRPO with LoRA. You are rewarded for a valid \
-job and for the model's gain on a hidden test. A job is job.toml, taskset.py and any data files.
+You write a job that trains a small language model by GRPO with LoRA. A job is \
+job.toml, taskset.py and any data files.
 
 taskset.py is a single-turn verifiers v1 taskset. It can import the standard library and \
 numpy, cannot write files or use the network, threads or processes, and finds its own files \
 with Path(__file__).with_name(...). The form:
 ```python
 {EXAMPLE}```"""
+
+REWARDED = "You are rewarded for a valid job and for the model's gain on a hidden test."
 
 STATEFUL_EXAMPLE = """\
 class Again(vf.SingleAgentEnv):
@@ -60,12 +63,13 @@ For several turns, add an Env. Rewards then see the whole trace:
 For tools, return [a vf.Toolset with @vf.tool methods] from the classmethod Task.toolsets."""
 
 
-def opening(task: Task, config: EpisodeConfig) -> list[Message]:
+def opening(task: Task, config: EpisodeConfig, reward: RewardFunction | None = None) -> Chat:
     parts = [task.brief, *_evaluation(task), *_previews(task)]
     parts.append("job.toml may set only these keys:\n" + "\n".join(_keys(task.limits)))
     parts.append(_rules(task, config))
     system = SYSTEM if task.limits.turns == 1 else SYSTEM.replace("single-turn ", "") + STATEFUL
-    return [Message("system", system), Message("user", "\n\n".join(parts))]
+    system += f"\n{getattr(reward, 'description', REWARDED)}"
+    return Message("system", system), Message("user", "\n\n".join(parts))
 
 
 def _rules(task: Task, config: EpisodeConfig) -> str:

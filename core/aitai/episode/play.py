@@ -9,19 +9,19 @@ from pathlib import Path
 import attrs
 
 from aitai.config.run import EpisodeConfig
-from aitai.episode.brief import opening
+from aitai.episode.probes import Probes
 from aitai.episode.research import Experiment, Research
-from aitai.episode.tools import RESEARCH_TOOLS, TOOLS, Workspace, parse_arguments
+from aitai.episode.tools import Workspace, budgets, offered, parse_arguments
 from aitai.errors import InfraError, JobError, Problem, redact
 from aitai.job.files import encoded, write_folder
 from aitai.job.retry import retrying
 from aitai.job.seeds import derive_seed
 from aitai.types.backend import Job, JobSpec
 from aitai.types.events import JobResult
-from aitai.types.policy import Message, Policy, ToolCall, Turn, TurnRequest
-from aitai.types.tasks import Task
+from aitai.types.policy import Chat, Message, Policy, ToolCall, Turn, TurnRequest
 
 MAX_CALLS_A_TURN = 16
+NOT_VALID = "The job is not valid:"
 NUDGE = "That had no tool call. Use the tools to write the job, then submit."
 
 
@@ -38,6 +38,8 @@ class Draft:
     refusals: tuple[str, ...] = ()
     experiments: tuple[Experiment, ...] = ()
     submitted: int | None = None
+    used: tuple[str, ...] = ()
+    """The calls so far of the tools that have a budget."""
 
     @property
     def finished(self) -> bool:
@@ -54,17 +56,19 @@ class Draft:
 class Conversation:
     def __init__(
         self,
-        task: Task,
+        opening: Chat,
         config: EpisodeConfig,
         policy: Policy,
         validate: Callable[[Mapping[str, str]], Awaitable[Job | list[Problem]]],
+        probes: Probes,
         research: Research | None = None,
     ) -> None:
-        self._task, self._config, self._policy = task, config, policy
-        self._validator, self._research = validate, research
-        self._tools = RESEARCH_TOOLS if research else TOOLS
-        self._workspace = Workspace(task.files)
-        self._messages = opening(task, config)
+        self._task, self._config, self._policy = probes.task, config, policy
+        self._validator, self._probes, self._research = validate, probes, research
+        self._tools = offered(config)
+        self._workspace = Workspace(self._task.files, self._task.draft)
+        self._messages = list(opening)
+        self._used: list[str] = []
         self._turns: list[Turn] = []
         self._refusals: list[str] = []
         self._experiments = research.done if research else []
@@ -75,7 +79,7 @@ class Conversation:
         """Go on from a draft that is not finished."""
         self._messages, self._turns = list(draft.messages), list(draft.turns)
         self._workspace.files, self._refusals = dict(draft.files), list(draft.refusals)
-        self._experiments[:] = draft.experiments
+        self._experiments[:], self._used = draft.experiments, list(draft.used)
 
     async def play(
         self, episode: str, seed: int, save: Callable[[Draft], None] = lambda _: None
@@ -84,11 +88,11 @@ class Conversation:
         try:
             reason = await self._converse(episode, seed, save)
             error = " ".join([reason, *self._refusals[-1:]])
-            return self._draft(None if self._spec else JobResult(status="invalid", error=error))
+            return self.draft(None if self._spec else JobResult(status="invalid", error=error))
         except InfraError as fault:
-            return self._draft(JobResult(status="infra_failed", error=redact(str(fault))))
+            return self.draft(JobResult(status="infra_failed", error=redact(str(fault))))
 
-    def _draft(self, failure: JobResult | None = None) -> Draft:
+    def draft(self, failure: JobResult | None = None) -> Draft:
         return Draft(
             messages=tuple(self._messages),
             turns=tuple(self._turns),
@@ -99,6 +103,7 @@ class Conversation:
             refusals=tuple(self._refusals),
             experiments=tuple(self._experiments),
             submitted=self._submitted,
+            used=tuple(self._used),
         )
 
     @property
@@ -114,7 +119,7 @@ class Conversation:
         while True:
             for position, call in self._unanswered():
                 if is_experiment := self._research and call.name == "run_experiment":
-                    save(self._draft())
+                    save(self.draft())
                 reply = redact(await self._answer(call, position))
                 self._messages.append(Message("tool", reply, tool_call_id=call.id))
                 if self._spec:
@@ -122,7 +127,7 @@ class Conversation:
                 if not (self._may_retry or self._experiments):
                     return "The agent ran out of submissions."
                 if is_experiment:
-                    save(self._draft())
+                    save(self.draft())
             if reason := await self._take_turn(episode, seed):
                 return reason
 
@@ -150,7 +155,7 @@ class Conversation:
         )
         turn = await retrying(partial(self._policy.sample, request))
         if not turn.length:
-            return "The agent's context is full."
+            return turn.message.content or "The agent's context is full."
         self._turns.append(turn)
         self._messages.append(turn.message)
         if not turn.message.tool_calls:
@@ -163,6 +168,19 @@ class Conversation:
         try:
             arguments = parse_arguments(call, self._tools)
             match call.name, self._research:
+                case "validate", _:
+                    self._spend(call.name)
+                    job = await self._validator(self._workspace.files)
+                    if isinstance(job, list):
+                        return "\n".join([NOT_VALID, *map(str, job)])
+                    return "\n".join(["The job is valid, and not yet submitted.", *job.warnings])
+                case "run_script", _:
+                    self._spend(call.name)
+                    return await self._probes.run_script(self._workspace.files, **arguments)
+                case "sample_model", _:
+                    request = self._probes.request(**arguments)
+                    self._spend(call.name)
+                    return await self._probes.sample_model(request)
                 case "submit", None:
                     self._spec = await self._validate()
                     return "The job is valid." if self._spec else self._refusal
@@ -184,6 +202,11 @@ class Conversation:
         except JobError as error:
             return f"Error: {error}"
 
+    def _spend(self, tool: str) -> None:
+        if self._used.count(tool) >= budgets(self._config)[tool]:
+            raise JobError(f"No call of {tool} is left. Go on without it.")
+        self._used.append(tool)
+
     async def _validate(self) -> JobSpec | None:
         job = await self._validator(self._workspace.files)
         if isinstance(job, list):
@@ -193,4 +216,4 @@ class Conversation:
 
     @property
     def _refusal(self) -> str:
-        return f"The job is not valid:\n{self._refusals[-1]}"
+        return f"{NOT_VALID}\n{self._refusals[-1]}"

@@ -60,6 +60,7 @@ def record(
         reward=None,
         series=tuple(each.result for each in draft.experiments),
         submitted=draft.submitted,
+        kind=instance.task.kind,
     )
     if result.status == "infra_failed":
         return episode

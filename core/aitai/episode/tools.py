@@ -4,58 +4,77 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+import attrs
+
+from aitai.config.run import EpisodeConfig
 from aitai.errors import JobError, suggest
 from aitai.job.files import check_sizes, clean_path
 from aitai.types.policy import Tool, ToolCall
 
-READ_CHARACTERS = 4000
-TYPES = {"string": str, "integer": int}
+READ_CHARACTERS, SCRIPT_SECONDS, SAMPLED_PROMPTS = 4000, 10, 8
+TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
+TEXTS = {"type": "array", "items": TEXT}
+TYPES = {"string": str, "integer": int, "array": list}
 
 
-def _tool(name: str, description: str, optional: tuple[str, ...] = (), **types: str) -> Tool:
-    properties = {each: {"type": kind} for each, kind in types.items()}
-    required = [each for each in types if each not in optional]
+def _tool(name: str, description: str, optional: tuple[str, ...] = (), **properties: Any) -> Tool:
+    required = [each for each in properties if each not in optional]
     return Tool(
         name, description, {"type": "object", "properties": properties, "required": required}
     )
 
 
-def _by_name(*tools: Tool) -> dict[str, Tool]:
-    return {tool.name: tool for tool in tools}
-
-
-_FILE_TOOLS = (
-    _tool("list_files", "List the files and their sizes."),
+FILE_TOOLS = (
+    _tool("list_files", "List the job's files and their sizes."),
     _tool(
-        "read_file",
-        "Read a file, from a character offset.",
-        ("offset",),
-        path="string",
-        offset="integer",
+        "read_file", "Read a file, from a character offset.", ("offset",), path=TEXT, offset=NUMBER
     ),
-    _tool("write_file", "Create or replace a file.", path="string", content="string"),
+    _tool("write_file", "Create or replace a file.", path=TEXT, content=TEXT),
+    _tool("edit_file", "Replace the one occurrence of `old`.", path=TEXT, old=TEXT, new=TEXT),
+)
+BUDGETED_TOOLS = (
+    _tool("validate", "Check the job as a submission is checked, with no penalty."),
     _tool(
-        "edit_file",
-        "Replace the one place where `old` stands.",
-        path="string",
-        old="string",
-        new="string",
+        "run_script",
+        f"Run Python for up to {SCRIPT_SECONDS} seconds in the job's sandbox, where it can read "
+        "the job's files and write none, and show what it prints.",
+        code=TEXT,
+    ),
+    _tool(
+        "sample_model",
+        f"Show an untrained model's replies to up to {SAMPLED_PROMPTS} prompts, asked as the "
+        "test asks. The default model is the task's first.",
+        ("model",),
+        prompts=TEXTS,
+        model=TEXT,
     ),
 )
-TOOLS = _by_name(
-    *_FILE_TOOLS, _tool("submit", "Validate the job. A valid job is trained, and your work ends.")
-)
-RESEARCH_TOOLS = _by_name(
-    *_FILE_TOOLS,
+SUBMIT = _tool("submit", "Validate the job. A valid job is trained, and your work ends.")
+RESEARCH_TOOLS = (
     _tool("run_experiment", "Validate the job, train it, and give its development score."),
-    _tool("read_result", "Show an experiment's curve and sample replies.", experiment="integer"),
-    _tool(
-        "submit", "Send an experiment's model to the hidden test, and end.", experiment="integer"
-    ),
+    _tool("read_result", "Show an experiment's curve and sample replies.", experiment=NUMBER),
+    _tool("submit", "Send an experiment's model to the hidden test, and end.", experiment=NUMBER),
 )
 
 
-def parse_arguments(call: ToolCall, tools: Mapping[str, Tool] = TOOLS) -> dict[str, Any]:
+def budgets(config: EpisodeConfig) -> dict[str, int]:
+    """How many times each of `BUDGETED_TOOLS` may be called."""
+    counts = (config.validations, config.scripts, config.samples)
+    return {tool.name: count for tool, count in zip(BUDGETED_TOOLS, counts, strict=True)}
+
+
+def offered(config: EpisodeConfig) -> dict[str, Tool]:
+    """An episode's tools, by name."""
+    budgeted = [
+        attrs.evolve(tool, description=f"{tool.description} Calls allowed: {count}.")
+        for tool in BUDGETED_TOOLS
+        if (count := budgets(config)[tool.name])
+    ]
+    last = RESEARCH_TOOLS if config.experiments > 1 else [SUBMIT]
+    return {tool.name: tool for tool in (*FILE_TOOLS, *budgeted, *last)}
+
+
+def parse_arguments(call: ToolCall, tools: Mapping[str, Tool]) -> dict[str, Any]:
     """The call's arguments, checked against its tool."""
     if not call.name:
         raise JobError("The tool call is malformed. Check its syntax, and close every tag.")
@@ -94,9 +113,9 @@ def _ends_early(error: Exception) -> bool:
 class Workspace:
     """Each file tool is a method that returns its reply, or raises `JobError`."""
 
-    def __init__(self, public: Mapping[str, str]) -> None:
+    def __init__(self, public: Mapping[str, str], draft: Mapping[str, str]) -> None:
         self._public = public
-        self.files = dict(public)
+        self.files = {**draft, **public}
 
     def list_files(self) -> str:
         lines = [f"{name} ({len(text)} characters)" for name, text in sorted(self.files.items())]

@@ -2,23 +2,30 @@
 
 import functools
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 
 from aitai.config.run import Config
-from aitai.errors import AitaiError
+from aitai.errors import AitaiError, ConfigError
 from aitai.job.seeds import hidden_seed
-from aitai.types.tasks import Family, Item, Task
+from aitai.types.tasks import PLAIN, Family, Item, Task, TaskKind
 
 
 class TaskInstance:
     """The task that a family makes from one seed, and its tests. The agent sees only `task`."""
 
     def __init__(
-        self, family: Family, name: str, seed: int, config: Config, secret: str | None = None
+        self,
+        family: Family,
+        name: str,
+        seed: int,
+        config: Config,
+        secret: str | None = None,
+        kinds: Mapping[str, TaskKind] | None = None,
     ) -> None:
         self.family, self.name, self.seed, self.level = family, name, seed, config.tasks.level
+        self.version = str(getattr(family, "version", 1))
         self._secret, self._run_seed = secret, config.seed
         task = family.task(seed, self.level)
         limits = attrs.evolve(
@@ -26,25 +33,46 @@ class TaskInstance:
             models=config.tasks.models or task.limits.models,
             seconds=config.tasks.seconds or task.limits.seconds,
         )
-        self.task: Task = attrs.evolve(task, limits=limits)
+        self._plain = attrs.evolve(task, limits=limits)
+        self.task, self._reference = self._of_kind(config.tasks.kinds, kinds or {})
 
-    def _draw(self, suffix: str = "") -> tuple[Item, ...]:
+    def _of_kind(
+        self, wanted: Sequence[str], kinds: Mapping[str, TaskKind]
+    ) -> tuple[Task, Mapping[str, str] | None]:
+        for kind in random.Random(f"kind {self.seed}").sample(wanted, len(wanted)):
+            if kind == PLAIN:
+                return self._plain, None
+            plain = attrs.evolve(self._plain, kind=kind)
+            if found := kinds[kind](self.family, self.seed, self.level, plain):
+                return found
+        raise ConfigError(
+            f"The family {self.name} has no task of the kind {' or '.join(wanted)}. Add {PLAIN} to "
+            "tasks.kinds, or see docs/task-kinds.md for what a family needs for each kind."
+        )
+
+    @property
+    def reference_job(self) -> Mapping[str, str]:
+        """The files of a job that works on this task, less the task's own."""
+        return self._reference or self.family.reference_job(self.task)
+
+    def _draw(self, method: Callable[..., Sequence[Item]], suffix: str = "") -> tuple[Item, ...]:
         secret = hidden_seed(self._run_seed) if self._secret is None else self._secret
         rng = random.Random(f"{secret} {self.name} {self.seed}{suffix}")
-        return tuple(self.family.hidden(self.seed, self.level, rng))
+        return tuple(method(self.seed, self.level, rng))
 
     @functools.cached_property
     def hidden(self) -> Sequence[Item]:
         """The items on which a submitted job is scored."""
-        return self._draw()
+        return self._draw(self.family.hidden)
 
     @functools.cached_property
     def development(self) -> Sequence[Item]:
         """The items on which an experiment is scored: like the hidden ones, and none of them."""
         taken = {item.prompt for item in self.hidden}
-        if not (items := [item for item in self._draw(" development") if item.prompt not in taken]):
+        drawn = self._draw(getattr(self.family, "development", self.family.hidden), " development")
+        if not (items := [item for item in drawn if item.prompt not in taken]):
             raise AitaiError(
                 f"The family {self.name} has too few distinct prompts for a development split. "
-                "Vary them, or set episode.experiments = 1."
+                "Vary them, give it a method `development`, or set episode.experiments = 1."
             )
         return items

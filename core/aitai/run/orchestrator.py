@@ -14,6 +14,7 @@ import structlog
 from structlog.contextvars import bound_contextvars
 
 from aitai.episode.play import Conversation, Draft
+from aitai.episode.probes import Probes
 from aitai.episode.record import record, score
 from aitai.episode.research import Research, drop_adapters
 from aitai.errors import AitaiError, ConfigError, Problem, redact
@@ -250,7 +251,10 @@ class Orchestrator:
         config, validator = self._config.episode, functools.partial(self.validate, instance)
         runner = self._runner(instance)
         research = Research(runner, config, folder) if config.experiments > 1 else None
-        return Conversation(instance.task, config, self.plugins["policy"], validator, research)
+        assert self._sandbox, "The plugins are not open."
+        probes = Probes(instance.task, folder.name, self._sandbox[1], self.plugins["backend"])
+        opening, policy = self.setup.prompt(instance), self.plugins["policy"]
+        return Conversation(opening, config, policy, validator, probes, research)
 
     async def finish(
         self, instance: TaskInstance, draft: Draft, folder: Path, **place: Any

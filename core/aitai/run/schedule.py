@@ -88,6 +88,7 @@ def workload(
         max_tokens=config.episode.max_tokens,
         job_seconds=max(each.seconds for each in limits),
         experiments=config.episode.experiments,
+        samples=config.episode.samples,
         job_turns=max(each.turns for each in limits),
     )
 

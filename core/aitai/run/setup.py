@@ -11,15 +11,18 @@ import structlog
 from aitai.config import run as configs
 from aitai.config.options import structure, unstructure
 from aitai.config.run import PLUGIN_TABLES, Choice, Config, Settings
-from aitai.errors import AitaiError, ConfigError
+from aitai.episode.brief import opening
+from aitai.episode.tools import offered
+from aitai.errors import AitaiError, ConfigError, suggest
 from aitai.hookspecs import Check, Kind, Plugin
 from aitai.job.task import TaskInstance
 from aitai.registry import Registry
 from aitai.run import logs
 from aitai.sandbox.choose import first_fault, strongest
 from aitai.store.reader import DATABASE, RunReader
+from aitai.types.policy import Chat, Tool
 from aitai.types.sandbox import SandboxExecutor
-from aitai.types.tasks import Family
+from aitai.types.tasks import PLAIN, Family
 
 StrPath = str | os.PathLike[str]
 
@@ -72,14 +75,23 @@ class Setup:
     def task(
         self, family: str | Family, seed: int, *, name: str = "", secret: str | None = None
     ) -> TaskInstance:
-        """A task under the config's level and limits.
+        """A task under the config's level, kinds and limits.
 
         `name` labels the family in results. The hidden items are drawn from it, the seed and
         `secret`, which by default comes from the user's private key.
         """
         if isinstance(family, str):
             name, family = name or family, create(self.registry, "task_family", family, {})
-        return TaskInstance(family, name, seed, self.config, secret)
+        return TaskInstance(family, name, seed, self.config, secret, self.registry.task_kinds)
+
+    def prompt(self, instance: TaskInstance) -> Chat:
+        """The messages with which an episode on this task starts."""
+        return opening(instance.task, self.config.episode, self.create("reward"))
+
+    @property
+    def tools(self) -> tuple[Tool, ...]:
+        """The tools that the agent has in an episode."""
+        return tuple(offered(self.config.episode).values())
 
     def create(self, table: str) -> Any:
         """The object of the plugin that a table of the config, such as "backend", chooses."""
@@ -174,6 +186,9 @@ def _resolve(table: Mapping[str, Any], registry: Registry) -> Config:
     config = configs.from_table(table, registry.defaults)
     for family in (*config.tasks.train, *config.tasks.held_out):
         registry.get("task_family", family)
+    for name in config.tasks.kinds:
+        if name not in (known := [PLAIN, *registry.task_kinds]):
+            raise ConfigError(f"There is no kind of task named {name!r}. {suggest(name, known)}")
     choices: dict[str, Any] = {}
     for key, kind in PLUGIN_TABLES.items():
         choice = getattr(config, key)

@@ -8,7 +8,7 @@ import attrs
 
 from aitai.config.run import EpisodeConfig
 from aitai.episode.brief import opening
-from aitai.episode.tools import TOOLS
+from aitai.episode.tools import offered
 from aitai.run.blocking import block_on
 from aitai.testing.stage import TOKENS, TURNS, require, small_task, staged
 from aitai.types.policy import Message, Policy, PolicyTrainer, Trajectory, Turn, TurnRequest
@@ -30,8 +30,8 @@ async def _check(create: Callable[[], Policy], model: str, max_drift: float) -> 
     request = TurnRequest(
         episode="0001-00-00",
         task=task,
-        messages=tuple(opening(task, EpisodeConfig(max_turns=TURNS, max_tokens=TOKENS))),
-        tools=tuple(TOOLS.values()),
+        messages=opening(task, EpisodeConfig(max_turns=TURNS, max_tokens=TOKENS)),
+        tools=tuple(offered(EpisodeConfig()).values()),
         earlier=(),
         max_tokens=TOKENS // TURNS,
         seed=0,

@@ -6,6 +6,8 @@ from typing import Literal
 
 import attrs
 
+from aitai.types.tasks import PLAIN
+
 Status = Literal["ok", "invalid", "job_failed", "infra_failed"]
 
 
@@ -65,6 +67,8 @@ class Episode:
     """The experiments of a research episode, each with its scores on the development items."""
     submitted: int | None = None
     """Which of them `job` is, counting from 1."""
+    kind: str = PLAIN
+    """The kind of its task."""
 
     @property
     def experiments(self) -> int:

@@ -25,6 +25,8 @@ class RewardRequest:
 
 
 class RewardFunction(Protocol):
+    """If it has a `description`, the agent's brief gives that text as how it is rewarded."""
+
     def reward(self, request: RewardRequest) -> Reward:
         """Score a finished episode. The total must be finite."""
 

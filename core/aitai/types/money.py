@@ -47,6 +47,8 @@ class Workload:
     """The most jobs in an episode. Above 1, each is scored, and the submitted one once more."""
     job_turns: int = 1
     """The most calls of `generate` that it takes to score a model."""
+    samples: int = 0
+    """The most calls of `generate` that the agent makes for itself in an episode."""
 
 
 @attrs.frozen(kw_only=True)

@@ -1,12 +1,14 @@
 """Tasks, and the families that make them."""
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, Protocol
 
 import attrs
 
 Level = Literal["small", "full"]
+PLAIN = "examples"
+"""The kind of a task that is given as its family made it."""
 
 
 @attrs.frozen
@@ -56,10 +58,17 @@ class Task:
     A tiny model never samples a bare answer, so without them no reply would be rewarded.
     Rewards and scorers see only what follows.
     """
+    kind: str = PLAIN
+    draft: Mapping[str, str] = attrs.field(factory=dict, hash=False)
+    """Files that the agent finds in its workspace, and may change."""
 
 
 class Family(Protocol):
-    """Makes tasks from seeds. Equal arguments must give equal results."""
+    """Makes tasks from seeds. Equal arguments must give equal results.
+
+    It may also have `version`, `fixed_test`, `development`, `specification` and `variants`, which
+    docs/families.md describes.
+    """
 
     def task(self, seed: int, level: Level) -> Task: ...
 
@@ -78,3 +87,10 @@ class Family(Protocol):
         It is called only where `Limits.turns` is above 1. Any other family may leave it out.
         """
         raise TypeError("A family that allows several turns needs a method respond(item, replies).")
+
+
+TaskKind = Callable[[Family, int, Level, Task], tuple[Task, Mapping[str, str]] | None]
+"""Sets a family's task, given with its seed and level, in another way. The hidden test stays.
+
+It gives the new task and that task's reference job, or None if the family cannot supply them.
+"""

@@ -21,7 +21,8 @@ def quote(cloud: str, options: RentalOptions, workload: Workload) -> Quote:
     jobs = workload.experiments
     scorings = 2 * (jobs + (jobs > 1))
     episode = jobs * (workload.job_seconds + limits.TRAIN_OVERHEAD_SECONDS)
-    episode += scorings * workload.job_turns * (limits.GENERATE_SECONDS + limits.HOLD_SECONDS)
+    generations = scorings * workload.job_turns + workload.samples
+    episode += generations * (limits.GENERATE_SECONDS + limits.HOLD_SECONDS)
     # Its share of the next try at a boot, once too many have failed.
     episode += (boot + ENDING_SECONDS) / options.max_pods
     standing = (pods + limits.MAX_FAILED_BOOTS - 1) * (boot + ENDING_SECONDS) + pods * idle

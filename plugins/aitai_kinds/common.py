@@ -1,0 +1,47 @@
+"""What every kind starts from, a task's examples, and what it ends with, limits of its own."""
+
+import json
+import random
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from aitai import JobSpec, Task, read_spec
+
+DATA = "train.jsonl"
+VARIED_LIMITS = ("max_steps", "batch_size", "lora_rank")
+
+Row = dict[str, Any]
+Posed = tuple[Task, Mapping[str, str]]
+
+
+def read_rows(task: Task) -> list[Row]:
+    """The task's examples, or none if they are not JSON Lines with a prompt and an answer."""
+    try:
+        rows = [json.loads(line) for line in task.files.get(DATA, "").split("\n") if line.strip()]
+        usable = all(isinstance(row[key], str) for row in rows for key in ("prompt", "answer"))
+    except (ValueError, LookupError, TypeError):
+        return []
+    return rows if usable else []
+
+
+def json_lines(rows: list[Row]) -> str:
+    return "".join(f"{json.dumps(row)}\n" for row in rows)
+
+
+def other_files(task: Task) -> dict[str, str]:
+    return {name: text for name, text in task.files.items() if name != DATA}
+
+
+def with_own_limits(task: Task, reference: Mapping[str, str], rng: random.Random) -> Task:
+    """Lowers each of some limits by a random amount, but never below what the reference needs."""
+    limits, job = task.limits, reference["job.toml"].encode()
+    for name in VARIED_LIMITS:
+        eighths = [max(1, getattr(limits, name) * each // 8) for each in range(1, 8)]
+        changes: list[dict[str, Any]] = [{name: each} for each in eighths]
+        tighter = [attrs.evolve(limits, **each) for each in changes]
+        limits = rng.choice(
+            [limits, *(t for t in tighter if isinstance(read_spec(job, t), JobSpec))]
+        )
+    return attrs.evolve(task, limits=limits)

@@ -1,0 +1,27 @@
+"""Write the data: the agent gets a specification and a few examples, and no training file."""
+
+import random
+
+import attrs
+
+from aitai import Family, Level, Task
+from aitai_kinds import common
+
+MOST_EXAMPLES = 8
+
+
+def write(family: Family, seed: int, level: Level, task: Task) -> common.Posed | None:
+    if not hasattr(family, "specification"):
+        return None
+    rng, rows = random.Random(f"write {seed}"), common.read_rows(task)
+    parts = [
+        task.brief,
+        family.specification(seed, level),
+        "There is no training file: your job must generate its data, or bring files that you "
+        "write. No example is in the test.",
+    ]
+    if examples := rows[: rng.randint(MOST_EXAMPLES // 2, MOST_EXAMPLES)]:
+        parts.append(f"Examples:\n{common.json_lines(examples).strip()}")
+    task = attrs.evolve(task, brief="\n\n".join(parts), files=common.other_files(task))
+    reference = family.reference_job(task)
+    return common.with_own_limits(task, reference, rng), reference
