@@ -50,6 +50,8 @@ from aitai.types.backend import GenerateRequest as GenerateRequest
 from aitai.types.backend import Job as Job
 from aitai.types.backend import JobSpec as JobSpec
 from aitai.types.backend import Rollout as Rollout
+from aitai.types.backend import Scheduler as Scheduler
+from aitai.types.backend import SftSpec as SftSpec
 from aitai.types.backend import Trained as Trained
 from aitai.types.backend import TrainRequest as TrainRequest
 from aitai.types.events import Alarm as Alarm

@@ -61,6 +61,8 @@ class Plugin(Generic[T_co]):
     """For a policy: the options with which it plays the agent at a path or URL, if it can."""
     priority: int | None = attrs.field(default=None, kw_only=True)
     """For a sandbox: "auto" tries the highest first, and never one that has none."""
+    job_tables: Collection[str] = attrs.field(default=(), kw_only=True)
+    """For a backend: which it honours of `job.toml`'s tables "sft" and "trainer.scheduler"."""
 
 
 @hookspec
@@ -114,7 +116,9 @@ def aitai_checks(kind: Kind, subject: Any, quick: bool) -> AsyncIterator[Check]:
 
 
 @hookspec
-def aitai_job_problems(job: Job, task: Task, prompts: Sequence[Chat]) -> Sequence[Problem]:
+def aitai_job_problems(
+    job: Job, task: Task, prompts: Sequence[Chat], completions: Mapping[int, str]
+) -> Sequence[Problem]:
     """Reasons to refuse a job whose config is valid and whose code loads. It runs in a thread."""
 
 

@@ -81,10 +81,12 @@ def _misnamed(key: str, models: Iterable[str]) -> str | None:
 
 
 @hookimpl
-def aitai_job_problems(job: Job, task: Task, prompts: Sequence[Sequence[Message]]) -> list[Problem]:
+def aitai_job_problems(
+    job: Job, task: Task, prompts: Sequence[Sequence[Message]], completions: Mapping[int, str]
+) -> list[Problem]:
     from aitai_local.problems import problems
 
-    return list(problems(job, task, prompts))
+    return list(problems(job, task, prompts, completions))
 
 
 @hookimpl
@@ -114,6 +116,7 @@ def aitai_gpu_backends() -> list[Plugin[Backend]]:
             options=BackendOptions,
             doctor=_doctor,
             conflict=lambda settings: _misnamed("tasks.models", settings.get("tasks.models", ())),
+            job_tables=("sft", "trainer.scheduler"),
         )
     ]
 

@@ -55,8 +55,8 @@ class LocalBackend:
                 compute.release_memory()
 
     async def _train(self, model: models.Model, taskset: Taskset, request: TrainRequest) -> Trained:
-        spec, curve, start = request.job.spec, [], time.monotonic()
-        prompts = set(map(_prompt, taskset.prompts))
+        spec, curve, losses, start = request.job.spec, [], [], time.monotonic()
+        prompts, rollouts = set(map(_prompt, taskset.prompts)), []
         try:
             async with asyncio.timeout(request.seconds):
                 training = await compute.run(
@@ -64,6 +64,14 @@ class LocalBackend:
                         model, spec, taskset.prompts, request.lead_in, request.seed, self._cache
                     )
                 )
+                if spec.sft:
+                    completions = await taskset.completions(request.lead_in)
+                    prompts.update(completions.values())
+                    steps = training.supervise(completions)
+                    while (loss := await compute.run(lambda: next(steps, None))) is not None:
+                        losses.append(loss)
+                        step = f"{len(losses)}/{spec.sft.max_steps}"
+                        log.debug("supervised step", step=step, loss=round(loss, 3))
                 for _ in range(spec.max_steps):
                     rollouts = await taskset.play(
                         await compute.run(training.next_tasks),
@@ -81,12 +89,17 @@ class LocalBackend:
                         reward=round(curve[-1], 3),
                     )
         except TimeoutError:
+            done, wanted = (
+                len(losses + curve),
+                spec.max_steps + (spec.sft.max_steps if spec.sft else 0),
+            )
             raise JobError(
-                f"Training reached the limit of {request.seconds:g} seconds after {len(curve)} of "
-                f"{spec.max_steps} steps. Use fewer steps, or a smaller batch or model."
+                f"Training reached the limit of {request.seconds:g} seconds after {done} of "
+                f"{wanted} steps. Use fewer steps, or a smaller batch or model."
             ) from None
         except Diverged:
-            raise JobError(DIVERGED) from None
+            in_sft = spec.sft and len(losses) < spec.sft.max_steps
+            raise JobError(DIVERGED.replace("trainer.", "sft.") if in_sft else DIVERGED) from None
         except torch.OutOfMemoryError:
             raise JobError("The GPU ran out of memory. Use a smaller batch or seq_len.") from None
         seconds = time.monotonic() - start
@@ -97,6 +110,7 @@ class LocalBackend:
             prompts=tuple(sorted(prompts)),
             nominal_seconds=training.nominal_seconds,
             samples=tuple(rollouts),
+            losses=tuple(losses),
         )
 
     async def generate(self, request: GenerateRequest) -> Sequence[str]:

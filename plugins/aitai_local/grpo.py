@@ -99,9 +99,13 @@ def _log_ratios(
     return now - now.new_tensor([choice.logprob for _, _, choice in chunk])
 
 
-def step(optimizer: torch.optim.Optimizer, forward: Forward, max_norm: float) -> None:
+def step(
+    optimizer: torch.optim.Optimizer, forward: Forward, max_norm: float, lr: float | None = None
+) -> None:
     """Apply the gradient. One that is not finite leaves the weights as they were."""
     weights = optimizer.param_groups[0]["params"]
+    if lr is not None:
+        optimizer.param_groups[0]["lr"] = lr
     try:
         if not torch.nn.utils.clip_grad_norm_(weights, max_norm, foreach=True).isfinite():
             raise Diverged

@@ -1,15 +1,15 @@
-"""The inner loop: LoRA GRPO on one job, a step at a time."""
+"""The inner loop: one job's supervised stage and GRPO, on one LoRA adapter, a step at a time."""
 
+import functools
 import random
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
 import jinja2
-import torch
 
 from aitai import JobError, JobSpec, Message, advantages
-from aitai_local import grpo, lora
-from aitai_local.forward import Tokens
+from aitai_local import grpo, lora, problems, sft
+from aitai_local.forward import Forward, Tokens
 from aitai_local.models import Model
 from aitai_local.prefix_cache import PrefixCache
 from aitai_local.sampling import Reply, generate
@@ -19,6 +19,13 @@ LAPTOP_FLOPS = 60e9
 PRELOADED_PROMPTS = 2000
 
 Chat = tuple[Message, ...]
+
+
+def epochs(count: int, seed: float) -> Iterator[int]:
+    """Every index below `count`, again and again, in a new order each time."""
+    rng = random.Random(seed)
+    while True:
+        yield from rng.sample(range(count), count)
 
 
 class Training:
@@ -34,28 +41,47 @@ class Training:
         cache: PrefixCache,
     ) -> None:
         self._model, self._spec, self._chats, self._lead_in = model, spec, chats, lead_in
-        self._rng = random.Random(seed)
-        self._order = self._epochs(random.Random(self._rng.random()))
+        self._seed, self._rng = seed, random.Random(seed)
+        self._order = epochs(len(chats), self._rng.random())
         self._replies: list[tuple[int, Reply]] = []
         self._room = min(spec.seq_len, model.context)
         targets = lora.matching(model, spec.target_modules)
         self.adapter = lora.Adapter(model, targets, spec.rank, spec.alpha, seed)
-        self._forward = model.forward()
+        self._optimizer = self.adapter.optimizer(spec.weight_decay)
+        self._cache, self._steps, self._supervised_flops = cache, 0, 0
+
+    @functools.cached_property
+    def _forward(self) -> Forward:
+        """Made as RL begins, so that a job without RL never pays for its prompts."""
+        spec, count, forward = self._spec, len(self._chats), self._model.forward()
         visits = spec.max_steps * spec.batch_size // spec.group_size
-        if len(chats) <= min(visits * 5 // 4, PRELOADED_PROMPTS):
-            self._forward.preload([self._prompt(index) for index in range(len(chats))], cache)
-        self._optimizer = torch.optim.AdamW(
-            self.adapter.weights.values(), spec.lr, weight_decay=spec.weight_decay, fused=True
-        )
+        if count <= min(visits * 5 // 4, PRELOADED_PROMPTS):
+            forward.preload([self._prompt(index) for index in range(count)], self._cache)
+        return forward
 
     @property
     def nominal_seconds(self) -> float | None:
         on_cpu = self._model.network.device.type == "cpu"
-        return self._forward.flops / LAPTOP_FLOPS if on_cpu else None
+        flops = self._supervised_flops + (self._forward.flops if self._steps else 0)
+        return flops / LAPTOP_FLOPS if on_cpu else None
 
-    def _epochs(self, rng: random.Random) -> Iterator[int]:
-        while True:
-            yield from rng.sample(range(len(self._chats)), len(self._chats))
+    def supervise(self, completions: Mapping[int, str]) -> Iterator[float]:
+        """Take the steps of the supervised stage, and give the loss of each."""
+        stage = self._spec.sft
+        assert stage
+        examples = []
+        for index, text in completions.items():
+            examples.append(sft.example(self._model, self._encode(self._chats[index]), text))
+            if (length := len(examples[-1].tokens) - 1) >= self._room:
+                raise problems.too_long(index, length, self._room, with_completion=True)
+        forward, order = self._model.forward(whole=True), epochs(len(examples), self._seed)
+        optimizer = self.adapter.optimizer(stage.weight_decay)
+        for step in range(stage.max_steps):
+            loss = sft.accumulate(forward, [examples[next(order)] for _ in range(stage.batch_size)])
+            lr = stage.scheduler.rate(stage.lr, step, stage.max_steps)
+            grpo.step(optimizer, forward, stage.max_norm, lr)
+            self._supervised_flops = forward.flops
+            yield loss
 
     def _encode(self, chat: Chat) -> Tokens:
         try:
@@ -67,11 +93,7 @@ class Training:
     def _prompt(self, index: int) -> Tokens:
         prompt = self._encode(self._chats[index])
         if len(prompt) >= self._room:
-            raise JobError(
-                f"The prompt of task {index} has {len(prompt)} tokens, which leaves no room for a "
-                f"reply in seq_len = {self._spec.seq_len}. Raise seq_len or shorten the prompts.",
-                "job.toml",
-            )
+            raise problems.too_long(index, len(prompt), self._room)
         return prompt
 
     def next_tasks(self) -> list[int]:
@@ -101,7 +123,7 @@ class Training:
         Each turn is a sample of its own, with the very tokens that the model saw. So only its
         replies bear a loss, whatever the chat template does to earlier turns.
         """
-        size, samples = self._spec.group_size, []
+        spec, size, samples = self._spec, self._spec.group_size, []
         groups = (rewards[start : start + size] for start in range(0, len(rewards), size))
         relative = [each for group in groups for each in advantages(group)]
         for rollout, reply in self._replies:
@@ -110,8 +132,10 @@ class Training:
                 choices = [grpo.Choice(*place) for place in places]
                 samples.append(grpo.Sample((*reply.prompt, *reply.tokens), choices, advantage))
         if samples:
-            grpo.accumulate(self._forward, samples, self._spec.temperature)
-            grpo.step(self._optimizer, self._forward, self._spec.max_norm)
+            grpo.accumulate(self._forward, samples, spec.temperature)
+            lr = spec.scheduler.rate(spec.lr, self._steps, spec.max_steps)
+            grpo.step(self._optimizer, self._forward, spec.max_norm, lr)
+        self._steps += 1
         return statistics.fmean(rewards)
 
 

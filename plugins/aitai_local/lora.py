@@ -91,6 +91,10 @@ class Adapter:
         adapter.load(folder)
         return adapter
 
+    def optimizer(self, weight_decay: float) -> torch.optim.Optimizer:
+        """Each step gives its own learning rate."""
+        return torch.optim.AdamW(self.weights.values(), 0, weight_decay=weight_decay, fused=True)
+
     def load(self, folder: Path) -> None:
         saved = _read(folder)
         for name in sorted(saved.keys() | self.weights.keys()):

@@ -28,10 +28,20 @@ class Model:
     stops: frozenset[int]
     context: int
 
-    def forward(self) -> Forward:
-        """A forward pass with an empty cache, for the adapter that is attached now."""
-        fast = tree.supports(self.network)
-        return tree.TreeForward(self.network) if fast else PlainForward(self.network)
+    @property
+    def end(self) -> int:
+        """The token with which the model is taught to stop."""
+        end: int | None = self.tokenizer.eos_token_id
+        return min(self.stops) if end is None else end
+
+    def forward(self, *, whole: bool = False) -> Forward:
+        """A forward pass with an empty cache, for the adapter that is attached now.
+
+        One that is only for `whole` sequences cannot sample, and remembers far more of them.
+        """
+        if not tree.supports(self.network):
+            return PlainForward(self.network)
+        return (tree.WholeForward if whole else tree.TreeForward)(self.network)
 
     def render(self, messages: Sequence[Message], *, thinking: bool = False) -> str:
         """The chat as text, up to the start of the next reply."""

@@ -7,7 +7,7 @@ What cannot be known here, as when the model cannot be fetched, is left for trai
 import contextlib
 import functools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,9 @@ PARTS = [f"self_attn.{each}_proj" for each in "qkvo"]
 PARTS += [f"mlp.{each}_proj" for each in ("gate", "up", "down")]
 
 
-def problems(job: Job, task: Task, prompts: Sequence[Sequence[Message]]) -> Iterator[Problem]:
+def problems(
+    job: Job, task: Task, prompts: Sequence[Sequence[Message]], completions: Mapping[int, str]
+) -> Iterator[Problem]:
     spec, config = job.spec, _json(job.spec.model, "config.json")
     if config.get("model_type") in ARCHITECTURES:
         depth = range(config["num_hidden_layers"])
@@ -38,7 +40,7 @@ def problems(job: Job, task: Task, prompts: Sequence[Sequence[Message]]) -> Iter
             yield error.problem
     if config and (template := _template(spec.model)) and (tokenizer := _tokenizer(spec.model)):
         room = min(spec.seq_len, config.get("max_position_embeddings") or spec.seq_len)
-        yield from _unfit(prompts, task.lead_in, template, tokenizer, room)
+        yield from _unfit(prompts, completions, task.lead_in, template, tokenizer, room)
 
 
 def matching(layers: Sequence[str], patterns: Sequence[str] | None, model: str) -> list[str]:
@@ -61,8 +63,20 @@ def matching(layers: Sequence[str], patterns: Sequence[str] | None, model: str) 
     return [name for name in layers if name in chosen]
 
 
+def too_long(index: int, length: int, room: int, with_completion: bool = False) -> JobError:
+    what, rest = (
+        (", with its completion,", "the stop token") if with_completion else ("", "a reply")
+    )
+    return JobError(
+        f"The prompt of task {index}{what} has {length} tokens, which leaves no room for {rest} "
+        f"in seq_len = {room}. Raise seq_len or shorten the prompts.",
+        "job.toml",
+    )
+
+
 def _unfit(
     prompts: Sequence[Sequence[Message]],
+    completions: Mapping[int, str],
     lead_in: str,
     template: jinja2.Template,
     tokenizer: tokenizers.Tokenizer,
@@ -72,7 +86,7 @@ def _unfit(
     for index, chat in enumerate(prompts):
         messages = [{"role": each.role, "content": each.content} for each in chat]
         try:
-            text = template.render(messages=messages) + lead_in
+            text = template.render(messages=messages) + lead_in + completions.get(index, "")
         except JobError as error:
             yield Problem("taskset.py", None, f"The chat template refuses task {index}: {error}")
             return
@@ -82,9 +96,7 @@ def _unfit(
         if len(text.encode()) >= room:
             length = len(tokenizer.encode(text, add_special_tokens=False))
             if length >= room:
-                message = f"The prompt of task {index} has {length} tokens, which leaves no room "
-                message += f"for a reply in seq_len = {room}. Raise seq_len or shorten the prompts."
-                yield Problem("job.toml", None, message)
+                yield too_long(index, length, room, index in completions).problem
                 return
 
 

@@ -62,6 +62,7 @@ class TreeForward:
         cache_bytes, activation_bytes = CPU_CACHE_BYTES, CPU_ACTIVATION_BYTES
         if model.device.type == "cuda":
             cache_bytes = activation_bytes = torch.cuda.mem_get_info(model.device)[0] // 4
+        self._cache_bytes: int = cache_bytes
         size = model.dtype.itemsize
         kept = 2 * size * (depth * self._kv_shape[0] * self._kv_shape[1] + config.hidden_size)
         saved = size * (14 * config.hidden_size + 4 * config.intermediate_size)
@@ -135,18 +136,20 @@ class TreeForward:
         self, sequences: Sequence[Tokens], positions: Sequence[Sequence[int]]
     ) -> tuple[Tensor, list[int]]:
         paths = self._grow(sequences)
-        [(nodes, blocks)] = self._plan(paths, lambda _: False, None)
-        # With gradients, keys are this call's own tensors, not rows of the cache.
-        row_of = torch.empty(len(self._tokens), dtype=torch.long, device=self._model.device)
-        index = self._tensor(nodes)
-        row_of[index] = self._tensor(range(len(nodes)))
-        blocks = [attrs.evolve(block, keys=row_of[block.keys]) for block in blocks]
+        nodes, blocks, row_of = self._alone(paths)
         upper = range(self._frozen, len(self._body.layers))
         wanted, rows = _distinct(
             path[each] for path, some in zip(paths, positions, strict=True) for each in some
         )
-        x, kept = self._middle[index], row_of[self._tensor(wanted)]
+        x, kept = self._middle[self._tensor(nodes)], row_of[self._tensor(wanted)]
         return self._run(upper, x, nodes, blocks, lambda _, k, v: (k, v), kept), rows
+
+    def _alone(self, paths: Sequence[Path]) -> tuple[list[int], list[Block], Tensor]:
+        """A plan whose keys are a call's own rows, not those of the cache, and each node's row."""
+        [(nodes, blocks)] = self._plan(paths, lambda _: False, None)
+        row_of = torch.empty(len(self._tokens), dtype=torch.long, device=self._model.device)
+        row_of[self._tensor(nodes)] = self._tensor(range(len(nodes)))
+        return nodes, [attrs.evolve(each, keys=row_of[each.keys]) for each in blocks], row_of
 
     def logits(self, features: Tensor) -> Tensor:
         self.flops += cost(self._model.lm_head, len(features))
@@ -185,13 +188,15 @@ class TreeForward:
             if needed > len(self._middle):
                 self._allocate(needed)
         self._recent = dict(zip(sequences, paths, strict=True))
-        new = [path for path in paths if path[-1] >= known]
-        for nodes, blocks in self._plan(new, known.__gt__, CHUNK):
+        self._run_frozen([path for path in paths if path[-1] >= known], known)
+        return paths
+
+    def _run_frozen(self, paths: Sequence[Path], known: int) -> None:
+        for nodes, blocks in self._plan(paths, known.__gt__, CHUNK):
             index = self._tensor(nodes)
             hidden = self._body.embed_tokens(self._tensor([self._tokens[n] for n in nodes]))
             lower = range(self._frozen)
             self._middle[index] = self._run(lower, hidden, nodes, blocks, self._store(index))
-        return paths
 
     def _insert(self, sequence: Tokens) -> Path:
         path = list(self._recent.get(sequence[:-1], ()))
@@ -295,6 +300,25 @@ class TreeForward:
 
     def _tensor(self, values: Sequence[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self._middle.device)
+
+
+class WholeForward(TreeForward):
+    """For `at` alone. No sequence grows, so it keeps no keys, and has room for far more tokens."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self.sample_tokens = min(self._cache_bytes // self._body.norm.weight.nbytes, 2**20)
+
+    def _allocate(self, capacity: int) -> None:
+        like = self._body.norm.weight
+        self._middle = like.new_empty(capacity, len(like))
+
+    def _run_frozen(self, paths: Sequence[Path], known: int) -> None:
+        if paths:
+            nodes, blocks, _ = self._alone(paths)
+            x = self._body.embed_tokens(self._tensor([self._tokens[each] for each in nodes]))
+            x = self._run(range(self._frozen), x, nodes, blocks, lambda _, k, v: (k, v))
+            self._middle[self._tensor(nodes)] = x
 
 
 def _attend(queries: Tensor, keys: Tensor, values: Tensor, block: Block) -> Tensor:

@@ -27,5 +27,6 @@ def aitai_gpu_backends() -> list[Plugin[Backend]]:
             options=RayOptions,
             unavailable=_unavailable,
             resumable=("address", "workers", "cpus", "gpus", "sandbox", "wait_minutes"),
+            job_tables=("sft", "trainer.scheduler"),
         )
     ]

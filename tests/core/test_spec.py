@@ -6,7 +6,7 @@ import tomli_w
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aitai import JobSpec, Limits, read_spec
+from aitai import JobSpec, Limits, Scheduler, SftSpec, read_spec
 from aitai.job.spec import FIELDS, bounds
 
 LIMITS = Limits(models=("small", "large"))
@@ -80,6 +80,48 @@ def test_a_fault_is_given_with_its_line(old, new, message):
 def test_a_key_off_the_list_is_refused_not_ignored(line):
     [problem] = problems(f"{line}\n{JOB}")
     assert problem.startswith("job.toml:1: A job may not set")
+
+
+SFT = "[sft]\nmax_steps = 20\ndata.batch_size = 8\n"
+ALONE = f'seq_len = 64\nmodel.name = "small"\n{SFT}'
+
+
+def test_a_supervised_stage_stands_before_rl_or_alone():
+    both, alone = (read_spec(each.encode(), LIMITS) for each in (JOB + SFT, ALONE))
+    assert both.sft == alone.sft == SftSpec(max_steps=20, batch_size=8)
+    assert (both.max_steps, alone.max_steps) == (40, 0)
+    assert read_spec((JOB.replace("= 40", "= 0") + SFT).encode(), LIMITS).max_steps == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (JOB + SFT.replace("20", "21"), "sft.max_steps and max_steps may be 60 in all, not 61"),
+        (ALONE.replace("= 8", "= 257"), "job.toml:5: sft.data.batch_size must be from 1 to 256"),
+        (ALONE.replace("data.batch_size = 8", ""), "sft.data.batch_size is missing"),
+        (ALONE + "lr = 1", "Did you mean sft.optim.lr?"),
+        ("trainer.optim.lr = 1\n" + ALONE, "trainer.optim.lr is for RL"),
+        (ALONE + "scheduler.type = 'step'", "must be 'constant' or 'linear' or 'cosine'"),
+        (ALONE + "scheduler.warmup_steps = 2", "A constant schedule has no"),
+        (ALONE + "scheduler = {type = 'linear', decay_steps = 11}", "needs 21 steps"),
+        (JOB + "[trainer.scheduler]\ntype = 'cosine'\nmin_lr = 0.1", "above its stage's lr"),
+    ],
+)
+def test_a_fault_in_a_stage_or_a_schedule_is_named(text, message):
+    [problem] = problems(text)
+    assert message in problem
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "rates"),
+    [
+        (Scheduler(), [4, 4, 4, 4, 4, 4]),
+        (Scheduler(type="linear", warmup_steps=2, decay_steps=3), [0, 2, 4, 4, 2, 0]),
+        (Scheduler(type="cosine", warmup_steps=3, min_lr=1), [1, 2, 3, 4, 3.25, 1.75]),
+    ],
+)
+def test_a_schedule_warms_up_and_decays(scheduler, rates):
+    assert [scheduler.rate(4, step, 6) for step in range(6)] == pytest.approx(rates)
 
 
 VALUES = st.recursive(

@@ -6,11 +6,11 @@ import subprocess
 import sys
 import tomllib
 
-import attrs
 import pytest
 from safetensors.numpy import load_file
 
-from aitai import JobSpec, load_setup
+from aitai import load_setup
+from aitai.job.spec import KEYS
 from support import guides
 from support.cli import sets
 from support.plugins import QUICK
@@ -31,7 +31,7 @@ items = [Item(row["prompt"], row["answer"], tuple(row["choices"])) for row in ro
 score = create_plugin("task_family", "triage").score
 print(sum(score(item, answer(item.prompt)) for item in items) / len(items))
 """
-    program = guides.blocks("docs/jobs.md", "python")[1] + check
+    program = guides.blocks("docs/jobs.md", "python")[-1] + check
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
     assert float(done.stdout) == pytest.approx(result["post"]), done.stderr
 
@@ -92,4 +92,5 @@ def test_the_docs_give_the_real_defaults_and_every_key_of_a_job():
     [text] = guides.blocks("docs/running.md", "toml")
     assert load_setup(None, tomllib.loads(text)).settings == load_setup().settings
     page = (guides.ROOT / "docs/jobs.md").read_text()
-    assert all(f"| `{each.metadata['key']}` |" in page for each in attrs.fields(JobSpec))
+    keys = {re.sub(r"\w+\.scheduler\.", "", key) for key in KEYS}
+    assert [key for key in keys if f"| `{key}` |" not in page] == []

@@ -133,7 +133,8 @@ def aitai_policy_trainers():
 
 @aitai.hookimpl
 def aitai_gpu_backends():
-    return [aitai.Plugin("instant", "Trains nothing.", InstantBackend, options=InstantOptions)]
+    given = {"options": InstantOptions, "job_tables": ("sft", "trainer.scheduler")}
+    return [aitai.Plugin("instant", "Trains nothing.", InstantBackend, **given)]
 
 
 @aitai.hookimpl

@@ -40,6 +40,7 @@ TASKSET = "taskset.py"
 GARBLED = "The job wrote to the pipe that carries its results. Use print() for output."
 TOO_MUCH = f"The prompts are over {MAX_PROMPTS_BYTES >> 20} MiB in all. Use fewer."
 NO_REWARD = "The job did not give one finite reward for each reply."
+NO_COMPLETION = "[sft] needs examples. Give the TaskData a field `completion: str`, the reply."
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 Sampler = Callable[[Mapping[int, Chat]], Awaitable[Mapping[int, str]]]
@@ -57,6 +58,22 @@ class Taskset:
         """The reward of each (task index, reply), for a task that allows one turn."""
         moves = [(next(self._numbers), task, reply) for task, reply in replies]
         return await self._move(moves, last=True)
+
+    async def completions(self, lead_in: str) -> dict[int, str]:
+        """For a supervised stage: what should follow the lead-in, for each task that says so."""
+        found = await self._worker.ask("completions", {}, MAX_PROMPTS_BYTES, TOO_MUCH)
+        if not isinstance(found, list) or len(found) != len(self.prompts):
+            raise self._worker.fail(GARBLED)
+        texts = {
+            index: _chat([["assistant", text]], f"The completion of task {index}")[0].content
+            for index, text in enumerate(found)
+            if text is not None
+        }
+        if not texts:
+            raise self._worker.fail(NO_COMPLETION)
+        # `trace.last_reply` is stripped, so an answer that serves a reward has no leading space.
+        space = " " if re.search(r"[\w:;,.=]\Z", lead_in) else ""
+        return {i: text if text[0].isspace() else space + text for i, text in texts.items()}
 
     async def values(self, task: int) -> list[str]:
         """A few short texts from a task's own data, to try as replies."""

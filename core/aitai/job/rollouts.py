@@ -189,7 +189,7 @@ class RolloutAgent:
         else:
             await self.run(self._task)
         if not any(self.trace.rewards.values()):
-            raise Refusal("The task recorded no reward. Return a number from each @vf.reward.")
+            raise Refusal("The task recorded no reward. RL needs a @vf.reward that gives a number.")
         return float(self.trace.reward)
 
     async def run(self, task: Any) -> Any:

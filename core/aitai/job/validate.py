@@ -46,10 +46,12 @@ async def validate(
         if problems:
             return problems
         async with open_taskset(files, sandbox, seconds=PROBE_SECONDS, seed=0) as taskset:
-            job = Job(files, checked, await _probe(taskset, task))
+            completions = await taskset.completions(task.lead_in) if checked.sft else {}
+            job = Job(files, checked, await _probe(taskset, task) if checked.max_steps else ())
     except JobError as error:
         return [error.problem]
-    return _first(await asyncio.to_thread(more, job=job, task=task, prompts=taskset.prompts)) or job
+    data = {"prompts": taskset.prompts, "completions": completions}
+    return _first(await asyncio.to_thread(more, job=job, task=task, **data)) or job
 
 
 def _first(problems: list[Problem]) -> list[Problem]:

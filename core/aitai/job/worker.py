@@ -208,7 +208,7 @@ class JobHost:
             if used:
                 raise rollouts.Refusal(f"{name} uses {feature}. {NO_RUNTIME}")
         rewards = task.hooks("reward")
-        if not (rewards or self.loaded.env):
+        if not (rewards or self.loaded.env or hasattr(task.data, "completion")):
             raise rollouts.Refusal(f"{name} has no reward. Add an async method marked @vf.reward.")
         for hook in (*rewards, *task.hooks("metric")):
             check_hook(hook)
@@ -228,6 +228,14 @@ class JobHost:
             return results
 
         return self.loop.run_until_complete(each())
+
+    def completions(self) -> list[str | None]:
+        found = [getattr(task.data, "completion", None) for task in self.loaded.tasks]
+        for index, each in enumerate(found):
+            if not isinstance(each, str | None):
+                message = f"The completion of task {index} is {reprlib.repr(each)}. Make it text."
+                raise rollouts.Refusal(message)
+        return found
 
     def values(self, task: int) -> list[str]:
         data = self.loaded.tasks[task].data

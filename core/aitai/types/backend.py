@@ -1,8 +1,12 @@
 """What passes between the outer loop and a GPU backend."""
 
+# `_key` makes a field, not a default.
+# ruff: noqa: RUF009
+
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import attrs
 
@@ -16,8 +20,45 @@ def _key(path: str, default: Any = attrs.NOTHING, low: float = 0, high: float | 
 
 
 @attrs.frozen(kw_only=True)
+class Scheduler:
+    """How the learning rate changes over a stage."""
+
+    type: Literal["constant", "linear", "cosine"] = _key("type", "constant")
+    warmup_steps: int = _key("warmup_steps", 10)
+    decay_steps: int = _key("decay_steps", 10)
+    min_lr: float = _key("min_lr", 0.0, high=1)
+
+    def rate(self, lr: float, step: int, steps: int) -> float:
+        """prime-rl's learning rate at `step` of `steps`, counted from 0, for a peak of `lr`."""
+        height, warmup = 1.0, self.warmup_steps
+        if self.type != "constant" and step < warmup:
+            height = step / warmup
+        elif self.type == "cosine":
+            height = (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
+        elif self.type == "linear" and self.decay_steps > 1:
+            height = min(1.0, (steps - 1 - step) / (self.decay_steps - 1))
+        return lr if height == 1 else self.min_lr + (lr - self.min_lr) * height
+
+
+@attrs.frozen(kw_only=True)
+class SftSpec:
+    """A supervised stage: cross-entropy on `Taskset.completions`, with an optimizer of its own."""
+
+    max_steps: int = _key("max_steps", low=1, high="max_steps")
+    batch_size: int = _key("data.batch_size", low=1, high="batch_size")
+    lr: float = _key("optim.lr", 1e-6, high=1)
+    weight_decay: float = _key("optim.weight_decay", 0.01, high=1)
+    max_norm: float = _key("optim.max_norm", 1.0, low=1e-6)
+    scheduler: Scheduler = _key("scheduler", Scheduler())
+
+
+@attrs.frozen(kw_only=True)
 class JobSpec:
-    """A checked `job.toml`. A backend honours every field. Defaults are prime-rl's."""
+    """A checked `job.toml`. Defaults are prime-rl's. `max_steps` is 0 in a job without RL.
+
+    A backend honours every field, but gets `sft` and `scheduler` only if its `Plugin.job_tables`
+    names them.
+    """
 
     model: str = _key("model.name")
     max_steps: int = _key("max_steps", low=1, high="max_steps")
@@ -35,6 +76,9 @@ class JobSpec:
     max_completion_tokens: int = _key(
         "orchestrator.train.sampling.max_completion_tokens", low=1, high="max_completion_tokens"
     )
+    scheduler: Scheduler = _key("trainer.scheduler", Scheduler())
+    sft: SftSpec | None = _key("sft", None)
+    """It comes before RL, which goes on with the same adapter."""
 
 
 @attrs.frozen
@@ -80,6 +124,8 @@ class Trained:
     """The time by a count of the work done. Unlike the clock's, it is the same at every run."""
     samples: tuple[Rollout, ...] = ()
     """Some rollouts from the end of training, for an agent that reads its results."""
+    losses: tuple[float, ...] = ()
+    """The mean loss of a completion's token at each supervised step."""
 
 
 @attrs.frozen(kw_only=True)

@@ -40,6 +40,8 @@ class Limits:
     """Replies in a rollout, in training and in the hidden test alike."""
     seconds: float = 300
     """Training time, from the first step to the last."""
+    job_tables: tuple[str, ...] = ("sft", "trainer.scheduler")
+    """The optional tables of `job.toml` that a job may use, if the backend has them too."""
 
 
 @attrs.frozen(kw_only=True)
