@@ -5,6 +5,7 @@ advantages and the clock are those of the `local` backend, so that a job means t
 """
 
 import asyncio
+import dataclasses
 import itertools
 import random
 import statistics
@@ -13,36 +14,59 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import structlog
 
-from aitai import JobError, Message, Rollout, Taskset, Trained, TrainRequest, advantages
+from aitai import (
+    JobError,
+    JobSpec,
+    Message,
+    Rollout,
+    SftSpec,
+    Taskset,
+    Trained,
+    TrainRequest,
+    advantages,
+)
 from aitai_prime_rl.link import Link
+from aitai_prime_rl.onboard.protocol import Step
 
 log = structlog.get_logger()
 
 Chat = tuple[Message, ...]
 
 
+def all_steps(spec: JobSpec) -> int:
+    return spec.max_steps + (spec.sft.max_steps if spec.sft else 0)
+
+
 async def train(link: Link, taskset: Taskset, request: TrainRequest) -> Trained:
     """Take the job's steps on a machine that has begun it."""
     spec, curve, began = request.job.spec, list[float](), time.monotonic()
-    order, size = _epochs(len(taskset.prompts), request.seed), spec.group_size
-    prompts = set(map(_text, taskset.prompts))
+    order = _epochs(len(taskset.prompts), random.Random(request.seed).random())
+    prompts, rollouts, taught = set(map(_text, taskset.prompts)), [], 0
     try:
         async with asyncio.timeout(request.seconds):
-            for step in range(1, spec.max_steps + 1):
-                groups = itertools.islice(order, spec.batch_size // size)
-                tasks = [task for task in groups for _ in range(size)]
+            if spec.sft:
+                completions = await taskset.completions(request.lead_in)
+                prompts.update(completions.values())
+                for batch in _batches(taskset, completions, spec.sft, request.seed):
+                    await link.call("teach", None, examples=batch, step=_step(spec.sft, taught))
+                    taught += 1
+                    log.debug("supervised step", episode=request.episode, job_step=taught)
+            for step in range(spec.max_steps):
+                groups = itertools.islice(order, spec.batch_size // spec.group_size)
+                tasks = [task for task in groups for _ in range(spec.group_size)]
                 rollouts = await _play(link, taskset, tasks, request)
                 if request.turns > 1:
                     prompts.update(_text(each.chat) for each in rollouts)
                 rewards = [each.reward for each in rollouts]
-                by_group = [advantages(rewards[i : i + size]) for i in range(0, len(rewards), size)]
-                await link.call("learn", None, advantages=list(itertools.chain(*by_group)))
+                relative = _advantages(rewards, spec.group_size)
+                await link.call("learn", None, advantages=relative, step=_step(spec, step))
                 curve.append(statistics.fmean(rewards))
-                log.debug("job step", episode=request.episode, job_step=step, reward=curve[-1])
+                log.debug("job step", episode=request.episode, job_step=step + 1, reward=curve[-1])
     except TimeoutError:
         raise JobError(
-            f"Training reached the limit of {request.seconds:g} seconds after {len(curve)} of "
-            f"{spec.max_steps} steps. Use fewer steps, or a smaller batch or model."
+            f"Training reached the limit of {request.seconds:g} seconds after "
+            f"{taught + len(curve)} of {all_steps(spec)} steps. Use fewer steps, or a smaller "
+            "batch or model."
         ) from None
     return Trained(
         seconds=time.monotonic() - began,
@@ -50,6 +74,26 @@ async def train(link: Link, taskset: Taskset, request: TrainRequest) -> Trained:
         prompts=tuple(sorted(prompts)),
         samples=tuple(rollouts),
     )
+
+
+def _batches(
+    taskset: Taskset, completions: Mapping[int, str], stage: SftSpec, seed: int
+) -> Iterator[list[object]]:
+    examples = [(task, as_json(taskset.prompts[task]), text) for task, text in completions.items()]
+    order = _epochs(len(examples), seed)
+    for _ in range(stage.max_steps):
+        yield [examples[each] for each in itertools.islice(order, stage.batch_size)]
+
+
+def _step(stage: JobSpec | SftSpec, number: int) -> dict[str, float]:
+    lr = stage.scheduler.rate(stage.lr, number, stage.max_steps)
+    return dataclasses.asdict(Step(lr, stage.weight_decay, stage.max_norm))
+
+
+def _advantages(rewards: Sequence[float], size: int) -> list[float]:
+    return [
+        each for i in range(0, len(rewards), size) for each in advantages(rewards[i : i + size])
+    ]
 
 
 async def _play(
@@ -74,8 +118,8 @@ async def _play(
     return await taskset.play(tasks, sample, turns=request.turns, lead_in=request.lead_in)
 
 
-def _epochs(count: int, seed: int) -> Iterator[int]:
-    rng = random.Random(random.Random(seed).random())
+def _epochs(count: int, seed: float) -> Iterator[int]:
+    rng = random.Random(seed)
     while True:
         yield from rng.sample(range(count), count)
 

@@ -3,10 +3,9 @@
 import asyncio
 import base64
 import contextlib
+import dataclasses
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-
-import attrs
 
 from aitai import (
     AitaiError,
@@ -20,6 +19,7 @@ from aitai import (
 )
 from aitai_prime_rl import grpo, limits
 from aitai_prime_rl.link import Link
+from aitai_prime_rl.onboard.protocol import Spec
 from aitai_prime_rl.onboard.weights import CONFIG, WEIGHTS
 from aitai_prime_rl.targets import target_layers
 
@@ -62,14 +62,23 @@ class Machine:
     async def _train(self, request: TrainRequest) -> Trained:
         spec, now = request.job.spec, asyncio.get_running_loop().time
         ready_by = now() + limits.TRAIN_OVERHEAD_SECONDS - limits.END_SECONDS
-        layers = target_layers(self._layers[spec.model], spec.target_modules)
+        needed = Spec(
+            model=spec.model,
+            max_steps=grpo.all_steps(spec),
+            seq_len=spec.seq_len,
+            rank=spec.rank,
+            alpha=spec.alpha,
+            target_modules=target_layers(self._layers[spec.model], spec.target_modules),
+            temperature=spec.temperature,
+            max_completion_tokens=spec.max_completion_tokens,
+        )
         async with contextlib.AsyncExitStack() as stack:
             taskset = await self._load(request, stack)
             self.model, self._adapter = spec.model, []
             await self._link.call(
                 "begin",
                 ready_by - now(),
-                spec=attrs.asdict(spec) | {"target_modules": layers},
+                spec=dataclasses.asdict(needed),
                 lead_in=request.lead_in,
                 seed=request.seed,
             )

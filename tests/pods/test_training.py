@@ -11,7 +11,7 @@ import psutil
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from aitai import AitaiError, ConfigError, InfraError, JobError, create_plugin
+from aitai import AitaiError, ConfigError, InfraError, JobError, Scheduler, SftSpec, create_plugin
 from pods.container import Image
 from pods.work import asking, context, opened, talking, training, until
 
@@ -75,7 +75,8 @@ class TestOneGpu:
         saved = json.loads((request.adapter / "adapter_config.json").read_text())
         assert (saved["r"], saved["lora_alpha"]) == (64, 3.0)
         [trainer] = image.seen("trainer")
-        assert (trainer["config"]["optim"], trainer["seed"]) == (optimizer, request.seed)
+        assert trainer["seed"] == request.seed
+        assert all(optimizer.items() < each["settings"].items() for each in image.seen("batch"))
         assert trainer["offline"] and not is_alive(trainer["pid"])
         # Each step samples from the adapter that the step before it made.
         asked = image.seen("generate")
@@ -91,6 +92,27 @@ class TestOneGpu:
         assert image.seen("generate")[-1]["prompt"].endswith(f"assistant\n<think></think>{lead_in}")
         assert await backend.generate(asking(model)) == ["unsure", "unsure"]
         assert not image.seen("inference"), "The server must stay up between jobs."
+
+    async def test_each_stage_has_its_own_loss_and_schedule(self, backend, image, model, tmp_path):
+        reward = "return 0.35 if 'red' in self.data.prompt else trace.last_reply == 'say'"
+        rising = Scheduler(type="linear", warmup_steps=4, decay_steps=0)
+        stage = SftSpec(max_steps=2, batch_size=3, lr=0.5, max_norm=7)
+        sizes = {"max_steps": 4, "batch_size": 8, "group_size": 8}
+        request = training(tmp_path, model, reward, lr=0.4, scheduler=rising, sft=stage, **sizes)
+        trained = await backend.train(request)
+
+        batches = image.seen("batch")
+        assert [len(each["samples"]) for each in batches] == [3, 3, 8, 8]
+        for sample in batches[0]["samples"]:
+            assert sample["ce_weights"] == sample["mask"] and not any(sample["rl_weights"])
+        steps = [each["settings"] for each in batches]
+        assert [each["max_norm"] for each in steps] == [7, 7, 1, 1]
+        assert [each["starts_stage"] for each in steps] == [False, False, True, False]
+        # The two steps whose rewards were all equal still count in the schedule.
+        used = [0.1 * step for step, mean in enumerate(trained.rewards) if mean != 0.7]
+        assert [each["lr"] for each in steps] == pytest.approx([0.5, 0.5, *used])
+        assert model not in {each["model"] for each in image.seen("generate")}
+        assert "dark red" in trained.prompts
 
     async def test_groups_of_equal_rewards_are_not_trained_on(
         self, backend, image, model, tmp_path
@@ -136,7 +158,7 @@ class TestOneGpu:
     @pytest.mark.parametrize(
         ("job", "fault", "message"),
         [
-            ({"reward": "return 1 / 0"}, {}, "taskset.py:9: ZeroDivisionError"),
+            ({"reward": "return 1 / 0"}, {}, "taskset.py:13: ZeroDivisionError"),
             ({"seconds": 1}, {"trainer waits": ""}, "1 seconds"),
             ({"seq_len": 16}, {}, "Raise seq_len"),
             ({"target_modules": ("q_proj", "c_attn")}, {}, "'c_attn' matches no linear layer"),

@@ -17,7 +17,11 @@ import verifiers.v1 as vf
 __all__ = ["Colours"]
 
 
-class Colour(vf.Task[vf.TaskData]):
+class Shade(vf.TaskData):
+    completion: str
+
+
+class Colour(vf.Task[Shade]):
     @vf.reward(weight=2.0)
     async def paid(self, trace: vf.Trace) -> float:
 {reward}
@@ -28,7 +32,8 @@ class Colours(vf.Taskset[Colour, vf.TasksetConfig]):
         from pathlib import Path
 
         lines = Path(__file__).with_name("data").joinpath("prompts.txt").read_text().splitlines()
-        return [Colour(vf.TaskData(prompt=line, system_prompt="Be brief.")) for line in lines]
+        rows = [dict(prompt=line, completion="dark" + line[3:]) for line in lines]
+        return [Colour(Shade(system_prompt="Be brief.", **row)) for row in rows]
 """
 HAGGLE = """
 __all__.append("Haggle")

@@ -125,7 +125,7 @@ class Trained:
     samples: tuple[Rollout, ...] = ()
     """Some rollouts from the end of training, for an agent that reads its results."""
     losses: tuple[float, ...] = ()
-    """The mean loss of a completion's token at each supervised step."""
+    """The mean loss of a completion's token at each supervised step, if the backend knows it."""
 
 
 @attrs.frozen(kw_only=True)

@@ -16,7 +16,8 @@ def trainer(spec: Spec, model: Path, output: Path) -> dict[str, Any]:
         "output_dir": str(output),
         # It needs no ports, so that several workers can share a host.
         "rollout_transport": {"type": "filesystem"},
-        "optim": {"lr": spec.lr, "weight_decay": spec.weight_decay, "max_norm": spec.max_norm},
+        # `trainer.py` gives the optimizer its settings, and clips the gradient, at each step.
+        "optim": {"type": "adamw", "max_norm": "None"},
         # Plain importance sampling: no KL term, and masks that no change of probability can pass.
         "loss": {"type": "default", "kl_tau": 0.0, "dppo_mask_low": 1.0, "dppo_mask_high": 1.0},
         "model": {

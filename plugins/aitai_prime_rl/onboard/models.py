@@ -29,7 +29,14 @@ class Model:
         except jinja2.TemplateError as error:
             message = f"The model's chat template refuses a prompt: {error}"
             raise Fault("job", message, "taskset.py") from error
-        return list(self.tokenizer.encode(text + lead_in, add_special_tokens=False, verbose=False))
+        return self._tokens(text + lead_in)
+
+    def encode_reply(self, text: str) -> list[int]:
+        end = self.tokenizer.eos_token_id
+        return [*self._tokens(text), self.stops[0] if end is None else end]
+
+    def _tokens(self, text: str) -> list[int]:
+        return list(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     def decode(self, reply: list[int]) -> str:
         tokens = reply[:-1] if reply and reply[-1] in self.stops else reply

@@ -16,22 +16,27 @@ Chat = list[dict[str, str]]
 
 @dataclass(frozen=True)
 class Spec:
-    """The fields of `aitai.JobSpec`."""
+    """What a machine needs of an `aitai.JobSpec` as the job begins."""
 
     model: str
     max_steps: int
+    """Of both stages."""
     seq_len: int
-    lr: float
-    weight_decay: float
-    max_norm: float
     rank: int
     alpha: float
     target_modules: list[str]
     """The full name of each layer that the job's patterns match."""
-    batch_size: int
-    group_size: int
     temperature: float
     max_completion_tokens: int
+
+
+@dataclass(frozen=True)
+class Step:
+    """The optimizer's settings for one step."""
+
+    lr: float
+    weight_decay: float
+    max_norm: float
 
 
 class Fault(Exception):

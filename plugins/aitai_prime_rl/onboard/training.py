@@ -3,10 +3,14 @@
 This takes the place of prime-rl's launcher and orchestrator. The launcher insists on two GPUs. The
 orchestrator samples one version behind the trainer, lets replies run past `seq_len`, and either
 trains on batches whose rewards are all equal or gives up after ten of them.
+
+A supervised stage runs on the same trainer, by its cross-entropy loss. prime-rl's SFT program is of
+no use here: RL cannot start from its adapter, and its merged weights leave the adapter out.
 """
 
 import asyncio
 import contextlib
+import dataclasses
 import json
 import random
 import tempfile
@@ -20,7 +24,7 @@ import tomli_w
 from . import config, weights
 from .models import Model
 from .programs import Program, free_port
-from .protocol import DIVERGED, Chat, Fault, Spec
+from .protocol import DIVERGED, Chat, Fault, Spec, Step
 from .sampler import Prompt, Reply, Sampler
 
 START_SECONDS = 300
@@ -39,7 +43,7 @@ class Training:
         self._folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(dir=parent)))
         self._run = self._folder / "output" / "run_default"
         self._replies: list[tuple[int, Reply]] = []
-        self._steps = 0
+        self._steps = self._supervised_steps = self._served = 0
 
     async def start(self, gpu: str) -> None:
         """Return once the sampler and the trainer are both waiting for work."""
@@ -57,6 +61,7 @@ class Training:
         file.write_text(tomli_w.dumps(config.trainer(spec, model, self._run.parent)), "utf-8")
         environment = {
             "AITAI_SEED": str(self._seed),
+            "AITAI_STEP": str(self._folder / "step.json"),
             "CUDA_VISIBLE_DEVICES": gpu,
             "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",
             # What torchrun would set for a single process.
@@ -79,6 +84,9 @@ class Training:
 
     async def sample(self, chats: Sequence[tuple[Chat, list[int]]]) -> list[tuple[int, str]]:
         """The next reply of each rollout that has room for one. A chat comes with its rollouts."""
+        if self._served < self._steps:
+            await self._sampler.load(self._latest)
+            self._served = self._steps
         prompts: dict[int, Prompt] = {}
         for chat, rollouts in chats:
             tokens = self._model.encode(chat, self._lead_in)
@@ -90,17 +98,34 @@ class Training:
         self._replies += sampled
         return [(rollout, self._model.decode(reply.tokens)) for rollout, reply in sampled]
 
-    async def learn(self, advantages: Sequence[float]) -> None:
+    async def teach(self, examples: Sequence[tuple[int, Chat, str]], step: Step) -> None:
+        """Take one supervised step. An example is a task's number, its chat and its completion."""
+        samples = []
+        for task, chat, completion in examples:
+            prompt = self._model.encode(chat, self._lead_in)
+            reply = self._model.encode_reply(completion)
+            if (length := len(prompt + reply) - 1) >= self._room:
+                raise Fault(
+                    "job",
+                    f"The prompt of task {task}, with its completion, has {length} tokens, which "
+                    f"leaves no room for the stop token in seq_len = {self._room}. Raise seq_len "
+                    "or shorten the prompts.",
+                    "job.toml",
+                )
+            samples.append(self._supervised_sample(prompt, reply))
+        await self._step(samples, step, DIVERGED.replace("trainer.", "sft."))
+        self._supervised_steps = self._steps
+
+    async def learn(self, advantages: Sequence[float], step: Step) -> None:
         """Take one step on the replies since the last. Those with no advantage are left out."""
         replies, self._replies = self._replies, []
-        if batch := [(reply, advantages[n]) for n, reply in replies if advantages[n]]:
-            await self._step(batch)
-            await self._sampler.load(self._latest)
+        if batch := [self._rl_sample(each, advantages[n]) for n, each in replies if advantages[n]]:
+            await self._step(batch, step, starts_stage=self._steps == self._supervised_steps)
 
     async def adapter(self) -> dict[str, bytes]:
         if not self._steps:
-            # The trainer writes an adapter only after a step. One with no gradient leaves B at 0.
-            await self._step([(Reply([0], [0], [0.0]), 0.0)])
+            # The trainer writes an adapter only after a step. This one changes nothing.
+            await self._step([self._rl_sample(Reply([0], [0], [0.0]), 0.0)], Step(0, 0, 1))
         settings = json.loads((self._latest / weights.CONFIG).read_bytes())
         settings["base_model_name_or_path"] = self._model.name
         return {
@@ -112,9 +137,12 @@ class Training:
     def _latest(self) -> Path:
         return self._run / "broadcasts" / f"step_{self._steps}"
 
-    async def _step(self, batch: Sequence[tuple[Reply, float]]) -> None:
+    async def _step(
+        self, samples: list[Any], step: Step, diverged: str = DIVERGED, starts_stage: bool = False
+    ) -> None:
         self._steps += 1
-        samples = [self._training_sample(*each) for each in batch]
+        settings = dataclasses.asdict(step) | {"starts_stage": starts_stage}
+        (self._folder / "step.json").write_text(json.dumps(settings), "utf-8")
         sender = self._transport.FileSystemTrainingBatchSender(self._run)
         await sender.send(self._transport.TrainingBatch(examples=samples, step=self._steps))
         with self._blaming_memory(self._trainer):
@@ -124,9 +152,21 @@ class Training:
             if not (self._latest / "STABLE").exists():
                 raise self._trainer.fault("ended in mid-step")
         if not weights.is_finite((self._latest / weights.WEIGHTS).read_bytes()):
-            raise Fault("job", DIVERGED, "job.toml")
+            raise Fault("job", diverged, "job.toml")
 
-    def _training_sample(self, reply: Reply, advantage: float) -> Any:
+    def _supervised_sample(self, prompt: list[int], reply: list[int]) -> Any:
+        mask = [False] * len(prompt) + [True] * len(reply)
+        return self._transport.TrainingSample(
+            token_ids=prompt + reply,
+            mask=mask,
+            logprobs=[0.0] * len(mask),
+            rl_weights=[0.0] * len(mask),
+            ce_weights=list(map(float, mask)),
+            temperatures=[1.0] * len(mask),
+            env_name="job",
+        )
+
+    def _rl_sample(self, reply: Reply, advantage: float) -> Any:
         """Each turn is a sample of its own, with the very tokens that the model saw."""
         before, after = len(reply.prompt), len(reply.tokens)
         return self._transport.TrainingSample(

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from . import gpus, models, weights
-from .protocol import MAX_LINE_BYTES, PRIME_RL, Chat, Fault, Spec
+from .protocol import MAX_LINE_BYTES, PRIME_RL, Chat, Fault, Spec, Step
 from .sampler import Prompt, Sampler
 from .training import Training
 
@@ -55,9 +55,13 @@ class Worker:
         assert self._training
         return await self._training.sample(chats)
 
-    async def learn(self, advantages: list[float]) -> None:
+    async def teach(self, examples: list[tuple[int, Chat, str]], step: dict[str, float]) -> None:
         assert self._training
-        await self._training.learn(advantages)
+        await self._training.teach(examples, Step(**step))
+
+    async def learn(self, advantages: list[float], step: dict[str, float]) -> None:
+        assert self._training
+        await self._training.learn(advantages, Step(**step))
 
     async def adapter(self) -> dict[str, str]:
         """The trained adapter. A copy stays here, for its evaluation."""

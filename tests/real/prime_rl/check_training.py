@@ -111,6 +111,15 @@ def test_the_backend_keeps_the_contract(tiny_model):
 SEQ_LEN = 70
 """A little more than the prompt of a second turn."""
 
+STAGE = aitai.SftSpec(
+    max_steps=5,
+    batch_size=3,
+    lr=5e-3,
+    weight_decay=0.3,
+    max_norm=0.8,
+    scheduler=aitai.Scheduler(type="linear", warmup_steps=2, decay_steps=2, min_lr=1e-3),
+)
+
 # Of the job's two prompts, one always earns the same.
 UNEVEN = """
     import zlib
@@ -126,10 +135,14 @@ async def test_the_same_rollouts_give_the_same_update(
     settings |= {"target_modules": ("q_proj", r"1\.mlp"), "max_steps": 6}
 
     def requests():
-        """Flat throughout; with flat batches; and with flat groups, turns and replies cut short."""
+        """Flat throughout; with flat batches; with both stages, each on a schedule; and with flat
+        groups, turns and replies cut short.
+        """
         flat = training(tmp_path, model, **settings)
         yield flat
         yield training(tmp_path, model, UNEVEN, batch_size=8, group_size=8, **settings)
+        stages = {"sft": STAGE, "scheduler": aitai.Scheduler(type="cosine", warmup_steps=1)}
+        yield training(tmp_path, model, UNEVEN, batch_size=8, group_size=8, **stages, **settings)
         sizes = {"batch_size": 8, "group_size": 4, "seq_len": SEQ_LEN}
         yield talking(training(tmp_path, model, UNEVEN, lead_in="It is", **sizes, **settings), 3)
 
@@ -143,9 +156,8 @@ async def test_the_same_rollouts_give_the_same_update(
     assert any(
         len(r["prompt"]) + len(r["tokens"]) == SEQ_LEN < len(r["prompt"]) + 4 for r in replies
     )
-    # The job that took no step shows where the others began, but for one step of weight decay.
-    decay = 1 - settings["lr"] * settings["weight_decay"]
-    first = {name: each / decay for name, each in theirs[0][1].items()}
+    # The job that took no step shows where the others began.
+    first = theirs[0][1]
     assert not any(each.any() for name, each in first.items() if "lora_B" in name)
 
     async with opened(
@@ -162,9 +174,8 @@ async def test_the_same_rollouts_give_the_same_update(
             assert found.keys() == expected.keys()
             apart = torch.cat([(found[name] - expected[name]).flatten() for name in first]).norm()
             moved = torch.cat([(found[name] - first[name]).flatten() for name in first]).norm()
-            report(
-                f"{request.turns} turn(s): the updates differ by {apart / moved:.1e} of their size."
-            )
+            kind = "Both stages" if request.job.spec.sft else f"{request.turns} turn(s)"
+            report(f"{kind}: the updates differ by {apart / moved:.1e} of their size.")
             assert apart <= TOLERANCE * moved
 
 

@@ -1,6 +1,7 @@
 """Writes an adapter after each batch, as prime-rl does: without PEFT's prefix on its keys."""
 
 import json
+import os
 import re
 import sys
 import time
@@ -35,9 +36,10 @@ def main():
         if asked("trainer crashes"):
             sys.exit(asked("trainer crashes").read_text())
         samples = json.loads((run / f"batch_{step}").read_text())
-        note("batch", samples=samples)
-        learns = any(any(each["advantages"]) for each in samples) and not asked("learns nothing")
-        value = np.nan if table["optim"]["lr"] >= 1 else 0.01 * learns
+        settings = json.loads(Path(os.environ["AITAI_STEP"]).read_text())
+        note("batch", samples=samples, settings=settings)
+        learns = any(any(each.get("ce_weights") or each["advantages"]) for each in samples)
+        value = np.nan if settings["lr"] >= 1 else 0.01 * (learns and not asked("learns nothing"))
         (folder := run / "broadcasts" / f"step_{step}").mkdir(parents=True)
         save_file(dict(adapter(table["model"], value)), folder / "adapter_model.safetensors")
         settings = {"peft_type": "LORA", "r": lora["rank"], "lora_alpha": lora["alpha"]}
