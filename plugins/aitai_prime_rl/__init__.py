@@ -8,6 +8,8 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+import attrs
+
 from aitai import Backend, Check, Plugin, hookimpl
 from aitai_prime_rl.cloud import Cloud, Offer, Pod, Refused
 from aitai_prime_rl.options import PrimeRlOptions, RentalOptions, SshOptions
@@ -67,6 +69,7 @@ def aitai_gpu_backends() -> Sequence[Plugin[Backend]]:
             options=PrimeRlOptions,
             unavailable=_no_gpu,
             doctor=_doctor(_here),
+            resumable=tuple(attrs.fields_dict(PrimeRlOptions)),
         ),
         Plugin(
             "ssh",
@@ -75,5 +78,6 @@ def aitai_gpu_backends() -> Sequence[Plugin[Backend]]:
             options=SshOptions,
             unavailable=_no_asyncssh,
             doctor=_doctor(_over_ssh),
+            resumable=tuple(attrs.fields_dict(SshOptions)),
         ),
     ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import attrs
 import click
 
 from aitai import Backend, Plugin, hookimpl
@@ -18,8 +19,16 @@ def _create(options: RunpodOptions) -> Backend:
 
 @hookimpl
 def aitai_gpu_backends() -> Sequence[Plugin[Backend]]:
-    description = "prime-rl on a pool of rented Runpod GPUs."
-    return [Plugin("runpod", description, _create, options=RunpodOptions, unavailable=unavailable)]
+    return [
+        Plugin(
+            "runpod",
+            "prime-rl on a pool of rented Runpod GPUs.",
+            _create,
+            options=RunpodOptions,
+            unavailable=unavailable,
+            resumable=[each for each in attrs.fields_dict(RunpodOptions) if each != "image"],
+        )
+    ]
 
 
 @hookimpl

@@ -20,5 +20,13 @@ def _create(options: Options) -> PolicyTrainer:
 
 @hookimpl
 def aitai_policy_trainers() -> list[Plugin[PolicyTrainer]]:
-    description = "A LoRA agent on Tinker."
-    return [Plugin("tinker", description, _create, options=Options, unavailable=_missing)]
+    return [
+        Plugin(
+            "tinker",
+            "A LoRA agent on Tinker.",
+            _create,
+            options=Options,
+            unavailable=_missing,
+            resumable=("checkpoint_days", "prices"),
+        )
+    ]

@@ -107,3 +107,19 @@ def test_a_signal_ends_the_pods_and_records_their_cost(aitai, cloud, model, stop
     status = aitai.json("status", "run")
     assert (status["state"], cloud.alive) == ("stopped", [])
     assert status["spent_usd"] >= cloud.bill()
+
+
+def test_smoke_passes_on_both_services_and_names_the_stage_that_fails(aitai, tinker, cloud, model):
+    chosen = settings(tinker, model) | on_runpod(cloud) | {"backend.idle_minutes": 0.1}
+    report = aitai.json("smoke", *sets(chosen))
+    names = {each["name"] for each in report["stages"]}
+    assert {"update", "load", "export", "train job", "evaluate", "machine ends itself"} < names
+    assert [pod.ended_by for pod in cloud.pods] == ["itself"]
+    assert cloud.bill() + bill(tinker) <= report["spent_usd"] < 3
+
+    cloud.script += ["no credit"]
+    tinker.faults["forward_backward"] += ["failed"]
+    for stage in "start backend", "update":
+        report = aitai.json("smoke", *sets(chosen), code=1)
+        assert [each["name"] for each in report["stages"] if not each["passed"]] == [stage]
+        assert not cloud.alive

@@ -1,12 +1,38 @@
-"""The command line as a user runs it: in a process of its own."""
+"""The command line as a user runs it: in a process of its own.
+
+Importing PyTorch takes longer than most commands do. So a command that needs no environment of its
+own is forked from a process that has already imported the heavy libraries, and nothing of aitai.
+"""
 
 import json
+import multiprocessing
 import os
+import runpy
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 HERE = Path(__file__).parent
+SECONDS = 900
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(
+    [
+        *["cattrs", "click", "httpx", "jinja2", "peft", "rich.table", "scipy.stats", "structlog"],
+        *["transformers.models.llama.modeling_llama", "transformers.models.qwen3.modeling_qwen3"],
+    ]
+)
+
+
+def _forked(arguments, cwd, environment, outputs):
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.path[:0] = environment["PYTHONPATH"].split(os.pathsep)
+    for descriptor, path in enumerate(outputs, 1):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), descriptor)
+    sys.argv = ["aitai", *arguments]
+    runpy.run_module("aitai", run_name="__main__")
 
 
 class Cli:
@@ -25,14 +51,30 @@ class Cli:
         )
 
     def __call__(self, *arguments, code=0, env=None):
-        with self.start(*arguments, env=env) as process:
-            try:
-                out, err = process.communicate(timeout=900)
-            finally:
-                process.kill()
-        assert process.returncode == code, out + err
+        status, out, err = self._fork(arguments) if env is None else self._run(arguments, env)
+        assert status == code, out + err
         assert "--verbose" in arguments or "Traceback" not in err, err
         return subprocess.CompletedProcess(arguments, code, out, err)
+
+    def _run(self, arguments, env):
+        with self.start(*arguments, env=env) as process:
+            try:
+                out, err = process.communicate(timeout=SECONDS)
+            finally:
+                process.kill()
+        return process.returncode, out, err
+
+    def _fork(self, arguments):
+        with tempfile.TemporaryDirectory() as scratch:
+            outputs = [Path(scratch, "out"), Path(scratch, "err")]
+            given = ([*map(str, arguments)], self.cwd, os.environ | self.env, outputs)
+            process = FORKS.Process(target=_forked, args=given)
+            process.start()
+            try:
+                process.join(SECONDS)
+            finally:
+                process.kill()
+            return process.exitcode, *(each.read_text("utf-8") for each in outputs)
 
     def json(self, *arguments, **options):
         return json.loads(self(*arguments, "--json", **options).stdout)
