@@ -8,7 +8,7 @@ import attrs
 import click
 
 from aitai import ConfigError, Episode, Interval, Run, block_on, cli, read_run
-from aitai_report import analysis, notes
+from aitai_report import analysis, notes, ranking
 from aitai_report.export import Export, push
 from aitai_report.output import require_free, save
 
@@ -64,7 +64,13 @@ def retro(run: Path, out: Path | None, as_json: bool) -> None:
 @click.argument("runs", metavar="RUN...", type=PATH, nargs=-1, required=True)
 @cli.json_option
 def compare(runs: tuple[Path, ...], as_json: bool) -> None:
-    """Show runs side by side, with the config keys in which they differ."""
+    """Show runs side by side, or rank the agents of several evaluations.
+
+    Give the folders of runs, or those that `aitai eval` wrote.
+    """
+    if any((each / ranking.REPORT).exists() for each in runs):
+        _show_ranking(ranking.rank(runs), as_json)
+        return
     found = [read_run(each) for each in runs]
     results = [_results(each) for each in found]
     settings = {key: [run.config.get(key) for run in found] for r in found for key in r.config}
@@ -79,6 +85,29 @@ def compare(runs: tuple[Path, ...], as_json: bool) -> None:
         ([label, *map(_cell, values)] for label, values in (lines | differences).items()),
     )
     click.echo("Late is the last third of the steps. Brackets are 95% intervals over tasks.")
+
+
+def _show_ranking(standings: list[ranking.Standing], as_json: bool) -> None:
+    if as_json:
+        cli.print_json({"evaluations": [attrs.asdict(each) for each in standings]})
+        return
+    cli.print_table(
+        ["evaluation", "reward", "behind the best", "gain", "valid", "tokens", "cost"],
+        (
+            [
+                each.evaluation,
+                *map(_cell, (each.reward, each.behind_best, each.gain)),
+                f"{each.valid_rate:.0%}",
+                f"{each.tokens_per_episode:,.0f}",
+                f"${each.usd_per_episode:,.2f}",
+            ]
+            for each in standings
+        ),
+    )
+    click.echo(
+        f"Means on the {standings[0].reward.n} tasks that all of them played, with 95% intervals. "
+        "Tokens and cost are for one episode."
+    )
 
 
 def _results(run: Run) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from aitai.cli import describe_episode
 class ProgressDisplay:
     def __init__(self) -> None:
         self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+        self._done = 0
         self._bar = Progress(
             SpinnerColumn(),
             BarColumn(20),

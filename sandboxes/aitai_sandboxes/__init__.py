@@ -7,6 +7,9 @@ import structlog
 
 from aitai import Check, Plugin, SandboxExecutor, hookimpl
 from aitai_sandboxes import bubblewrap, commands, conformance, container, host, landlock
+from aitai_sandboxes.program import no_program_sandbox, start_program
+
+__all__ = ["no_program_sandbox", "start_program"]
 
 log = structlog.get_logger()
 

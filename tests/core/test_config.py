@@ -33,8 +33,8 @@ def test_the_resolved_config_reads_back_the_same(aitai, tmp_path):
 @given(st.text(st.characters(exclude_categories=["Cs", "Cc"]), max_size=40))
 def test_utf_8_is_never_taken_for_another_encoding(tmp_path_factory, name):
     path = tmp_path_factory.getbasetemp() / "any.toml"
-    path.write_text(tomli_w.dumps({"policy": {"model": f"a{name}"}}), "utf-8")
-    assert load_setup(path).settings["policy.model"] == f"a{name}"
+    path.write_text(tomli_w.dumps({"policy": {"name": "command", "command": f"a{name}"}}), "utf-8")
+    assert load_setup(path).settings["policy.command"] == f"a{name}"
 
 
 @pytest.mark.parametrize(

@@ -88,9 +88,12 @@ class Conversation:
         try:
             reason = await self._converse(episode, seed, save)
             error = " ".join([reason, *self._refusals[-1:]])
-            return self.draft(None if self._spec else JobResult(status="invalid", error=error))
+            failure = None if self._spec else JobResult(status="invalid", error=error)
         except InfraError as fault:
-            return self.draft(JobResult(status="infra_failed", error=redact(str(fault))))
+            failure = JobResult(status="infra_failed", error=redact(str(fault)))
+        if end_episode := getattr(self._policy, "end_episode", None):
+            await end_episode(episode, tuple(self._messages))
+        return self.draft(failure)
 
     def draft(self, failure: JobResult | None = None) -> Draft:
         return Draft(

@@ -1,5 +1,7 @@
 """Takes an episode from its slot to its reward, reusing whatever a crash left in the store."""
 
+import asyncio
+
 from structlog.contextvars import bound_contextvars
 
 from aitai.episode.play import Draft
@@ -40,21 +42,26 @@ class Episodes:
                 slots.append(slot)
         return slots
 
-    async def draft(self, slot: Slot) -> Draft:
-        """Have the agent write the job."""
+    async def draft(self, slot: Slot, keep_turns: bool = False) -> Draft:
+        """Have the agent write the job. With `keep_turns`, a stop loses none of its turns."""
         draft, folder = self._store.draft(slot.id, Draft), self._store.episode_folder(slot.id)
         if draft and draft.finished:
             return draft
         conversation = self._orchestrator.conversation(self._task(slot), folder)
-        if draft and self._config.episode.experiments > 1:
+        if draft and (keep_turns or self._config.episode.experiments > 1):
             conversation.restore(draft)
 
         def save(draft: Draft) -> None:
             draft.write(folder)
             self._store.save_draft(slot.id, slot.step, slot.held_out, draft)
 
-        with bound_contextvars(step=slot.step, episode=slot.id):
-            draft = await conversation.play(slot.id, slot.seed, save)
+        try:
+            with bound_contextvars(step=slot.step, episode=slot.id):
+                draft = await conversation.play(slot.id, slot.seed, save)
+        except asyncio.CancelledError:
+            if keep_turns:
+                save(conversation.draft())
+            raise
         save(draft)
         return draft
 

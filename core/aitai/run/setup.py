@@ -211,8 +211,9 @@ def _locate(
 ) -> tuple[dict[str, Any], Path | None]:
     """The tables of the config that an agent brings, and the checkpoint to load."""
     path = Path(place).resolve()
-    run = path.parents[1] if path.parent.name == "checkpoints" and path.is_dir() else path
-    if (run / DATABASE).is_file():
+    # Unlike pathlib's, these tests take a URL or a command that is too long to be a path.
+    run = path.parents[1] if path.parent.name == "checkpoints" and os.path.isdir(path) else path  # noqa: PTH112
+    if os.path.isfile(run / DATABASE):  # noqa: PTH113
         with RunReader(run) as store:
             stored = configs.to_table(store.config())
             checkpoint = store.checkpoint() if run == path else path
@@ -224,5 +225,5 @@ def _locate(
             return {"policy": {"name": name, **options}}, None
     raise ConfigError(
         f"{place} is not an agent. Give a run's folder, one of its checkpoints, a PEFT adapter's "
-        "folder with its adapter_config.json, or the http(s) URL of a chat server."
+        "folder with its adapter_config.json, the http(s) URL of a chat server, or command:PROGRAM."
     )

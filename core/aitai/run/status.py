@@ -76,7 +76,7 @@ def read_status(folder: str | os.PathLike[str]) -> RunStatus:
             mode=config.policy.options.get("mode"),
             planned_steps=config.steps,
             updates=run.updates(),
-            checkpoint=run.checkpoint(),
+            checkpoint=next(reversed(run.checkpoints().values()), None),
             spent_usd=run.spent_usd(),
             spent_on=run.spending(),
             steps=tuple(run.summaries(held_out=False)),

@@ -97,7 +97,10 @@ class Update:
 
 
 class Policy(Protocol):
-    """An agent. Calls to `sample` overlap. One that is no `PolicyTrainer` is used as it is."""
+    """An agent. Calls to `sample` overlap. One that is no `PolicyTrainer` is used as it is.
+
+    If it has `async end_episode(episode, messages)`, that is called after an episode's last turn.
+    """
 
     async def open(self, context: Context) -> None: ...
 
