@@ -63,5 +63,3 @@ def test_the_learning_tables_are_those_of_the_stored_episodes():
     assert len(tables) == 5
     for table in tables:
         assert table in (ROOT / "docs" / "learning.md").read_text("utf-8")
-    for table in tables[:2]:
-        assert table in (ROOT / "README.md").read_text("utf-8")

@@ -82,14 +82,14 @@ def test_the_embedded_agent_does_research_on_a_family_of_several_turns(aitai, tm
 
 def test_the_commands_of_the_guides_run(aitai):
     quick = sets(QUICK | {"tasks.train": ["multi-hop"], "tasks.held_out": []})
-    for words in guides.commands("docs/running.md") + guides.commands("docs/families.md"):
+    for words in guides.commands("docs/tutorial.md") + guides.commands("docs/families.md"):
         is_new = words[1] in ("run", "doctor") and "--resume" not in words
         aitai(words[1], *quick * is_new, *words[2:])
     assert len(aitai.json("status", "runs/first")["steps"]) == 4
 
 
 def test_the_docs_give_the_real_defaults_and_every_key_of_a_job():
-    [text] = guides.blocks("docs/running.md", "toml")
+    [text] = guides.blocks("docs/config.md", "toml")
     assert load_setup(None, tomllib.loads(text)).settings == load_setup().settings
     page = (guides.ROOT / "docs/jobs.md").read_text()
     keys = {re.sub(r"\w+\.scheduler\.", "", key) for key in KEYS}

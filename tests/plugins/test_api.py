@@ -34,7 +34,10 @@ def test_the_guide_runs_inside_an_event_loop(tmp_path, monkeypatch, capsys):
     triage = aitai.create_plugin("task_family", "triage")
     plugins.write_job(tmp_path / "my-job", triage.reference_job(triage.task(0, "small")))
     simulated = {"backend": {"name": "instant"}, "sandbox.name": "landlock"}
-    monkeypatch.setattr(aitai, "run_job", functools.partial(aitai.run_job, settings=simulated))
+    for name in "run_job", "validate_job":
+        monkeypatch.setattr(
+            aitai, name, functools.partial(getattr(aitai, name), settings=simulated)
+        )
 
     async def cell():
         exec("".join(guides.blocks("docs/python.md", "python")), {})

@@ -93,13 +93,11 @@ def test_the_guides_commands_run(aitai, server, tiny_model, tmp_path):
     quick = plugins.QUICK | small | {"steps": 1, "tasks.held_out": [], "episode.max_retries": 0}
     run = library.train_agent(out=tmp_path / "runs/first", settings=quick, plugins=[plugins])
     shutil.copytree(run.checkpoint, tmp_path / "my-adapter")
-    [hosted] = guides.blocks("docs/eval.md", "toml")
-    (tmp_path / "hosted.toml").write_text(hosted.replace("https://api.example.com/v1", server.url))
     for _, *words in guides.commands("docs/eval.md"):
         words = [each.replace("http://localhost:8000/v1", server.url) for each in words]
         models = sets({"tasks.models": [tiny_model], "episode.max_turns": 2})
         printed = aitai(*words, "--tasks", 1, *SIMULATED, *models).stdout
-        assert "costs about $" in printed if "--dry-run" in words else "95% intervals" in printed
+        assert "95% intervals" in printed
 
 
 def test_an_endpoint_does_research(aitai, server):
