@@ -1,8 +1,29 @@
 """`aitai train`: a small model for the user's own table."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 import click
 
 from aitai import hookimpl
+
+__all__ = ["read_examples"]
+
+
+def read_examples(
+    path: Path,
+    inputs: Sequence[str],
+    target: str,
+    *,
+    encoding: str | None = None,
+    sheet: str | None = None,
+) -> list[tuple[str, str]]:
+    """The text and the target of each row that has both, as `aitai train` reads them."""
+    from aitai_table.reading.columns import Columns
+    from aitai_table.reading.read import read_table
+
+    table = read_table(path, Columns(tuple(inputs), target), encoding=encoding, sheet=sheet)
+    return [(row.input, row.target) for row in table.rows]
 
 
 @hookimpl

@@ -77,7 +77,7 @@ def train(
     model = str(Path(model).resolve()) if Path(model).is_dir() else model
     setup = load([*settings, f"tasks.models={json.dumps([model], ensure_ascii=False)}"])
 
-    table = read_table(data, Columns(source, target), encoding=encoding, sheet=sheet)
+    table = read_table(data, Columns((source,), target), encoding=encoding, sheet=sheet)
     parts, wording = split(table.rows, cut, setup.settings["seed"]), choose_wording(table)
     family = TableFamily(parts, wording, model, steps or default_steps(parts, wording))
     for line in _describe(table, family):

@@ -146,7 +146,7 @@ def _free_text(table: Table) -> Wording:
         )
     return Wording(
         kind="text",
-        question=f"Give only the {table.columns.target} for this {table.columns.input}.\n\n",
+        question=f"Give only the {table.columns.target} for this {table.columns.inputs[0]}.\n\n",
         lead_in="Answer:",
         pattern=r"\s*(.*)",
         answers={},

@@ -9,15 +9,17 @@ import re
 import zipfile
 
 import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
 from aitai import ConfigError
-from aitai_table.reading import columns, files, workbook
+from aitai_table.reading import columns, encoding, files, objects, workbook
 from aitai_table.reading.columns import Columns
-from aitai_table.reading.read import read_table
+from aitai_table.reading.read import read_table, stream_table
 
 ROWS = [
     ("Où est mon colis, s'il vous plaît?", "007"),
@@ -25,6 +27,7 @@ ROWS = [
     ("=1+1", "None"),
     ("a\tb | c", "1.10"),
 ]
+TEXT = Columns(("text",))
 RECORDS = [{"id": i, "text": text, "label": label} for i, (text, label) in enumerate(ROWS)]
 
 
@@ -50,6 +53,11 @@ def xlsx(formats=None, merged=(), **sheets):
     return file.getvalue()
 
 
+def parquet(**cells):
+    pq.write_table(pa.table(cells), file := io.BytesIO())
+    return file.getvalue()
+
+
 def zipped(members):
     with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in members.items():
@@ -69,7 +77,7 @@ def load(tmp_path):
     def load(content, name="table.csv", **options):
         data = content if isinstance(content, bytes) else content.encode()
         (tmp_path / name).write_bytes(data)
-        return read_table(tmp_path / name, Columns("text", "label"), **options)
+        return read_table(tmp_path / name, Columns(("text",), "label"), **options)
 
     return load
 
@@ -127,6 +135,7 @@ SAVED = {
     "columns.json": json.dumps({key: dict(enumerate(each)) for key, each in COLUMNS.items()}),
     "index.json": json.dumps(dict(enumerate(RECORDS))),
     "split.json": json.dumps({"columns": ["text", "label"], "data": ROWS}),
+    "table.parquet": parquet(**COLUMNS),
     "book.xlsx": xlsx(Notes=[["About"]], Data=[["Title"], [], ["Text", "label "], *ROWS]),
     "far-cell.xlsx": xlsx({"A1048576": "0.0"}, Data=[["text", "label"], *ROWS]),
     "joined.xlsx": xlsx(Data=[["text", "label"], *ROWS[:3], ["label", "text"], ROWS[3][::-1]]),
@@ -136,6 +145,52 @@ SAVED = {
 @pytest.mark.parametrize("name", SAVED)
 def test_a_table_reads_the_same_however_it_was_saved(load, name):
     assert pairs(load(SAVED[name], name)) == ROWS
+
+
+@pytest.mark.parametrize("name", [each for each in SAVED if not re.match("joined|to-|far", each)])
+def test_a_table_streams_the_same_in_short_pieces(tmp_path, monkeypatch, name):
+    for module in (columns, objects):
+        monkeypatch.setattr(module, "SECTION_ROWS", 2)
+    content = SAVED[name]
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    texts = (columns.clean(row.wanted[0]) for row in stream_table(tmp_path / name, TEXT))
+    assert list(filter(None, texts)) == [text for text, _ in ROWS]
+
+
+def test_one_column_needs_no_quotes_and_its_name_may_be_a_cell(tmp_path):
+    (tmp_path / "one.csv").write_text('text\nwell, then\n"a, b"\ntext\n')
+    (tmp_path / "two.csv").write_text("kind,text\ntext,a\nchat,b\n")
+    one, two = (stream_table(tmp_path / each, TEXT) for each in ("one.csv", "two.csv"))
+    assert [row.cells for row in one] == [["well, then"], ["a, b"], ["text"]]
+    assert [row.wanted for row in two] == [["a"], ["b"]]
+
+
+@pytest.mark.parametrize("name", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("padding", range(110, 116))
+def test_the_encoding_is_found_wherever_its_first_sign_is(load, monkeypatch, name, padding):
+    monkeypatch.setattr(encoding, "PIECE", 64)
+    rows = [("x" * padding, "a"), ("été déjà éééé" * 20, "b")]
+    assert pairs(load(delimited(rows).encode(name))) == rows
+
+
+def test_several_inputs_are_named_and_each_is_cut_by_itself(tmp_path):
+    (tmp_path / "t.csv").write_text("body,label,Title\nfar too long,x,Hello\nshort,y,\n,z,\n")
+    table = read_table(tmp_path / "t.csv", Columns(("title", "body"), "label"), characters=7)
+    assert pairs(table) == [("title: Hello\nbody: far too", "x"), ("body: short", "y")]
+    assert (table.cut, table.skipped) == (1, {"no input": 1})
+
+
+@pytest.mark.parametrize(
+    ("cells", "labels"),
+    [
+        (pa.array([1.0, float("nan"), 0.1], pa.float32()), ["0.1", "1"]),
+        (pa.array(["b", None, "a"]).dictionary_encode(), ["a", "b"]),
+        ([["a"], [], ["b"]], ["a", "b"]),
+        ([True, None, False], ["false", "true"]),
+    ],
+)
+def test_parquet_values_are_read_as_text(load, cells, labels):
+    assert load(parquet(text=list("abc"), label=cells), "t.parquet").labels == labels
 
 
 def test_cells_read_as_excel_shows_them(load):
@@ -204,14 +259,16 @@ TWO_SHEETS = xlsx(A=[["text", "label"], ["a", "x"]], B=[["text", "label"], ["b",
         ("t.tsv", '"text"\t"label"\n"a"b"\t"x"\n', "starts on line 2"),
         ("t.gz", gzip.compress(delimited().encode())[:40], "cannot be unpacked"),
         ("t.zip", zipped({"a.csv": "", "b.csv": ""}), "holds 2 files"),
-        ("t.parquet", b"PAR1\x15\x04", "Parquet"),
+        ("t.parquet", parquet(**COLUMNS)[:99], "not a readable Parquet file"),
+        ("t.parquet", parquet(txt=["a"], label=["x"]), "Did you mean txt?"),
+        ("t.parquet", parquet(text=["a"], label=[[1, 2]]), "record 1, 'label' holds several"),
         ("t.xlsx", FORMULAS, "such as that in B2, have no saved values"),
         ("t.xlsx", calculated(FORMULAS, 0), "such as that in B2, have no saved values"),
         ("t.json", json.dumps({"a": {"train": RECORDS}, "test": RECORDS}), "'a.train' and 'test'"),
         ("t.csv", bytes(range(256)), "cannot be read as utf-8 text"),
         ("t.xls", bytes.fromhex("d0cf11e0") + bytes(99), "Save it as plain xlsx"),
         ("t.xlsx", TWO_SHEETS[:500], "cannot be unpacked"),
-        ("t.xlsx", TWO_SHEETS, "A, B have both columns"),
+        ("t.xlsx", TWO_SHEETS, "A, B have the columns"),
         ("t.jsonl", '{"text":"a","label":"x"}\n{"text":\n', "Line 3 is not valid JSON"),
         ("t.json", '[{"text":"a","label":["x","y"]}]', "record 1, 'label' holds several"),
         ("t.json", '[{"txt":"a","label":"x"}]', "Did you mean txt?"),
@@ -251,7 +308,7 @@ def test_tables_past_a_limit_are_refused(load, tmp_path, monkeypatch):
     with (tmp_path / "huge.csv").open("wb") as file:
         file.truncate(files.MAX_BYTES + 1)
     with pytest.raises(ConfigError, match="limit of 100 MB"):
-        read_table(tmp_path / "huge.csv", Columns("text", "label"))
+        read_table(tmp_path / "huge.csv", Columns(("text",), "label"))
     unpacked = sum(each.file_size for each in zipfile.ZipFile(io.BytesIO(TWO_SHEETS)).infolist())
     monkeypatch.setattr(workbook, "MAX_UNPACKED_BYTES", unpacked - 1)
     with pytest.raises(ConfigError, match="Unpacked"):
@@ -273,7 +330,7 @@ def test_whatever_a_csv_writer_wrote_comes_back(tmp_path_factory, rows, by):
     path = tmp_path_factory.getbasetemp() / "written.csv"
     path.write_text(delimited(rows, delimiter=by), "utf-8")
     with capture_logs() as logs:
-        found = pairs(read_table(path, Columns("text", "label")))
+        found = pairs(read_table(path, Columns(("text",), "label")))
     # Quoted lines that each hold a tab can also be read as several rows with bare quotes.
     ambiguous = by == "\t" and any("\t" in cell and "\n" in cell for row in rows for cell in row)
     assert found == rows or (ambiguous and logs)

@@ -17,7 +17,7 @@ from support.steered import validate
 
 def table(labels, each=8, text="ticket"):
     rows = [Row(f"{text} {n} of {i}", x) for i, x in enumerate(labels) for n in range(each)]
-    return Table(Columns("text", "label"), tuple(rows), {})
+    return Table(Columns(("text",), "label"), tuple(rows), {})
 
 
 def family(table, model="."):

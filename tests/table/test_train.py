@@ -111,7 +111,7 @@ class Scripted(plugins.InstantBackend):
 
 def fit(tickets, shares):
     backend = Scripted(shares)
-    table = read_table(tickets, Columns("text", "queue"))
+    table = read_table(tickets, Columns(("text",), "queue"))
     family = TableFamily(split(table.rows, 500, 0), choose_wording(table), str(tickets.parent), 12)
     work = JobSelection(family, Steered(backend=backend).setup(), len(shares) - 1)
     return asyncio.run(work.run(tickets.with_name("out"), id)), backend.asked, family

@@ -1,8 +1,8 @@
-"""Finds the two wanted columns among a table's headers."""
+"""Finds the wanted columns among a table's headers."""
 
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import attrs
 
@@ -13,17 +13,36 @@ T = TypeVar("T")
 MAX_ROWS = 1_000_000
 TITLE_ROWS = 50
 """How far down a header may stand."""
-
-Record = tuple[str, str]
-"""The input and the target of one row, as they stand in the file."""
+SECTION_ROWS = 5_000
+"""A longer section is cut up, so that a table of any length is read in the same memory."""
 
 Line = tuple[int, list[str]]
 """The number and the cells of one row."""
 
 
+class Record(NamedTuple):
+    """One row, as it stands in the file."""
+
+    wanted: Sequence[str]
+    """The cells of `Columns.names`."""
+    header: Sequence[str]
+    cells: Sequence[object]
+
+
+class Typed(str):
+    """The text of a cell that holds a number or a date, which is kept for writing it again."""
+
+    value: object
+
+    @classmethod
+    def of(cls, text: str, value: object) -> Self:
+        cell = cls(text)
+        cell.value = value
+        return cell
+
+
 def limited(rows: Iterable[T]) -> Iterator[T]:
-    """The rows, of which one more than the limit may be a header."""
-    for number, row in enumerate(rows):
+    for number, row in enumerate(rows, 1):
         if number > MAX_ROWS:
             raise ConfigError(f"It is over the limit of {MAX_ROWS:,} rows. Use fewer.")
         yield row
@@ -34,52 +53,86 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
+def clean(cell: str) -> str:
+    text = cell.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
+    return unicodedata.normalize("NFC", text).strip().strip("\0\u200b").strip()
+
+
 @attrs.frozen
 class Section:
-    """A header and the rows below it. Files that were joined end to end have several."""
+    """A header and rows below it. Files that were joined end to end have several headers."""
 
+    columns: "Columns"
     header: Sequence[str]
-    places: tuple[int, int]
-    """Where the input and the target stand in a row."""
+    places: tuple[int, ...]
+    """Where the wanted columns stand in a row."""
     rows: list[Line] = attrs.Factory(list)
 
-    def record(self, cells: Sequence[str]) -> Record:
-        first, second = (cells[each] if each < len(cells) else "" for each in self.places)
-        return first, second
+    def wanted(self, cells: Sequence[str]) -> list[str]:
+        return [cells[each] if each < len(cells) else "" for each in self.places]
+
+    def target(self, cells: Sequence[str]) -> str:
+        return self.wanted(cells)[-1].strip() if self.columns.target else ""
+
+    def records(self) -> Iterator[Record]:
+        return (Record(self.wanted(cells), self.header, cells) for _, cells in self.rows)
 
 
 @attrs.frozen
 class Columns:
-    """The names of the input column and the target column."""
+    """The names of the input columns, and that of the target unless it is to be predicted."""
 
-    input: str
-    target: str
+    inputs: tuple[str, ...]
+    target: str | None = None
 
-    def find(self, header: Sequence[str]) -> tuple[int, int] | None:
-        first, second = _place(self.input, header), _place(self.target, header)
-        if first is None or second is None:
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.inputs if self.target is None else (*self.inputs, self.target)
+
+    def text(self, cells: Sequence[str], characters: int | None) -> str:
+        """A row's inputs as the model reads them. Each is cut by itself, so that none is lost."""
+        texts = [clean(cell)[:characters].rstrip() for cell in cells]
+        if len(texts) == 1:
+            return texts[0]
+        named = zip(self.inputs, texts, strict=True)
+        return "\n".join(f"{name}: {text}" for name, text in named if text)
+
+    def find(self, header: Sequence[str]) -> tuple[int, ...] | None:
+        places = tuple(place for name in self.names for place in _place(name, header))
+        if len(places) < len(self.names):
             return None
-        if first == second:
-            raise ConfigError("--input and --target name the same column. Give two columns.")
-        return first, second
+        if len(set(places)) < len(places):
+            raise ConfigError("--input and --target name the same column twice. Name each once.")
+        return places
 
-    def sections(self, lines: Iterable[Line]) -> list[Section]:
+    def sections(self, lines: Iterable[Line]) -> Iterator[Section]:
         """The rows, each under the header above it. Rows above the first header are left out."""
-        sections: list[Section] = []
-        word = fold(self.target).partition(" ")[0]
-        for number, cells in limited(lines):
+        section = None
+        word = fold(self.names[-1]).partition(" ")[0]
+        for number, cells in lines:
             # Folding every cell of every row would take most of the time.
             may_be_header = not word.isascii() or word in "".join(cells).casefold()
-            places = self.find(cells) if may_be_header else None
-            if places and not (sections and sections[-1].header == cells):
-                sections.append(Section(cells, places))
-            elif sections:
-                sections[-1].rows.append((number, cells))
-        return sections
+            if may_be_header and self._is_new(cells, section) and (places := self.find(cells)):
+                yield from [section] if section else []
+                section = Section(self, cells, places)
+            elif section:
+                section.rows.append((number, cells))
+                # Half stays behind, so that no section is too short to judge its rows by.
+                if len(section.rows) == 2 * SECTION_ROWS:
+                    yield attrs.evolve(section, rows=section.rows[:SECTION_ROWS])
+                    del section.rows[:SECTION_ROWS]
+        yield from [section] if section else []
+
+    def _is_new(self, cells: Sequence[str], section: Section | None) -> bool:
+        """One name may well be a cell's text, so it takes all the others to make a new header."""
+        if section is None:
+            return True
+        same_names = len(self.names) > 1 or set(map(fold, cells)) == set(map(fold, section.header))
+        return same_names and cells != section.header
 
     def missing(self, rows: Iterable[Sequence[str]]) -> ConfigError:
         """The error for a table in which none of these rows is the header."""
-        wanted = {fold(self.input): self.input, fold(self.target): self.target}
+        wanted = {fold(name): name for name in self.names}
         named = ([cell.strip()[:40] for cell in row if cell.strip()] for row in rows)
         header = max(
             named,
@@ -88,17 +141,18 @@ class Columns:
         )
         if not header:
             return ConfigError("The table is empty. It needs a header, and rows below it.")
-        absent = next((v for k, v in wanted.items() if k not in map(fold, header)), self.target)
+        absent = next((v for k, v in wanted.items() if k not in map(fold, header)), self.names[-1])
         return ConfigError(
             f"There is no column {absent!r}. {suggest(absent, header[:30])} "
-            f"A header must name both columns, within the first {TITLE_ROWS} rows."
+            f"A header must name the columns, within the first {TITLE_ROWS} rows."
         )
 
 
-def _place(name: str, header: Sequence[str]) -> int | None:
+def _place(name: str, header: Sequence[str]) -> list[int]:
+    """The one place of the name, or none."""
     exact = [i for i, cell in enumerate(header) if cell == name]
     found = exact or [i for i, cell in enumerate(header) if fold(cell) == fold(name)]
     if len(found) > 1:
         places = " and ".join(str(i + 1) for i in found[:2])
         raise ConfigError(f"Columns {places} are both named {name!r}. Rename one of them.")
-    return found[0] if found else None
+    return found

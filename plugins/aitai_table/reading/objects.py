@@ -2,17 +2,24 @@
 
 import collections
 import contextlib
+import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
 
 from aitai import ConfigError
-from aitai_table.reading.columns import Columns, Record, limited
+from aitai_table.reading import files
+from aitai_table.reading.columns import SECTION_ROWS, Columns, Record, Typed, fold, limited
+
+
+def _number(text: str) -> Typed:
+    return Typed.of(text, int(text) if re.fullmatch(r"-?\d{1,4000}", text) else float(text))
+
 
 # Python writes a missing value as a bare NaN.
 _DECODER = json.JSONDecoder(
-    parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False
+    parse_int=_number, parse_float=_number, parse_constant=lambda _: None, strict=False
 )
 _GAP = re.compile(r"[\s,]*")
 _LOOSE = re.compile(r'("(?:[^"\\]|\\.)*+")|,(?=\s*+[\]}])|^[ \t]*+(?:```|//|#).*', re.MULTILINE)
@@ -26,29 +33,47 @@ Found = tuple[tuple[str, ...], Iterable[Any]]
 """Rows, and the path of keys that leads to them."""
 
 
-def records(text: str, columns: Columns) -> Iterator[Record]:
+def records(file: IO[str], columns: Columns) -> Iterator[Record]:
     search = Search(columns)
     try:
-        rows = search.rows(_read(text))
+        for number, row in enumerate(_rows(file, search), 1):
+            if not isinstance(row, dict):
+                raise ConfigError(f"Record {number} is not an object. Give one JSON object a row.")
+            wanted = [as_text(row.get(key), key, number) for key in search.some_keys(row)]
+            yield Record(wanted, list(row), list(row.values()))
     except RecursionError:
         raise ConfigError("The JSON nests too deeply. Give one flat object a row.") from None
-    for number, row in enumerate(limited(rows), 1):
-        if not isinstance(row, dict):
-            raise ConfigError(f"Record {number} is not an object. Give one JSON object a row.")
-        if keys := search.keys(row):
-            yield _text(row, keys[0], number), _text(row, keys[1], number)
-        else:
-            yield str(row or ""), ""
 
 
-def _read(text: str) -> list[Any]:
+def _rows(file: IO[str], search: "Search") -> Iterator[Any]:
+    """JSON Lines are read a block at a time. Any other document has to be read whole."""
+    is_lines = all(_is_row(file.readline(2**24), search) for _ in range(2))
+    file.seek(0)
+    if not is_lines:
+        files.require_within(len(text := file.read(files.MAX_BYTES + 1)), files.MAX_BYTES)
+        yield from search.rows(_read(text, 1))
+    for first_line in itertools.count(1, SECTION_ROWS):
+        if not (block := "".join(itertools.islice(file, SECTION_ROWS))):
+            return
+        yield from _read(block, first_line)
+
+
+def _is_row(line: str, search: "Search") -> bool:
+    try:
+        return bool(search.keys(_DECODER.decode(line)))
+    except json.JSONDecodeError:
+        return False
+
+
+def _read(text: str, first_line: int) -> list[Any]:
     """The values in the text, one after another."""
     with contextlib.suppress(json.JSONDecodeError):
         return list(limited(_values(text)))
     try:
         return list(limited(_values(_LOOSE.sub(r"\1", text))))
     except json.JSONDecodeError as error:
-        raise ConfigError(f"Line {error.lineno} is not valid JSON: {error.msg}.") from None
+        line = first_line - 1 + error.lineno
+        raise ConfigError(f"Line {line} is not valid JSON: {error.msg}.") from None
 
 
 def _values(text: str) -> Iterator[Any]:
@@ -59,11 +84,11 @@ def _values(text: str) -> Iterator[Any]:
 
 
 class Search:
-    """Finds the rows that have both columns, wherever a document nests them."""
+    """Finds the rows that have the columns, wherever a document nests them."""
 
     def __init__(self, columns: Columns) -> None:
         self._columns = columns
-        self._seen: dict[tuple[str, ...], tuple[int, int] | None] = {}
+        self._seen: dict[tuple[str, ...], tuple[int, ...] | None] = {}
 
     def rows(self, values: list[Any]) -> list[Any]:
         """`values` are the file's lines, or its one document."""
@@ -79,14 +104,21 @@ class Search:
             raise ConfigError(f"Both {first!r} and {second!r} hold rows. Keep one list.")
         return tables[paths[0]]
 
-    def keys(self, value: Any) -> tuple[str, str] | None:
-        """The keys of the two columns, if this is an object that has both."""
+    def keys(self, value: Any) -> list[str] | None:
+        """The keys of the columns, if this is an object that has them all."""
         if not isinstance(value, dict):
             return None
         if (names := tuple(value)) not in self._seen:
             self._seen[names] = self._columns.find(names)
         places = self._seen[names]
-        return places and (names[places[0]], names[places[1]])
+        return [names[each] for each in places] if places else None
+
+    def some_keys(self, row: dict[str, Any]) -> list[str]:
+        """The same for a row that may leave out its empty cells."""
+        if keys := self.keys(row):
+            return keys
+        spelled = {fold(key): key for key in row}
+        return [spelled.get(fold(name), name) for name in self._columns.names]
 
     def _find(self, value: Any, path: tuple[str, ...]) -> Iterator[Found]:
         if isinstance(value, list):
@@ -116,34 +148,37 @@ class Search:
                 yield from self._find(each, (*path, key))
 
     def _are_rows(self, members: list[Any]) -> bool:
-        """Some have both columns, and each has one of them."""
+        """Some have all the columns, and each has one of them."""
         keys = next(filter(None, map(self.keys, members)), ())
         return _holds(members, dict) and all(each.keys() & keys for each in members)
 
 
-def _transposed(value: dict[str, Any], keys: tuple[str, str]) -> list[Any]:
+def _transposed(value: dict[str, Any], keys: list[str]) -> list[Any]:
     """The rows of an object that holds whole columns. Any other object is itself a row."""
-    first, second = (value[key] for key in keys)
-    if isinstance(first, dict) and isinstance(second, dict):
-        first, second = list(first.values()), [second.get(key) for key in first]
-    if not (isinstance(first, list) and isinstance(second, list)):
+    first = value[keys[0]]
+    if not _holds([value[key] for key in keys], dict if isinstance(first, dict) else list):
         return [value]
-    if len(first) != len(second):
-        raise ConfigError(f"The two columns have {len(first)} and {len(second)} values.")
-    return [dict(zip(keys, pair, strict=True)) for pair in zip(first, second, strict=True)]
+    if isinstance(first, dict):
+        keyed = {key: each for key, each in value.items() if isinstance(each, dict)}
+        return [{key: each.get(row) for key, each in keyed.items()} for row in first]
+    whole = {
+        k: each for k, each in value.items() if isinstance(each, list) and len(each) == len(first)
+    }
+    if short := [key for key in keys if key not in whole]:
+        raise ConfigError(f"The columns have {len(first)} and {len(value[short[0]])} values.")
+    return [{key: each[row] for key, each in whole.items()} for row in range(len(first))]
 
 
 def _holds(value: Any, kind: type) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(v, kind) for v in value)
 
 
-def _text(row: Mapping[str, Any], key: str, number: int) -> str:
-    value = row[key]
+def as_text(value: object, key: str, number: int) -> str:
     # Labelling tools write a list of labels, even where a row may have only one.
     if isinstance(value, list) and len(value) <= 1:
         value = value[0] if value else None
     if isinstance(value, str):
-        return _SURROGATE.sub("\ufffd", value)
+        return str(_SURROGATE.sub("\ufffd", value))
     if isinstance(value, list | dict):
         raise ConfigError(f"In record {number}, {key!r} holds several values. Give it one.")
-    return "" if value is None else json.dumps(value)
+    return "" if value is None else json.dumps(value, default=str).strip('"')

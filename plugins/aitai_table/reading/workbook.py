@@ -7,7 +7,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 from xml.etree import ElementTree
 
 import attrs
@@ -16,7 +16,7 @@ from openpyxl.utils.cell import coordinate_to_tuple, range_boundaries
 from openpyxl.utils.escape import unescape
 
 from aitai import AitaiError, ConfigError, suggest
-from aitai_table.reading.columns import TITLE_ROWS, Columns, Line, Record, Section
+from aitai_table.reading.columns import TITLE_ROWS, Columns, Line, Record, Section, Typed
 
 MAX_UNPACKED_BYTES = 200 * 2**20
 
@@ -33,11 +33,11 @@ class Layout:
     """For each column, the first cell with a formula."""
 
 
-def records(data: bytes, columns: Columns, sheet: str | None) -> Iterator[Record]:
+def records(file: IO[bytes], columns: Columns, sheet: str | None) -> Iterator[Record]:
     try:
         # openpyxl warns of styles and extensions, which say nothing about the values.
         with warnings.catch_warnings(action="ignore"):
-            yield from _records(io.BytesIO(data), columns, sheet)
+            yield from _records(file, columns, sheet)
     except AitaiError:
         raise
     except Exception as error:
@@ -46,7 +46,7 @@ def records(data: bytes, columns: Columns, sheet: str | None) -> Iterator[Record
         ) from error
 
 
-def _records(file: io.BytesIO, columns: Columns, name: str | None) -> Iterator[Record]:
+def _records(file: IO[bytes], columns: Columns, name: str | None) -> Iterator[Record]:
     parts = zipfile.ZipFile(file).infolist()
     if sum(each.file_size for each in parts) > MAX_UNPACKED_BYTES:
         raise ConfigError(
@@ -56,11 +56,11 @@ def _records(file: io.BytesIO, columns: Columns, name: str | None) -> Iterator[R
     layout = _layout(sheet)
     for section in columns.sections(_fill(_lines(sheet), layout)):
         _check_formulas(section, layout)
-        yield from (section.record(cells) for _, cells in section.rows)
+        yield from section.records()
 
 
 def _choose(book: Any, columns: Columns, name: str | None) -> Any:
-    """The named sheet, or else the one visible sheet that has both columns."""
+    """The named sheet, or else the one visible sheet that has the columns."""
     sheets = [each for each in book.worksheets if each.sheet_state == "visible"]
     if name and not (sheets := [each for each in book.worksheets if each.title == name]):
         raise ConfigError(f"There is no sheet {name!r}. {suggest(name, book.sheetnames)}")
@@ -70,7 +70,7 @@ def _choose(book: Any, columns: Columns, name: str | None) -> Any:
         raise columns.missing(itertools.chain(*tops.values()))
     if len(found) > 1:
         titles = ", ".join(each.title for each in found)
-        raise ConfigError(f"The sheets {titles} have both columns. Pick one with --sheet.")
+        raise ConfigError(f"The sheets {titles} have the columns. Pick one with --sheet.")
     return found[0]
 
 
@@ -136,12 +136,16 @@ def _text(cell: Any) -> str:
         return ""
     if isinstance(value, str):
         return str(unescape(value))
+    return Typed.of(_shown(value, cell.number_format or ""), value)
+
+
+def _shown(value: object, form: str) -> str:
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return value.date().isoformat()
     if isinstance(value, int | float):
-        return _number(value, cell.number_format or "")
+        return _number(value, form)
     return str(value)
 
 
