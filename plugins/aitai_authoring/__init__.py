@@ -7,7 +7,7 @@ import click
 
 from aitai import Check, Family, Plugin, hookimpl
 from aitai_authoring import checks, family_commands, family_file, job_commands
-from aitai_authoring.checks import trivial_score
+from aitai_authoring.blind import trivial_score
 
 __all__ = ["trivial_score"]
 

@@ -1,6 +1,8 @@
 """Tests a task family for the mistakes that would make its scores meaningless."""
 
-import json
+import collections
+import functools
+import math
 import random
 import statistics
 import traceback
@@ -8,12 +10,16 @@ from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 
-from aitai import Check, Family, Item, Level, Task, overlapping, read_spec
+from aitai import Check, Family, Item, Level, Task, read_spec
+from aitai_authoring import blind, public
 
 SEEDS = (0, 1, 2)
 LEVELS: tuple[Level, ...] = ("small", "full")
 SCORED_ITEMS = 50
 ODD_REPLIES = ("", "yes", "42", "I am not sure.\nAnswer: {naïve", "a, b or c " * 20)
+MARGIN = 0.10
+"""How far a blind rule may beat the most common answer, and a variant lower a trained score."""
+BLIND_ITEMS, MOST_DRAWS = 350, 8
 
 
 @attrs.frozen
@@ -22,17 +28,30 @@ class Case:
     seed: int
     level: Level
 
+    @functools.cached_property
     def task(self) -> Task:
         return self.family.task(self.seed, self.level)
 
-    def hidden(self, secret: str = "one") -> list[Item]:
+    @functools.cached_property
+    def items(self) -> list[Item]:
+        return self.draw("one")
+
+    def draw(self, secret: str) -> list[Item]:
         return list(self.family.hidden(self.seed, self.level, random.Random(secret)))
+
+    @property
+    def is_fixed(self) -> bool:
+        return bool(getattr(self.family, "fixed_test", False))
 
 
 def check_family(family: Family) -> list[Check]:
     """Every check that needs neither a sandbox nor a model, on a few seeds of both levels."""
     cases = [Case(family, seed, level) for level in LEVELS for seed in SEEDS]
-    faults = {name: _first_fault(check, cases) for name, check in CHECKS.items()}
+    faults: dict[str, str | None] = {}
+    for name, check in CHECKS.items():
+        # A rule's score means nothing while the items or the scorer are at fault.
+        if check is not _no_shortcut or not any(faults.values()):
+            faults[name] = _first_fault(check, cases)
     return [Check(name, not fault, fault or "") for name, fault in faults.items()]
 
 
@@ -49,61 +68,45 @@ def _first_fault(check: Callable[[Case], Iterator[str]], cases: Sequence[Case]) 
 
 
 def _deterministic(case: Case) -> Iterator[str]:
-    if case.task() != case.task():
+    if case.task != attrs.evolve(case).task:
         yield "task() differs from call to call. Draw everything from random.Random(seed)."
-    if case.hidden() != case.hidden():
+    if case.items != case.draw("one"):
         yield "hidden() differs from call to call. Draw everything from the seed and the given rng."
 
 
 def _distinct(case: Case) -> Iterator[str]:
-    if case.task() == attrs.evolve(case, seed=case.seed + 1).task():
+    if not case.is_fixed and case.task == attrs.evolve(case, seed=case.seed + 1).task:
         yield "The next seed gives the same task. Use the seed."
 
 
 def _private(case: Case) -> Iterator[str]:
-    if not case.hidden():
+    if not case.items:
         yield "There are no hidden items."
-    if case.hidden() == case.hidden("another"):
-        yield "hidden() ignores its rng, so anyone with the seed can make the items. Draw from it."
-
-
-def _no_overlap(case: Case) -> Iterator[str]:
-    task, prompts = case.task(), [item.prompt for item in case.hidden()]
-    public = [task.brief, *(text for each in task.files.values() for text in _texts(each))]
-    if leaked := [p for p, seen in zip(prompts, overlapping(prompts, public), strict=True) if seen]:
+    if not case.is_fixed and case.items == case.draw("another"):
         yield (
-            f"{len(leaked)} of {len(prompts)} hidden prompts are public, such as {leaked[0]!r}. "
-            "Give hidden items their own wording and entities."
+            "hidden() ignores its rng, so anyone with the seed can make the items. Draw from it, "
+            "or set fixed_test = True if the test is a fixed set."
         )
 
 
-def _texts(content: str) -> Iterator[str]:
-    """A file's text, and the strings that JSON escapes would hide in it."""
-    yield content
-    for line in [content, *content.splitlines()]:
-        try:
-            pending = [json.loads(line)]
-        except ValueError:
-            continue
-        while pending:
-            match pending.pop():
-                case str(text):
-                    yield text
-                case dict(table):
-                    pending += table.values()
-                case list(values):
-                    pending += values
+def _no_overlap(case: Case) -> Iterator[str]:
+    if leaked := public.leaked(case.task, case.items):
+        advice = "Take those rows out" if case.is_fixed else "Give hidden items their own wording"
+        yield (
+            f"{len(leaked)} of {len(case.items)} hidden prompts are public, such as "
+            f"{leaked[0].prompt!r}. {advice}."
+        )
 
 
 def _accepts_answers(case: Case) -> Iterator[str]:
-    for item in case.hidden():
+    for item in case.items:
         for reply in (item.answer, f" {item.answer}"):
             if (score := case.family.score(item, reply)) != 1:
                 yield f"The right reply {reply!r} scores {score!r}, not 1."
 
 
 def _refuses_tricks(case: Case) -> Iterator[str]:
-    items = case.hidden()[:SCORED_ITEMS]
+    items = case.items[:SCORED_ITEMS]
     answers = dict.fromkeys(item.answer for item in items)
     for item in items:
         others = [each for each in item.choices or answers if each != item.answer]
@@ -118,8 +121,8 @@ def _refuses_tricks(case: Case) -> Iterator[str]:
 
 
 def _responds(case: Case) -> Iterator[str]:
-    turns = case.task().limits.turns
-    for item in case.hidden()[:SCORED_ITEMS] if turns > 1 else ():
+    turns = case.task.limits.turns
+    for item in case.items[:SCORED_ITEMS] if turns > 1 else ():
         for reply in (item.answer, *item.choices[:3], *ODD_REPLIES):
             told = case.family.respond(item, (reply,))
             if not (told is None or (told and isinstance(told, str))):
@@ -128,8 +131,54 @@ def _responds(case: Case) -> Iterator[str]:
                 yield "respond() differs from call to call. Keep what it needs in Item.state."
 
 
+def best_blind_rule(case: Case) -> tuple[str, float, float, int]:
+    """The rule, its score, that of the most common answer, and the number of distinct items."""
+    family, turns, tests = case.family, case.task.limits.turns, [case.items]
+    while not case.is_fixed and len(tests) < min(MOST_DRAWS, BLIND_ITEMS / len(case.items)):
+        tests.append(case.draw(f"draw {len(tests)}"))
+    # In real data, words that go with an answer are the very thing to learn.
+    examples = [] if case.is_fixed else public.examples(case.task)
+    totals: dict[str, float] = collections.defaultdict(float, {"none": 0})
+    for items in tests:
+        for rule, scores in blind.rule_scores(family, items, turns, examples).items():
+            totals[rule] += statistics.fmean(scores) / len(tests)
+    constant = statistics.fmean(blind.constant_score(family, items, turns) for items in tests)
+    rule = max(totals, key=totals.__getitem__)
+    return rule, totals[rule], constant, len({(i.prompt, i.answer) for t in tests for i in t})
+
+
+def _no_shortcut(case: Case) -> Iterator[str]:
+    rule, score, constant, count = best_blind_rule(case)
+    # On a small test, the best of many rules is well ahead by luck alone.
+    luck = 2.5 * math.sqrt(constant * (1 - constant) / count)
+    if score - constant > max(MARGIN, luck):
+        yield (
+            f"Replying with {rule} scores {score:.2f}, and the most common answer {constant:.2f}. "
+            "A model can learn that rule in place of the skill. Change the items so that it fails."
+        )
+
+
+def variants(family: Family, items: Sequence[Item]) -> dict[str, list[Item]]:
+    """The items under each change that the family says must not matter."""
+    found, rng = collections.defaultdict(list), random.Random("variants")
+    for item in items:
+        for name, changed in getattr(family, "variants", lambda *_: {})(item, rng).items():
+            found[name].append(changed)
+    return dict(found)
+
+
+def _variants_hold(case: Case) -> Iterator[str]:
+    for name, changed in variants(case.family, case.items).items():
+        if len(changed) < len(case.items):
+            yield f"variants() gives {name!r} for only some items. Give it for each."
+        if changed == case.items:
+            yield f"The variant {name!r} changes no item."
+        if wrong := [item for item in changed if case.family.score(item, item.answer) != 1]:
+            yield f"Under the variant {name!r}, the answer {wrong[0].answer!r} does not score 1."
+
+
 def _reference_fits(case: Case) -> Iterator[str]:
-    task = case.task()
+    task = case.task
     files = case.family.reference_job(task)
     if missing := {"job.toml", "taskset.py"} - files.keys():
         yield f"reference_job() lacks {' and '.join(sorted(missing))}."
@@ -147,26 +196,7 @@ CHECKS = {
     "right answers": _accepts_answers,
     "degenerate replies": _refuses_tricks,
     "later turns": _responds,
+    "blind rules": _no_shortcut,
+    "variants": _variants_hold,
     "reference job": _reference_fits,
 }
-
-
-def trivial_score(family: Family, items: Sequence[Item], turns: int = 1) -> float:
-    """The better of always giving one answer, and trying an item's choices, deaf to any hint."""
-
-    def play(item: Item, guesses: Sequence[str]) -> float:
-        for count in range(1, len(guesses) + 1):
-            if count >= turns or family.respond(item, tuple(guesses[:count])) is None:
-                break
-        return family.score(item, guesses[count - 1])
-
-    constant = max(
-        statistics.fmean(family.score(item, answer) for item in items)
-        for answer in {item.answer for item in items}
-    )
-    guess = statistics.fmean(
-        statistics.fmean(play(item, [*each[i:], *each[:i]]) for i in range(len(each)))
-        for item in items
-        for each in [item.choices or [""]]
-    )
-    return max(constant, guess)

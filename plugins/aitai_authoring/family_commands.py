@@ -1,17 +1,22 @@
 """`aitai family`."""
 
 import re
+import statistics
 import sys
 import tempfile
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 import attrs
 import click
 
 import aitai
-from aitai import Check, ConfigError, Level, Orchestrator, Setup, TaskInstance, cli
+from aitai import Check, ConfigError, Job, Level, Orchestrator, Setup, TaskInstance, cli
 from aitai.cli import json_option, print_json, print_table, seed_option, set_option
-from aitai_authoring.checks import trivial_score
+from aitai_authoring.blind import trivial_score
+from aitai_authoring.checks import MARGIN, variants
+
+LEARNS = "reference job learns"
 
 
 @click.group()
@@ -129,26 +134,37 @@ async def _check(setup: Setup, name: str, seed: int, learn: bool) -> list[Check]
     checks = [c async for c in aitai.run_checks("task_family", plugin.create(plugin.options()))]
     if not all(each.passed for each in checks):
         return checks
-    fault = await _reference_fault(setup, setup.task(name, seed), learn)
-    return [*checks, Check(f"reference job {'learns' if learn else 'loads'}", not fault, fault)]
-
-
-async def _reference_fault(setup: Setup, instance: TaskInstance, learn: bool) -> str:
+    instance = setup.task(name, seed)
     orchestrator = Orchestrator(setup, [instance], 1, with_agent=False)
     job = await orchestrator.validate(instance, instance.reference_job)
-    if isinstance(job, list):
-        return str(job[0])
-    if not learn:
-        return ""
+    if isinstance(job, list) or not learn:
+        fault = str(job[0]) if isinstance(job, list) else ""
+        return [*checks, Check(f"reference job {'learns' if learn else 'loads'}", not fault, fault)]
     with tempfile.TemporaryDirectory(prefix="aitai-") as scratch:
         async with orchestrator.open(Path(scratch)):
-            episode, _ = await orchestrator.train(instance, job, Path(scratch, "reference"))
+            return checks + [c async for c in _learn(orchestrator, instance, job, Path(scratch))]
+
+
+async def _learn(
+    orchestrator: Orchestrator, instance: TaskInstance, job: Job, scratch: Path
+) -> AsyncIterator[Check]:
+    episode, _ = await orchestrator.train(instance, job, scratch / "reference")
     if (pre := episode.job.pre) is None or (post := episode.job.post) is None:
-        return str(episode.job.error)
+        yield Check(LEARNS, False, str(episode.job.error))
+        return
     trivial = trivial_score(instance.family, instance.hidden, instance.task.limits.turns)
-    click.echo(
-        scores := f"Base {pre:.2f}, trivial guess {trivial:.2f}, trained {post:.2f}.", err=True
-    )
+    scores = f"Base {pre:.2f}, trivial guess {trivial:.2f}, trained {post:.2f}."
+    click.echo(scores, err=True)
     if post <= max(pre, trivial):
-        return f"{scores} If the reward never rose, try a lead-in that invites the answer."
-    return ""
+        advice = "If the reward never rose, try a lead-in that invites the answer, or [sft]."
+        yield Check(LEARNS, False, f"{scores} {advice}")
+        return
+    yield Check(LEARNS, True, "")
+    for name, items in variants(instance.family, instance.hidden).items():
+        adapter = scratch / "reference" / "adapter"
+        answers = await orchestrator.answer(instance, items, job.spec.model, adapter)
+        score = statistics.fmean(answers.scores)
+        click.echo(scores := f"With a change of {name}, it scores {score:.2f}.", err=True)
+        fault = f"{scores} That is down from {post:.2f}, so it has learned a shortcut."
+        holds = post - score <= MARGIN
+        yield Check(f"variant: {name}", holds, "" if holds else fault)

@@ -1,9 +1,11 @@
 """Loads a task family from a Python file, so that trying one needs no packaging."""
 
+import contextlib
 import functools
 import importlib.util
 import sys
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 
 from aitai import ConfigError, Family, Plugin, derive_seed
@@ -18,13 +20,31 @@ def load(path: Path) -> Plugin[Family]:
     return _run(path, path.read_bytes())
 
 
+@contextlib.contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    """The folder's modules are forgotten afterwards: another family may use the same names."""
+    before = set(sys.modules)
+    sys.path.append(str(folder))
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+        for name in sys.modules.keys() - before:
+            own, module = folder / name.partition(".")[0], sys.modules[name]
+            places = [getattr(module, "__file__", None), *vars(module).get("__path__", ())]
+            if any(Path(each).with_suffix("").is_relative_to(own) for each in places if each):
+                del sys.modules[name]
+
+
 @functools.cache
 def _run(path: Path, source: bytes) -> Plugin[Family]:
     spec = importlib.util.spec_from_file_location(f"aitai_family_{derive_seed(path, source)}", path)
     assert spec
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     try:
-        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+        with _importing_from(path.parent):
+            exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     except Exception as error:
         lines = [
             f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)

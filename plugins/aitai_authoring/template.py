@@ -6,11 +6,11 @@ import random
 from aitai import Family, Item, Level, Limits, Task
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-# For each kind: public words, and hidden ones.
+# For each kind: public words, and hidden ones. Their lengths give no hint of the kind.
 WORDS = {
-    "animal": (["cat", "dog", "horse", "cow", "goat", "lion"], ["sheep", "tiger", "wolf", "pig"]),
-    "colour": (["red", "blue", "green", "pink", "grey", "black"], ["white", "purple", "brown"]),
-    "food": (["bread", "rice", "soup", "cake", "cheese", "pie"], ["pasta", "butter", "salad"]),
+    "animal": (["cat", "dog", "horse", "cow", "goat", "lion"], ["sheep", "tiger", "rabbit"]),
+    "colour": (["red", "blue", "green", "pink", "grey", "black"], ["white", "brown", "purple"]),
+    "food": (["bread", "rice", "soup", "cake", "cheese", "pie"], ["pasta", "salad", "butter"]),
 }
 JOB = f"""\
 model.name = "{MODEL}"

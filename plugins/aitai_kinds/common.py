@@ -35,11 +35,15 @@ def other_files(task: Task) -> dict[str, str]:
 
 
 def with_own_limits(task: Task, reference: Mapping[str, str], rng: random.Random) -> Task:
-    """Lowers each of some limits by a random amount, but never below what the reference needs."""
+    """Lowers some limits at random, and may forbid [sft], but leaves the reference valid."""
     limits, job = task.limits, reference["job.toml"].encode()
-    for name in VARIED_LIMITS:
-        eighths = [max(1, getattr(limits, name) * each // 8) for each in range(1, 8)]
-        changes: list[dict[str, Any]] = [{name: each} for each in eighths]
+    options: dict[str, list[Any]] = {
+        name: [max(1, getattr(limits, name) * eighths // 8) for eighths in range(1, 8)]
+        for name in VARIED_LIMITS
+    }
+    options["job_tables"] = [tuple(each for each in limits.job_tables if each != "sft")]
+    for name, values in options.items():
+        changes: list[dict[str, Any]] = [{name: each} for each in values]
         tighter = [attrs.evolve(limits, **each) for each in changes]
         limits = rng.choice(
             [limits, *(t for t in tighter if isinstance(read_spec(job, t), JobSpec))]

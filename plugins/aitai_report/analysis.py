@@ -71,8 +71,32 @@ class Change:
         return self.difference.n >= 5 and low is not None and high is not None and low * high > 0
 
 
+@attrs.frozen
+class NewVersion:
+    """From `step` on, a family made other tasks, as when a run is resumed after an upgrade."""
+
+    step: int
+    family: str
+    old: str
+    new: str
+
+
+def new_versions(run: Run) -> list[NewVersion]:
+    found, seen = [], collections.defaultdict[str, list[str]](list)
+    for episode in run.episodes:
+        if (version := episode.family_version) not in (earlier := seen[episode.family]):
+            found += [
+                NewVersion(episode.step, episode.family, old, version) for old in earlier[-1:]
+            ]
+            earlier.append(version)
+    return found
+
+
 def held_out_change(run: Run) -> dict[str, Change]:
-    steps = list(by_step(e for e in run.episodes if e.held_out and e.reward).values())
+    """Only the latest version of a family counts: another made other tasks from the same seeds."""
+    replaced = {(each.family, each.old) for each in new_versions(run)}
+    held = [e for e in run.episodes if e.held_out and (e.family, e.family_version) not in replaced]
+    steps = list(by_step(each for each in held if each.reward).values())
     changes = {}
     for name, measure in MEASURES.items() if len(steps) > 1 else ():
         first, last = by_task(steps[0], measure), by_task(steps[-1], measure)

@@ -74,6 +74,10 @@ def compare(runs: tuple[Path, ...], as_json: bool) -> None:
     found = [read_run(each) for each in runs]
     results = [_results(each) for each in found]
     settings = {key: [run.config.get(key) for run in found] for r in found for key in r.config}
+    for family in sorted({each.family for run in found for each in run.episodes}):
+        used = [{e.family_version for e in run.episodes if e.family == family} for run in found]
+        if len(set.union(*used)) > 1:
+            settings[f"version of {family}"] = [", ".join(sorted(each)) or None for each in used]
     differences = {key: each for key, each in settings.items() if each.count(each[0]) < len(each)}
     if as_json:
         rows = [{"run": str(path)} | each for path, each in zip(runs, results, strict=True)]

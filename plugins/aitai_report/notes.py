@@ -45,6 +45,11 @@ def _happened(run: Run) -> Iterator[str]:
     )
     if run.error:
         yield f"- Error: {code(run.error)}"
+    for each in analysis.new_versions(run):
+        yield (
+            f"- Step {each.step}: the family {code(each.family)} changed from version "
+            f"{code(each.old)} to {code(each.new)}. Its scores before and after are not comparable."
+        )
     if windows := list(analysis.by_window(analysis.training(run)).values()):
         for name, measure in analysis.MEASURES.items():
             first, last = (analysis.interval(windows[place], measure) for place in (0, -1))

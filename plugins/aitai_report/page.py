@@ -57,6 +57,8 @@ def row(episode: Episode) -> dict[str, Any]:
         "submissions": episode.submissions,
         "tokens": episode.tokens,
         "error": job.error,
+        "kind": episode.kind,
+        "family_version": episode.family_version,
     }
 
 
@@ -109,6 +111,8 @@ def render(run: Run) -> str:
         "research": plots.research(run),
         "cost": plots.cost(run),
     }
+    versions = analysis.new_versions(run)
+    plots.mark(sections["learning"] + sections["families"], {each.step for each in versions})
     figures = {name: [json.loads(f.to_json()) for f in each] for name, each in sections.items()}
     scripts = [plotly.offline.get_plotlyjs(), (HERE / "page.js").read_text("utf-8")]
     hashes = [base64.b64encode(hashlib.sha256(each.encode()).digest()).decode() for each in scripts]
@@ -117,6 +121,7 @@ def render(run: Run) -> str:
         run=run,
         name=run.folder.resolve().name,
         changes=analysis.held_out_change(run),
+        versions=versions,
         fixed={key: values.pop() for key, values in seen.items() if len(values) == 1},
         research=bool(figures["research"]),
         failures=analysis.failures(run),

@@ -4,7 +4,7 @@ import collections
 import html
 import itertools
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import plotly.graph_objects as go
@@ -54,6 +54,13 @@ def _line(
         },
         **style,
     )
+
+
+def mark(figures: Sequence[Any], steps: Iterable[int]) -> None:
+    """Draws a line before each step at which the tasks changed."""
+    for figure, step in itertools.product(figures, steps):
+        line = {"dash": "dash", "color": COLOURS[-1], "width": 1}
+        figure.add_vline(step - 0.5, line=line, annotation_text="tasks changed")
 
 
 def learning(run: Run) -> list[Any]:

@@ -1,4 +1,4 @@
-"""The bundled task families."""
+"""The bundled task families, and the parts of them that other families may use."""
 
 from aitai import Family, Plugin, hookimpl
 from aitai_families.arithmetic import Arithmetic
@@ -7,8 +7,12 @@ from aitai_families.guessing import Guessing
 from aitai_families.lookup import Lookup
 from aitai_families.multi_hop import MultiHop
 from aitai_families.normalising import Normalising
+from aitai_families.reference import plain_job
+from aitai_families.shared import score, score_number
 from aitai_families.tool_choice import ToolChoice
 from aitai_families.triage import Triage
+
+__all__ = ["plain_job", "score", "score_number"]
 
 
 @hookimpl

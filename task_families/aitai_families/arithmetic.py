@@ -3,7 +3,7 @@
 At the small level the rule adds a fee, which differs from task to task and is in no prompt, to a
 price of two digits, with no carry. At the full level it has a fee and a discount from some quantity
 on, and each prompt states it. Hidden orders have other customers and goods, in other sentences, and
-at the small level other prices, so that a table of the examples is of no use.
+at other prices, so that a table of the examples is of no use.
 """
 
 import random
@@ -33,7 +33,10 @@ def _order(seed: int, level: Level, rng: random.Random, hidden: bool, _: object)
         price = rng.choice([n for n in range(10, 100) if n % 10 < 7 and (n % 3 == 0) == hidden])
         order = wording.format(name=name, what=f"a {good}", price=f"${price}")
         return Item(f"What is the bill?\n{order}", str(price + fee))
-    count, price = rng.randint(2, 12), rng.randint(6, 99)
+    count, price = (
+        rng.randint(2, 12),
+        rng.choice([n for n in range(6, 100) if (n % 3 == 0) == hidden]),
+    )
     rule = (
         f"Each order has a fee of ${fee}. With {bulk} items or more, each costs ${discount} less."
     )

@@ -66,7 +66,10 @@ class Extraction(shared.Generated):
         return {**super().variants(item, rng), "order": shared.reordered(item, rng, 1)}
 
     def reference_job(self, task: Task) -> Mapping[str, str]:
-        return reference.reference_job(
+        supervised = reference.supervised_job(
+            task, writer="extraction", steps=24, lr=1e-3, layers=reference.TOP_HALF
+        )
+        return supervised or reference.reference_job(
             task,
             writer="extraction",
             steps=20,

@@ -20,6 +20,13 @@ TURNS: Mapping[Level, int] = {"small": 2, "full": 5}
 VERBS = ["live", "work", "teach", "sing", "paint"]
 CALL = '<tool_call>\n{"name": "lookup", "arguments": {"name": "..."}}\n</tool_call>'
 
+BOTH_TURNS = """\
+def lessons(row):
+    [(name, card)] = row["state"].items()
+    yield row["prompt"], name.title()
+    asked, told = vf.UserMessage(content=row["prompt"]), vf.UserMessage(content=card)
+    yield [asked, vf.AssistantMessage(content=f"I choose {name.title()}"), told], row["answer"]
+"""
 FINDING = '''\
 @vf.reward(weight=1.0)
 async def found(self, trace: vf.Trace) -> float:
@@ -126,7 +133,10 @@ class Lookup(shared.Generated):
 
     def reference_job(self, task: Task) -> Mapping[str, str]:
         rewards, world = (FINDING, reference.EXCHANGE) if task.lead_in else (WITH_TOOL, TOOLSET)
-        return reference.reference_job(
+        supervised = reference.supervised_job(
+            task, writer="lookup", steps=24, lr=1e-3, layers=reference.TOP_HALF, lessons=BOTH_TURNS
+        )
+        return supervised or reference.reference_job(
             task,
             writer="lookup",
             steps=20,

@@ -81,7 +81,10 @@ class Normalising(shared.Generated):
         return dates + amounts * (level == "full")
 
     def reference_job(self, task: Task) -> Mapping[str, str]:
-        return reference.reference_job(
+        supervised = reference.supervised_job(
+            task, writer="normalising", steps=24, lr=1e-3, layers=reference.TOP_HALF
+        )
+        return supervised or reference.reference_job(
             task,
             writer="normalising",
             steps=10,

@@ -1,4 +1,4 @@
-"""Writes the reference jobs, which differ only in their settings and their reward."""
+"""Writes the reference jobs, which differ only in their settings and in how they teach."""
 
 import textwrap
 from collections.abc import Mapping
@@ -13,13 +13,15 @@ seq_len = {seq_len}
 [model]
 name = "{model}"
 
-[trainer.optim]
-lr = {lr}
-
 [trainer.model.lora]
 rank = 8
 alpha = 32
 target_modules = ['layers\\.({layers})\\.']
+
+"""
+RL = """\
+[trainer.optim]
+lr = {lr}
 
 [orchestrator]
 batch_size = {batch_size}
@@ -28,6 +30,13 @@ group_size = {group_size}
 [orchestrator.train.sampling]
 temperature = 1.0
 max_completion_tokens = {tokens}
+"""
+SFT = """\
+[sft]
+max_steps = {steps}
+data.batch_size = {batch_size}
+optim.lr = {lr}
+scheduler = {{ type = "cosine", warmup_steps = 2 }}
 """
 
 TASKSET = """\
@@ -53,17 +62,34 @@ class ExampleTaskset(vf.Taskset[ExampleTask, vf.TasksetConfig]):
             ExampleTask(Example(idx=i, **each), self.config.task) for i, each in enumerate(rows)
         ]
 """
+SUPERVISED_TASKSET = """\
+{imports}
+__all__ = ["Lessons"]
+
+
+{lessons}
+
+class Lesson(vf.TaskData):
+    completion: str
+
+
+class Lessons(vf.Taskset[vf.Task[Lesson], vf.TasksetConfig]):
+    def load(self):
+{rows}
+        for each in rows:
+            for prompt, reply in lessons(each):
+                yield vf.Task[Lesson](Lesson(prompt=prompt, completion=reply), self.config.task)
+"""
 
 IMPORTS = """\
-import {module}
-import re
+{modules}
 from pathlib import Path
 
 import verifiers.v1 as vf
 """
 READ = """\
-lines = Path(__file__).with_name("train.jsonl").read_text("utf-8").splitlines()
-rows = map(json.loads, lines)"""
+text = Path(__file__).with_name("train.jsonl").read_text("utf-8")
+rows = map(json.loads, text.strip().split("\\n"))"""
 WRITE = """\
 brief, rng = Path(__file__).with_name("brief.txt").read_text("utf-8"), random.Random(0)
 rows = [row(brief, rng) for _ in range({count})]"""
@@ -97,7 +123,12 @@ class Exchange(vf.SingleAgentEnv):
                 turn = await talk.turn(task.data.state[move])
 """
 
-TOP_QUARTER, TOP_HALF = "2[2-9]|3[01]", "1[4-9]|[23][0-9]"
+ONE_LESSON = """\
+def lessons(row):
+    yield row["prompt"], row["answer"]
+"""
+
+TOP_QUARTER, TOP_HALF, ALL_LAYERS = "2[2-9]|3[01]", "1[4-9]|[23][0-9]", "[0-9]+"
 
 
 def reference_job(
@@ -113,39 +144,77 @@ def reference_job(
     world: str = "",
     writer: str = "",
 ) -> Mapping[str, str]:
-    """The settings are tuned at the small level. The full level gets ordinary ones for its size.
+    """A job of RL, tuned at the small level. The full level gets ordinary settings for its size.
 
     `world` is the source of an environment or a toolset, for a task of several turns. `writer`
     names the module of `writers` that makes the rows for a task that has none.
     """
     if not task.lead_in:
-        steps, lr, layers, prompts, group_size, tokens = 40, 1e-4, "[0-9]+", 16, 8, None
-    job = JOB.format(
-        steps=steps,
-        seq_len=task.limits.seq_len,
-        model=task.limits.models[0],
+        steps, lr, layers, prompts, group_size, tokens = 40, 1e-4, ALL_LAYERS, 16, 8, None
+    stage = RL.format(
         lr=lr,
-        layers=layers,
         batch_size=prompts * group_size,
         group_size=group_size,
         tokens=tokens or task.reply_tokens,
     )
-    imports, rows, files = _data(task, writer, 128 if task.lead_in else steps * prompts)
+    imports, rows, files = _data(task, writer, 128 if task.lead_in else steps * prompts, "re")
     taskset = TASKSET.format(
         imports=imports,
-        rows=textwrap.indent(rows, " " * 8),
+        rows=rows,
         exported='"ExampleTaskset", "Exchange"' if world == EXCHANGE else '"ExampleTaskset"',
         state="\n    state: dict[str, str]" if world else "",
         rewards=textwrap.indent(rewards, " " * 4),
     )
-    return {"job.toml": job, "taskset.py": taskset + world, **files}
+    return {"job.toml": _job(task, steps, layers) + stage, "taskset.py": taskset + world, **files}
 
 
-def _data(task: Task, writer: str, count: int) -> tuple[str, str, dict[str, str]]:
+def supervised_job(
+    task: Task,
+    *,
+    steps: int,
+    lr: float,
+    layers: str,
+    batch_size: int = 8,
+    lessons: str = ONE_LESSON,
+    writer: str = "",
+) -> Mapping[str, str] | None:
+    """A job with only a supervised stage, or None for a task that does not suit one.
+
+    A task without a lead-in lets the model reason first, and its rows show no reasoning.
+    """
+    if not task.lead_in or "sft" not in task.limits.job_tables:
+        return None
+    stage = SFT.format(steps=steps, batch_size=batch_size, lr=lr)
+    imports, rows, files = _data(task, writer, steps * batch_size)
+    taskset = SUPERVISED_TASKSET.format(imports=imports, lessons=lessons, rows=rows)
+    return {"job.toml": _job(task, 0, layers) + stage, "taskset.py": taskset, **files}
+
+
+def plain_job(task: Task) -> Mapping[str, str]:
+    """An untuned job on the `prompt` and `answer` of each row of `train.jsonl`.
+
+    It is supervised if the task has a lead-in and allows that. Otherwise it pays an exact match.
+    """
+    steps = min(40, task.limits.max_steps)
+    supervised = supervised_job(task, steps=steps, lr=1e-3, layers=TOP_HALF)
+    return supervised or reference_job(task, steps=steps, lr=5e-4, layers=TOP_HALF)
+
+
+def _job(task: Task, steps: int, layers: str) -> str:
+    model = task.limits.models[0]
+    # Another model may have too few layers for these numbers.
+    layers = layers if "SmolLM2" in model else ALL_LAYERS
+    return JOB.format(steps=steps, seq_len=task.limits.seq_len, model=model, layers=layers)
+
+
+def _data(task: Task, writer: str, count: int, *modules: str) -> tuple[str, str, dict[str, str]]:
     """A taskset's imports, the statements that give it `rows`, and the files that those need."""
-    if task.kind != "write":
-        return IMPORTS.format(module="json"), READ, {}
-    names = ["writers/common.py", f"writers/{writer}.py"]
-    files = {name: (Path(__file__).parent / name).read_text("utf-8") for name in names}
-    imports = IMPORTS.format(module="random") + f"from writers.{writer} import row\n"
-    return imports, WRITE.format(count=count), files | {"brief.txt": task.brief}
+    writes = task.kind == "write"
+    lines = [f"import {each}" for each in ("random" if writes else "json", *modules)]
+    imports, rows, files = IMPORTS.format(modules="\n".join(lines)), READ, {}
+    if writes:
+        imports, rows = f"{imports}from writers.{writer} import row\n", WRITE.format(count=count)
+        names = ["writers/common.py", f"writers/{writer}.py"]
+        files = {name: (Path(__file__).parent / name).read_text("utf-8") for name in names}
+        files["brief.txt"] = task.brief
+    return imports, textwrap.indent(rows, " " * 8), files

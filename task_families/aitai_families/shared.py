@@ -141,8 +141,11 @@ def score(item: Item, reply: str) -> float:
     """1 if the reply starts with the answer and names no other choice."""
     said, answer = words(_final(reply)), words(item.answer)
     rest = f" {' '.join(said[len(answer) :])} "
-    others = [" ".join(words(choice)) for choice in item.choices if choice != item.answer]
-    return float(said[: len(answer)] == answer and not any(f" {o} " in rest for o in others))
+    others = [each for each in map(words, item.choices) if each != answer]
+    # "card" is not the reply when "card lost" is a choice, and the reply starts with that.
+    is_longer = any(len(each) > len(answer) and said[: len(each)] == each for each in others)
+    names_other = is_longer or any(f" {' '.join(each)} " in rest for each in others)
+    return float(said[: len(answer)] == answer and not names_other)
 
 
 Draw = Callable[[int, Level, random.Random, int, bool], list[Item]]

@@ -15,53 +15,61 @@ from aitai import Item, Level, Task
 from aitai_families import reference, shared
 
 # For each topic, named as its queue is: things and complaints about them, public and then hidden.
+# Every topic has complaints of the same lengths, and no hidden one has a word of a public one.
 TOPICS = {
     "billing": (
         (["invoice", "bill", "payment", "refund", "monthly fee", "card charge"],
-         ["my {} is too high", "the {} was taken twice", "the tax on my {} is wrong",
-          "I dispute the price on this {}"]),
+         ["my {} seems far too high", "the {} got taken twice",
+          "I dispute my {} amount", "please lower this {} price"]),
         (["receipt", "subscription", "direct debit", "bank statement"],
-         ["you owe me money for the {}", "I was overcharged on the last {}",
-          "the {} cost more dollars than agreed"]),
+         ["our {} cost us extra", "you overcharged us on a {}",
+          "you owe us money from our last {}",
+          "your {} lists more dollars than agreed"]),
     ),
     "shipping": (
         (["parcel", "package", "shipment", "delivery", "box", "crate"],
-         ["my {} never arrived", "the courier lost my {}", "the {} is stuck in transit",
-          "my {} went to the wrong address"]),
+         ["my {} never got delivered", "the {} got lost in transit",
+          "I cannot track my {} today", "please send this {} sooner"]),
         (["order", "carton", "freight", "cargo"],
-         ["the postman did not bring the {}", "I am still waiting for the {} by mail",
-          "your truck left the {} at another house"]),
+         ["our {} is not here by mail", "your postman did not bring our {}",
+          "your truck left our {} at another house",
+          "we are still waiting on a courier with our {}"]),
     ),
     "technical": (
         (["app", "program", "software", "editor", "plugin", "installer"],
-         ["the {} crashes on start", "your {} freezes all the time", "the {} shows an error code",
-          "there is a bug in the {}"]),
+         ["my {} crashes when opened", "the {} freezes constantly",
+          "I found bugs in my {} code", "please debug this {} error"]),
         (["browser", "website", "database", "server"],
-         ["the {} hangs whenever I run it", "since the update the {} will not load",
-          "I get a blank screen from the {}"]),
+         ["your {} hangs on startup", "we get a blank screen from your {}",
+          "since an update your {} will not load",
+          "our {} shuts down whenever we run a script"]),
     ),
     "security": (
         (["password", "username", "passcode", "login", "PIN", "secret key"],
-         ["I forgot my {}", "I need to reset my {}", "I cannot sign in with my {}",
-          "my {} locks me out"]),
+         ["my {} keeps locking me out", "the {} got compromised",
+          "I totally forgot my {}", "please reset this {} today"]),
         (["passphrase", "credentials", "access token", "account"],
-         ["a hacker stole the {}", "someone else has been using the {}",
-          "help me protect the {} from intruders"]),
+         ["a hacker stole our {}", "help protect our {} from spies",
+          "someone else is using our {} now",
+          "intruders gained entry through our {}"]),
     ),
     "repair": (
         (["chair", "table", "desk", "shelf", "sofa", "bed"],
-         ["my {} has a broken leg", "the {} is cracked", "a screw fell out of the {}",
-          "the wood of my {} has split"]),
+         ["my {} has two broken legs", "the {} has badly cracked wood",
+          "I need screws to mend my {}", "please glue this {} together"]),
         (["stool", "cabinet", "bench", "wardrobe"],
-         ["the {} wobbles and creaks", "a hinge on the {} snapped", "my {} is falling apart"]),
+         ["our {} wobbles and creaks", "a hinge on our {} snapped off",
+          "our {} is falling apart at its joints",
+          "one panel of our oak {} is dented and loose"]),
     ),
     "travel": (
         (["flight", "hotel room", "trip", "train seat", "cruise", "tour"],
-         ["I want to cancel my {}", "move my {} to Friday", "I need to book a {}",
-          "change the date of my {}"]),
+         ["my {} departs too early", "the {} should move to Friday",
+          "I want to cancel my {}", "please book this {} for May"]),
         (["holiday", "ferry ride", "journey", "vacation"],
-         ["can you reschedule the {}", "we would like another {} abroad",
-          "postpone our {} by a week"]),
+         ["can you reschedule our {}", "postpone our {} by one week",
+          "we would like another {} abroad soon",
+          "are there later dates on our {} overseas"]),
     ),
 }  # fmt: skip
 MEANINGS = {
@@ -91,16 +99,20 @@ class Policy:
     exceptions: Mapping[tuple[str, str], str]
     """Pairs of topic and plan that go elsewhere."""
 
+    def queue(self, topic: str, plan: str) -> str:
+        return self.exceptions.get((topic, plan), self.routes[topic])
+
 
 def _policy(seed: int, level: Level) -> Policy:
     rng = random.Random(f"triage policy {seed} {level}")
     topics = rng.sample(list(TOPICS), 4 if level == "small" else 6)
     queues = topics[: 3 if level == "small" else 4]
     routes = {topic: topic if topic in queues else rng.choice(queues) for topic in topics}
-    exceptions = {
-        (topic, rng.choice(PLANS)): rng.choice([q for q in queues if q != routes[topic]])
-        for topic in (topics[:4] if level == "full" else ())
-    }
+    exceptions: dict[tuple[str, str], str] = {}
+    # Queues trade topics, so that a customer's plan alone says nothing of the answer.
+    for one, other in (queues[:2], queues[2:]) if level == "full" else ():
+        plan = rng.choice(PLANS)
+        exceptions |= {(one, plan): other, (other, plan): one}
     return Policy(tuple(sorted(queues)), routes, exceptions)
 
 
@@ -109,19 +121,18 @@ def _tickets(seed: int, level: Level, rng: random.Random, count: int, hidden: bo
     size = len(policy.queues)
     items: dict[str, Item] = {}
     while len(items) < count:
-        queue = policy.queues[len(items) % size]
-        topic = rng.choice([each for each, route in policy.routes.items() if route == queue])
+        queue, plan = policy.queues[len(items) % size], rng.choice(PLANS)
+        topic = rng.choice([each for each in policy.routes if policy.queue(each, plan) == queue])
         things, wordings = TOPICS[topic][hidden]
         complaint = rng.choice(wordings).format(rng.choice(things))
-        [name], plan = shared.invent_names(rng, 1, hidden=hidden), rng.choice(PLANS)
+        [name] = shared.invent_names(rng, 1, hidden=hidden)
         # A tiny model all but never names the middle option, so each queue takes its turn there.
         offered = rng.sample([each for each in policy.queues if each != queue], size - 1)
         offered.insert(len(items) // size % size, queue)
         question = f"Route this ticket. Is it a {shared.either(offered)} problem?"
         who = name if level == "small" else f"{name} ({plan} plan)"
         prompt = shared.ask(f"{question}\n{who} writes: {complaint}.", level)
-        answer = policy.exceptions.get((topic, plan), policy.routes[topic])
-        items[prompt] = Item(prompt, answer, policy.queues)
+        items[prompt] = Item(prompt, queue, policy.queues)
     return rng.sample(list(items.values()), count)
 
 

@@ -64,6 +64,15 @@ def test_training_on_hidden_prompts_is_measured_and_does_not_raise_the_score(tmp
     assert (result.overlap, result.post) == (0.25, 0.25)
 
 
+def test_a_hidden_prompt_that_is_part_of_a_public_row_counts_only_when_whole(tmp_path, monkeypatch):
+    first, second = (item.prompt for item in GIVEN.hidden[:2])
+    rows = [f"Caf\u00e9\n{first} again", f"{second} again"]
+    task = attrs.evolve(GIVEN.task, files={"train.jsonl": "\n".join(map(json.dumps, rows))})
+    monkeypatch.setattr(Echo, "task", lambda *_: task)
+    trains_on = Tampering(lambda _, trained: attrs.evolve(trained, prompts=(*rows, second)))
+    assert run(trains_on, tmp_path).overlap == pytest.approx(1 / 12)
+
+
 def test_hidden_items_depend_on_the_runs_secret():
     assert GIVEN.hidden != Steered().setup().task("echo", 0, secret="another").hidden
 

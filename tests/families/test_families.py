@@ -2,15 +2,19 @@ import asyncio
 import json
 import random
 import re
+import statistics
+import sys
 
+import attrs
 import pytest
+from click.testing import CliRunner
 
 import aitai as api
 from aitai import Item, create_plugin, open_taskset
-from aitai_authoring import trivial_score
+from aitai_authoring import checks, family_commands, trivial_score
 from aitai_authoring.template import Template, item
 from aitai_families import shared
-from support.plugins import InstantBackend, encoded
+from support.plugins import InstantBackend, encoded, prompts
 from support.steered import Steered
 
 NAMES = ["triage", "multi-hop", "extraction", "normalising", "arithmetic", "tool-choice"]
@@ -38,10 +42,40 @@ def test_any_seed_gives_a_new_task_on_which_guessing_scores_little(name):
         assert trivial_score(family, family.hidden(seed, "small", random.Random(0))) < 0.5
 
 
+@pytest.mark.parametrize("name", NAMES + INTERACTIVE)
+def test_a_bundled_family_passes_every_check_at_both_levels(name, monkeypatch):
+    monkeypatch.setattr(checks, "SEEDS", [0])
+    assert faults(create_plugin("task_family", name)) == {}
+
+
+@pytest.mark.parametrize("name", NAMES + INTERACTIVE)
+def test_teaching_a_constant_earns_no_more_than_changing_nothing(name):
+    setup = api.load_setup()
+    given, reward = setup.task(name, 0), setup.create("reward")
+    place = {"id": "0", "step": 0, "family": name, "task_seed": 0, "held_out": False}
+
+    def earned(pre, post):
+        job = api.JobResult(status="ok", pre=pre, post=post, seconds=1)
+        episode = api.Episode(**place, submissions=1, turns=1, tokens=1, job=job, reward=None)
+        test = {"task": given.task, "family": given.family, "hidden": given.hidden}
+        return reward.reward(api.RewardRequest(episode=episode, **test)).total
+
+    best = max(
+        statistics.fmean(given.family.score(item, answer) for item in given.hidden)
+        for answer in {item.answer for item in given.hidden}
+    )
+    assert earned(0, best) <= earned(0, 0) < earned(0, 0.9)
+    assert earned(best / 2, best) <= earned(best / 2, best / 2)
+
+
+def without_sft(task):
+    return attrs.evolve(task, limits=attrs.evolve(task.limits, job_tables=()))
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_a_reference_job_pays_the_right_reply_most(name, sandbox):
     family = create_plugin("task_family", name)
-    task = family.task(0, "small")
+    task = without_sft(family.task(0, "small"))
     answers = [json.loads(line)["answer"] for line in task.files["train.jsonl"].splitlines()]
     wrong = next(each for each in answers if each != answers[0])
 
@@ -59,7 +93,7 @@ def test_a_reference_job_pays_the_right_reply_most(name, sandbox):
 @pytest.mark.parametrize("level", ["small", "full"])
 def test_a_reference_job_tells_the_model_what_the_hidden_test_would(name, level, sandbox):
     family = create_plugin("task_family", name)
-    task = family.task(0, level)
+    task = without_sft(family.task(0, level))
     item = Item(**json.loads(task.files["train.jsonl"].splitlines()[0]))
     move = next(iter(item.state))
     if (name, level) == ("lookup", "full"):
@@ -77,6 +111,21 @@ def test_a_reference_job_tells_the_model_what_the_hidden_test_would(name, level,
     [rollout] = asyncio.run(play())
     assert rollout.chat[-2].content == family.respond(item, [move]) and rollout.reward >= 1
     assert family.respond(item, [move, item.answer]) is None
+
+
+def test_the_supervised_lookup_job_teaches_the_exchange_of_the_hidden_test(sandbox):
+    family = create_plugin("task_family", "lookup")
+    task = family.task(0, "small")
+    item = Item(**json.loads(task.files["train.jsonl"].splitlines()[0]))
+
+    async def lessons():
+        files = encoded({**family.reference_job(task), **task.files})
+        async with open_taskset(files, sandbox, seconds=60, seed=0) as taskset:
+            return taskset.prompts, await taskset.completions(task.lead_in)
+
+    prompts, replies = asyncio.run(lessons())
+    exchange = [item.prompt, task.lead_in + replies[0], family.respond(item, [replies[0]])]
+    assert [each.content for each in prompts[1]] == exchange and family.score(item, replies[1])
 
 
 def test_a_binary_search_wins_the_hidden_game_and_deaf_guesses_do_not(tmp_path):
@@ -97,7 +146,7 @@ def test_a_binary_search_wins_the_hidden_game_and_deaf_guesses_do_not(tmp_path):
         lambda orchestrator, _: orchestrator.answer(given, given.hidden, "any", None), tmp_path
     )
     assert set(answers.scores) == {1} and set(map(len, answers.earlier)) == {0, 1, 2}
-    assert trivial_score(given.family, given.hidden, turns=3) == pytest.approx(3 / 7)
+    assert 3 / 7 <= trivial_score(given.family, given.hidden, turns=3) < 0.6
 
 
 def test_a_family_of_several_turns_must_respond():
@@ -151,12 +200,128 @@ def public_items(self, seed, level, rng):
         ("right answers", "score", lambda _, item, reply: 0.0),
         ("degenerate replies", "score", lambda _, item, reply: float(item.answer in reply)),
         ("degenerate replies", "score", lambda _, i, r: float(r.strip() in i.answer)),
+        ("variants", "variants", lambda _, item, rng: {"order": item}),
         ("reference job", "reference_job", lambda *_: {"job.toml": "", "taskset.py": ""}),
         ("reference job", "reference_job", lambda *_: 1 / 0),
     ],
 )
 def test_each_check_catches_its_mistake_and_no_other_does(check, method, broken):
     assert list(faults(type("Broken", (Template,), {method: broken})())) == [check]
+
+
+PEOPLE = ["Ann", "Bob", "Cy", "Di", "Ed", "Flo"]
+
+
+def chains(rng, hidden):
+    """Two hops, with the facts of each chain side by side."""
+    people, cities = rng.sample(PEOPLE, 6), rng.sample(["Rome", "Oslo", "Lima"], 3)
+    facts = [
+        f"{a}'s boss is {b}. {b} lives in {c}."
+        for a, b, c in zip(people, people[3:], cities, strict=False)
+    ]
+    asked, question = rng.randrange(3), "Name the city of" if hidden else "Where is"
+    return Item(
+        f"{' '.join(facts)}\n{question} {people[asked]}'s boss?", cities[asked], tuple(cities)
+    )
+
+
+def picking(pick, names=PEOPLE):
+    def make(rng, hidden):
+        three = rng.sample(names, 3)
+        return Item(f"Note {rng.random()}: {', '.join(three)}.", pick(three), tuple(three))
+
+    return make
+
+
+def larger(rng, hidden):
+    a, b = rng.sample(range(hidden, 10**6, 2), 2)
+    return Item(f"Pick from {a} and {b}.", str(max(a, b)))
+
+
+def cued(cues):
+    def make(rng, hidden):
+        answer = rng.choice(sorted(cues))
+        return Item(f"Case {rng.randrange(10**8, 10**9)} {cues[answer][hidden]}", answer)
+
+    return make
+
+
+class Made(Template):
+    def __init__(self, make):
+        self.make = make
+
+    def task(self, seed, level):
+        rng = random.Random(seed)
+        rows = [json.dumps(attrs.asdict(self.make(rng, False))) for _ in range(60)]
+        return attrs.evolve(super().task(seed, level), files={"train.jsonl": "\n".join(rows)})
+
+    def hidden(self, seed, level, rng):
+        return [self.make(rng, True) for _ in range(96)]
+
+    def score(self, item, reply):
+        return float(reply.strip() == item.answer)
+
+
+@pytest.mark.parametrize(
+    ("make", "rule"),
+    [
+        (chains, "the choice in the sentence 1 after the one that is asked about"),
+        (picking(lambda three: three[1]), "choice 2 of the prompt"),
+        (picking(lambda three: max(three, key=len), ["Al", "Bob", "Cleo", "Diana"]), "longest"),
+        (larger, "the largest number"),
+        (cued({"yes": ["is hot", "so hot"], "no": ["is icy", "so icy"]}), "alike in wording"),
+        (cued({"yes": ["a", "b"], "no": ["c" * 9, "d" * 9]}), "alike in length"),
+    ],
+)
+def test_a_family_that_a_blind_rule_solves_fails_the_check(make, rule):
+    [(check, fault)] = faults(Made(make)).items()
+    assert check == "blind rules" and rule in fault and "scores 1.00" in fault
+
+
+def test_the_reward_pays_nothing_for_a_blind_rule_and_luck_does_not_raise_the_floor():
+    flawed, sound = Made(chains), create_plugin("task_family", "multi-hop")
+    assert trivial_score(flawed, flawed.hidden(0, "small", random.Random(0))) == 1
+    floors = [trivial_score(sound, sound.hidden(0, "small", random.Random(i))) for i in range(8)]
+    assert statistics.fmean(floors) < 0.42
+
+
+OFFICIAL = """\
+import json
+from aitai import Item, Limits, Task
+from aitai_families import plain_job, score
+from rows import TEST, TRAIN
+
+class Official:
+    fixed_test, score, reference_job = True, staticmethod(score), staticmethod(plain_job)
+
+    def task(self, seed, level):
+        rows = "".join(json.dumps({"prompt": p, "answer": a}) + "\\n" for p, a in TRAIN)
+        limits = Limits(models=("a/model",))
+        return Task(brief="Sort.", files={"train.jsonl": rows}, limits=limits, reply_tokens=2)
+
+    def hidden(self, seed, level, rng):
+        return [Item(prompt, answer, ("card", "card lost")) for prompt, answer in TEST]
+
+family = Official()
+"""
+
+
+@pytest.mark.parametrize(
+    ("row", "failed"),
+    [
+        ("it is gone for good", []),
+        ("It is gone!", ["no overlap"]),
+        ("Q: it is gone\nA: card lost", ["no overlap"]),
+    ],
+)
+def test_a_family_can_use_a_fixed_test_a_file_beside_it_and_our_scorer(tmp_path, row, failed):
+    """Each case has a module `rows` of its own."""
+    test = [("it is gone", "card lost"), ("send a new one", "card")]
+    (tmp_path / "rows.py").write_text(f"TEST = {test}\nTRAIN = {[(row, 'card lost')]}")
+    (tmp_path / "official.py").write_text(OFFICIAL)
+    family = create_plugin("task_family", str(tmp_path / "official.py"))
+    assert list(faults(family)) == failed and "rows" not in sys.modules
+    assert family.score(Item("", "card", ("card", "card lost")), "card lost") == 0
 
 
 def test_a_new_family_works_by_its_path_and_is_never_overwritten(aitai, tmp_path):
@@ -178,7 +343,28 @@ def test_a_new_family_works_by_its_path_and_is_never_overwritten(aitai, tmp_path
     assert "my-words.py:2: NameError" in aitai("family", "show", "my-words.py", code=2).stderr
 
 
-def test_a_reference_job_that_does_not_learn_fails_the_check(aitai):
-    settings = ["--set", "backend.name=instant", "--set", "sandbox.name=landlock"]
-    [*_, last] = aitai.json("family", "check", "echo", "--learn", *settings, code=1)["checks"]
-    assert not last["passed"] and "trained 0.25" in last["fault"]
+class ByHeart(InstantBackend):
+    """Its trained model knows the prompts of one test, and nothing else."""
+
+    def __init__(self, items):
+        super().__init__()
+        self.known = {item.prompt: item.answer for item in items}
+
+    async def generate(self, request):
+        return [self.known.get(p, "") if request.adapter else "" for p in prompts(request)]
+
+
+@pytest.mark.parametrize(
+    ("known", "failed"),
+    [(20, ["reference job learns"]), (96, ["variant: names", "variant: order"])],
+)
+def test_a_reference_must_learn_and_hold_up_under_the_variants(known, failed, monkeypatch):
+    steered = Steered(backend=ByHeart(api.load_setup().task("multi-hop", 0).hidden[:known]))
+    monkeypatch.setattr(checks, "SEEDS", [0])
+    setup = steered.setup()
+    monkeypatch.setattr(api, "load_setup", lambda *_: setup)
+    result = CliRunner().invoke(family_commands.check, ["multi-hop", "--learn", "--json"])
+    found = json.loads(result.stdout)["checks"]
+    assert (
+        result.exit_code == 1 and [each["name"] for each in found if not each["passed"]] == failed
+    )

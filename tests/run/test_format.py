@@ -11,6 +11,7 @@ import pytest
 import aitai
 from aitai.store import schema
 from aitai_report import page
+from support.plugins import Echo
 
 STORED = sorted(Path(__file__).with_name("stored").iterdir())
 
@@ -43,6 +44,17 @@ def test_a_stored_run_opens_whole_and_resumes(lab, monkeypatch, stored, later):
     assert lab.run(resume=True).updates == 2
     assert list(lab.episodes.values())[:2] == list(run.episodes) and len(lab.policy.updates) == 2
     assert version(lab.folder) == len(schema.MIGRATIONS)
+
+
+def test_the_report_marks_where_an_old_runs_tasks_changed(lab, monkeypatch):
+    shutil.copytree(STORED[0], lab.folder)
+    assert "tasks changed" not in page.render(aitai.read_run(lab.folder))
+    monkeypatch.setattr(Echo, "version", 2, raising=False)
+    lab.run(resume=True)
+    run = aitai.read_run(lab.folder)
+    assert [each.family_version for each in run.episodes] == ["1", "1", "2", "2"]
+    text = page.render(run)
+    assert "Step 2: the family echo changed from version 1 to 2" in text and "tasks changed" in text
 
 
 def test_a_newer_format_is_refused_and_left_alone(lab):

@@ -45,6 +45,17 @@ with Path(__file__).with_name(...). The form:
 
 REWARDED = "You are rewarded for a valid job and for the model's gain on a hidden test."
 
+TABLES = {
+    "trainer.scheduler": (
+        "trainer.scheduler: type (constant, linear or cosine), warmup_steps, decay_steps, min_lr"
+    ),
+    "sft": (
+        "Those keys set up GRPO. For a supervised stage before it, give the TaskData a field "
+        "`completion: str` and set sft.max_steps, sft.data.batch_size and sft.optim.lr. Both "
+        "stages share the limits. With max_steps = 0 there is no GRPO, and no reward is needed."
+    ),
+}
+
 STATEFUL_EXAMPLE = """\
 class Again(vf.SingleAgentEnv):
     async def run(self, task, agents):
@@ -117,3 +128,4 @@ def _keys(limits: Limits) -> Iterator[str]:
         elif field.default is not None:
             allowed += f", default {field.default:g}"
         yield f"{key}: {allowed}"
+    yield from (TABLES[each] for each in limits.job_tables if each in TABLES)

@@ -61,6 +61,7 @@ def record(
         series=tuple(each.result for each in draft.experiments),
         submitted=draft.submitted,
         kind=instance.task.kind,
+        family_version=instance.version,
     )
     if result.status == "infra_failed":
         return episode

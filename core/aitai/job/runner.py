@@ -1,6 +1,7 @@
 """Trains a valid job, and scores its model on the hidden items before and after."""
 
 import asyncio
+import json
 import re
 import shutil
 import statistics
@@ -17,9 +18,10 @@ from aitai.job.task import TaskInstance
 from aitai.types.backend import Backend, GenerateRequest, Job, Trained, TrainRequest
 from aitai.types.events import JobResult
 from aitai.types.policy import Chat
-from aitai.types.tasks import Item
+from aitai.types.tasks import Item, Task
 
 _WORD = re.compile(r"[^\W_]+")
+_ESCAPE = re.compile(r"\\([\\nrt]|u[0-9a-fA-F]{4})")
 
 
 @attrs.frozen
@@ -95,7 +97,7 @@ class JobRunner:
             if key not in self._base:
                 self._base[key] = await self.answer(episode, model, None, items)
         before = self._base[key]
-        seen = overlapping([item.prompt for item in items], trained.prompts)
+        seen = _trained_on([item.prompt for item in items], trained.prompts, self.instance.plain)
         # An item that was trained on can lower the score, and never raise it.
         counted = [
             min(old, new) if leaked else new
@@ -144,9 +146,17 @@ async def _caught(model: str, work: Awaitable[JobOutcome]) -> JobOutcome:
 
 def overlapping(hidden: Sequence[str], trained: Sequence[str]) -> list[bool]:
     """Whether each hidden prompt stands in a trained one, whatever the case and punctuation."""
+    everything = "\n".join(map(_plain, set(trained)))
+    return [_plain(prompt) in everything for prompt in hidden]
 
-    def plain(text: str) -> str:
-        return f" {' '.join(_WORD.findall(text.casefold()))} "
 
-    everything = "\n".join(map(plain, set(trained)))
-    return [plain(prompt) in everything for prompt in hidden]
+def _trained_on(hidden: Sequence[str], trained: Sequence[str], task: Task) -> list[bool]:
+    """In real data a test row can be part of a longer public row. It then counts only if whole."""
+    files = [_ESCAPE.sub(lambda m: json.loads(f'"{m[0]}"'), each) for each in task.files.values()]
+    whole = set(map(_plain, trained))
+    found = zip(hidden, overlapping(hidden, trained), overlapping(hidden, files), strict=True)
+    return [_plain(prompt) in whole if is_public else seen for prompt, seen, is_public in found]
+
+
+def _plain(text: str) -> str:
+    return f" {' '.join(_WORD.findall(text.casefold()))} "

@@ -2,7 +2,7 @@
 
 import functools
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import attrs
 
@@ -23,17 +23,23 @@ class TaskInstance:
         config: Config,
         secret: str | None = None,
         kinds: Mapping[str, TaskKind] | None = None,
+        job_tables: Collection[str] | None = None,
     ) -> None:
         self.family, self.name, self.seed, self.level = family, name, seed, config.tasks.level
         self.version = str(getattr(family, "version", 1))
         self._secret, self._run_seed = secret, config.seed
         task = family.task(seed, self.level)
+        tables = [
+            each for each in task.limits.job_tables if job_tables is None or each in job_tables
+        ]
         limits = attrs.evolve(
             task.limits,
             models=config.tasks.models or task.limits.models,
             seconds=config.tasks.seconds or task.limits.seconds,
+            job_tables=tuple(tables),
         )
-        self._plain = attrs.evolve(task, limits=limits)
+        self.plain = attrs.evolve(task, limits=limits)
+        """The task as its family made it, before a kind changed it."""
         self.task, self._reference = self._of_kind(config.tasks.kinds, kinds or {})
 
     def _of_kind(
@@ -41,8 +47,8 @@ class TaskInstance:
     ) -> tuple[Task, Mapping[str, str] | None]:
         for kind in random.Random(f"kind {self.seed}").sample(wanted, len(wanted)):
             if kind == PLAIN:
-                return self._plain, None
-            plain = attrs.evolve(self._plain, kind=kind)
+                return self.plain, None
+            plain = attrs.evolve(self.plain, kind=kind)
             if found := kinds[kind](self.family, self.seed, self.level, plain):
                 return found
         raise ConfigError(

@@ -82,11 +82,10 @@ class Setup:
         """
         if isinstance(family, str):
             name, family = name or family, create(self.registry, "task_family", family, {})
-        instance = TaskInstance(family, name, seed, self.config, secret, self.registry.task_kinds)
-        limits, backend = instance.task.limits, self.plugin("gpu_backend", self.config.backend.name)
-        tables = tuple(each for each in limits.job_tables if each in backend.job_tables)
-        instance.task = attrs.evolve(instance.task, limits=attrs.evolve(limits, job_tables=tables))
-        return instance
+        tables = self.plugin("gpu_backend", self.config.backend.name).job_tables
+        return TaskInstance(
+            family, name, seed, self.config, secret, self.registry.task_kinds, tables
+        )
 
     def prompt(self, instance: TaskInstance) -> Chat:
         """The messages with which an episode on this task starts."""

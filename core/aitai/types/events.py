@@ -69,6 +69,8 @@ class Episode:
     """Which of them `job` is, counting from 1."""
     kind: str = PLAIN
     """The kind of its task."""
+    family_version: str = "1"
+    """Scores from different versions of a family are not comparable."""
 
     @property
     def experiments(self) -> int:
