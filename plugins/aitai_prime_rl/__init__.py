@@ -70,6 +70,7 @@ def aitai_gpu_backends() -> Sequence[Plugin[Backend]]:
             unavailable=_no_gpu,
             doctor=_doctor(_here),
             resumable=tuple(attrs.fields_dict(PrimeRlOptions)),
+            job_tables=("sft", "trainer.scheduler"),
         ),
         Plugin(
             "ssh",
@@ -79,5 +80,6 @@ def aitai_gpu_backends() -> Sequence[Plugin[Backend]]:
             unavailable=_no_asyncssh,
             doctor=_doctor(_over_ssh),
             resumable=tuple(attrs.fields_dict(SshOptions)),
+            job_tables=("sft", "trainer.scheduler"),
         ),
     ]

@@ -27,6 +27,7 @@ def aitai_gpu_backends() -> Sequence[Plugin[Backend]]:
             options=RunpodOptions,
             unavailable=unavailable,
             resumable=[each for each in attrs.fields_dict(RunpodOptions) if each != "image"],
+            job_tables=("sft", "trainer.scheduler"),
         )
     ]
 
