@@ -1,16 +1,37 @@
 """Both loops on this machine, in PyTorch."""
 
+import importlib
 import json
 import os
 import re
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psutil
 
 from aitai import Backend, Check, Job, Message, Plugin, PolicyTrainer, Problem, Task, hookimpl
 from aitai_local.options import BackendOptions, PolicyOptions
+
+if TYPE_CHECKING:
+    from aitai_local.fit.classifier import Classifier as Classifier
+    from aitai_local.fit.loop import Fit as Fit
+    from aitai_local.fit.loop import Step as Step
+    from aitai_local.fit.merged import merge_adapter as merge_adapter
+    from aitai_local.fit.merged import write_merged as write_merged
+    from aitai_local.fit.writer import Writer as Writer
+    from aitai_local.models import load as load
+
+_WITH_TORCH = {
+    "Classifier": "fit.classifier",
+    "Fit": "fit.loop",
+    "Step": "fit.loop",
+    "Writer": "fit.writer",
+    "load": "models",
+    "merge_adapter": "fit.merged",
+    "write_merged": "fit.merged",
+}
+"""What the bundled commands build on, by module. Each is imported when it is first used."""
 
 __all__ = ["verify_adapter"]
 
@@ -19,6 +40,12 @@ __all__ = ["verify_adapter"]
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 MEMORY_GB = 6
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _WITH_TORCH:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_WITH_TORCH[name]}"), name)
 
 
 def verify_adapter(folder: Path) -> None:

@@ -113,6 +113,14 @@ class Adapter:
         (folder / CONFIG).write_text(json.dumps(self._config, indent=2), "utf-8")
 
 
+def merge(model: Model) -> None:
+    """Add the adapter into the model's own weights, for good."""
+    for module in model.network.modules():
+        if isinstance(module, peft.tuners.lora.LoraLayer):
+            module.merge()
+    detach(model)
+
+
 def detach(model: Model) -> None:
     """Put the base model back as it was loaded, even if attaching stopped half way."""
     for name, module in list(model.network.named_modules()):

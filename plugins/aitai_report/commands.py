@@ -7,9 +7,10 @@ from typing import Any
 import attrs
 import click
 
+import aitai_table
 from aitai import ConfigError, Episode, Interval, Run, block_on, cli, read_run
 from aitai_report import analysis, notes, ranking
-from aitai_report.export import Export, push
+from aitai_report.export import Export, push, write_table_model
 from aitai_report.output import require_free, save
 
 PATH = click.Path(path_type=Path)
@@ -131,7 +132,8 @@ def _cell(value: object) -> str:
 
 @click.command()
 @click.argument("run", type=PATH)
-@click.option("--out", type=PATH, help="Folder to write the adapter to.  [default: RUN/export]")
+@click.option("--out", type=PATH, help="Folder to write to.  [default: RUN/export]")
+@click.option("--merged", is_flag=True, help="Write a whole model in place of an adapter.")
 @click.option("--step", type=int, help="Step of the checkpoint.  [default: the best of three]")
 @click.option(
     "--tasks",
@@ -146,6 +148,7 @@ def _cell(value: object) -> str:
 def export(
     run: Path,
     out: Path | None,
+    merged: bool,
     step: int | None,
     tasks: int,
     repository: str | None,
@@ -157,15 +160,25 @@ def export(
 
     Without --step, the latest checkpoint and the two most promising play the same fresh tasks of
     the training families. Held-out families are not used to choose the checkpoint.
+
+    RUN may also be a model from `aitai train`, which is always written merged.
     """
-    work, out = Export(run), out or run / "export"
-    cli.require_empty(out)
+    cli.require_empty(out := out or run / "export")
+    if aitai_table.is_model(run):
+        if step is not None:
+            raise ConfigError("A model from `aitai train` has no checkpoints. Leave out --step.")
+        write_table_model(run, out)
+        url = repository and push(out, repository, public=public)
+        said = f"The merged model is in {out}{f', and at {url}' if url else ''}"
+        click.echo(json.dumps({"model": str(out), "url": url}) if as_json else said)
+        return
+    work = Export(run)
     if out.resolve().is_relative_to(run.resolve() / "checkpoints"):
         raise ConfigError(f"{out} is among the run's checkpoints. Give another --out.")
     if step is None:
         step = block_on(work.pick(tasks, settings, _progress))
     work.require(step)
-    block_on(work.write(step, out))
+    block_on(work.write(step, out, merged=merged))
     url = repository and push(out, repository, public=public)
     rewards = {number: each.reward.mean for number, each in work.reports.items()}
     if as_json:

@@ -1,16 +1,19 @@
 """Ships an agent: picks a checkpoint, and writes it as a PEFT adapter with a model card."""
 
+import contextlib
 import functools
 import json
 import math
 import tempfile
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import tomli_w
 
 import aitai
+import aitai_local
+import aitai_table
 from aitai import AitaiError, ConfigError, Episode, Evaluation, EvaluationReport, Exporter
 
 CANDIDATES = 3
@@ -64,19 +67,20 @@ class Export:
                 self.reports[step] = await each.run(Path(scratch), functools.partial(show, step))
         return best(self.reports)
 
-    async def write(self, step: int, out: Path) -> None:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".aitai-", dir=out.parent) as scratch:
-            (folder := Path(scratch, "adapter")).mkdir()
+    async def write(self, step: int, out: Path, *, merged: bool = False) -> None:
+        with _whole(out) as folder:
             await self._policy.export(self._folders[step], folder)
             config = aitai.redact(tomli_w.dumps(self._run.config_table))
             (folder / "config.toml").write_text(config, "utf-8")
-            (folder / "README.md").write_text(self._card(step, folder, config), "utf-8")
-            out.mkdir(exist_ok=True)
-            for path in folder.iterdir():
-                path.rename(out / path.name)
+            card = self._card(step, folder, config, merged)
+            if merged:
+                (adapter := folder.with_name("adapter")).mkdir()
+                for path in list(folder.glob("adapter_*")):
+                    path.rename(adapter / path.name)
+                aitai_local.merge_adapter(adapter, folder)
+            (folder / "README.md").write_text(card, "utf-8")
 
-    def _card(self, step: int, folder: Path, config: str) -> str:
+    def _card(self, step: int, folder: Path, config: str, merged: bool) -> str:
         """What the trainer wrote into `README.md` becomes part of the card."""
         run, notes = self._run, folder / "README.md"
         base = json.loads((folder / "adapter_config.json").read_bytes())["base_model_name_or_path"]
@@ -93,6 +97,7 @@ class Export:
         ]
         return CARD.format(
             base=json.dumps(base),
+            **(MERGED if merged else ADAPTER),
             step=step,
             steps=len(run.steps),
             mode=f", in {run.mode} mode" if run.mode else "",
@@ -106,6 +111,24 @@ class Export:
             version=run.packages["aitai"],
             config=textwrap.indent(config, "    "),
         )
+
+
+def write_table_model(model: Path, out: Path) -> None:
+    """A model from `aitai train` is always merged: its own folder is the form with an adapter."""
+    with _whole(out) as folder:
+        aitai_table.export_model(model, folder)
+
+
+@contextlib.contextmanager
+def _whole(out: Path) -> Iterator[Path]:
+    """A folder whose files move to `out` once all of them are written."""
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".aitai-", dir=out.parent) as scratch:
+        (folder := Path(scratch, "export")).mkdir()
+        yield folder
+        out.mkdir(exist_ok=True)
+        for path in folder.iterdir():
+            path.rename(out / path.name)
 
 
 def best(reports: Mapping[int, EvaluationReport]) -> int:
@@ -126,7 +149,7 @@ def push(folder: Path, repository: str, *, public: bool) -> str:
                 f"{repository} exists and is public, so nothing was uploaded. The export is whole: "
                 f"to publish it, run `hf upload {repository} {folder}`. Or name another repository."
             )
-        hub.upload_folder(repo_id=url.repo_id, folder_path=folder, commit_message="Add the agent")
+        hub.upload_folder(repo_id=url.repo_id, folder_path=folder, commit_message="Add the model")
     except ConfigError:
         raise
     except Exception as error:
@@ -139,16 +162,18 @@ def push(folder: Path, repository: str, *, public: bool) -> str:
 
 
 PICKED = "\nThe fresh tasks picked this checkpoint, so its score on them is a little high.\n"
+ADAPTER = {"library": "peft", "form": "A LoRA adapter", "loader": "AutoPeftModelForCausalLM"}
+MERGED = {"library": "transformers", "form": "A whole model", "loader": "AutoModelForCausalLM"}
 CARD = """\
 ---
 base_model: {base}
-library_name: peft
+library_name: {library}
 tags: [aitai, lora, reinforcement-learning]
 ---
 
 # An agent that writes RL training jobs
 
-A LoRA adapter, trained with aitai{mode}: the checkpoint of step {step} of {steps}.
+{form}, trained with aitai{mode}: the checkpoint of step {step} of {steps}.
 It was trained on {train}. Held out: {held_out}.
 
 ## Scores
@@ -166,9 +191,9 @@ ${usd:,.2f} for the run's {episodes} episodes.
 ## Use
 
 ```python
-import peft
+import {library}
 
-model = peft.AutoPeftModelForCausalLM.from_pretrained(FOLDER)
+model = {library}.{loader}.from_pretrained(FOLDER)
 ```
 {notes}
 ## Reproduce

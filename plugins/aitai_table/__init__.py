@@ -1,4 +1,4 @@
-"""`aitai train`: a small model for the user's own table."""
+"""`aitai train` and `aitai predict`: a small model for the user's own table."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,8 +6,13 @@ from pathlib import Path
 import click
 
 from aitai import hookimpl
+from aitai_table.card import export_model
+from aitai_table.model import Prediction, TableModel, load_model
+from aitai_table.reading.columns import Columns
+from aitai_table.reading.read import read_table
+from aitai_table.saved import is_model
 
-__all__ = ["read_examples"]
+__all__ = ["Prediction", "TableModel", "export_model", "is_model", "load_model", "read_examples"]
 
 
 def read_examples(
@@ -19,9 +24,6 @@ def read_examples(
     sheet: str | None = None,
 ) -> list[tuple[str, str]]:
     """The text and the target of each row that has both, as `aitai train` reads them."""
-    from aitai_table.reading.columns import Columns
-    from aitai_table.reading.read import read_table
-
     table = read_table(path, Columns(tuple(inputs), target), encoding=encoding, sheet=sheet)
     return [(row.input, row.target) for row in table.rows]
 
@@ -29,5 +31,6 @@ def read_examples(
 @hookimpl
 def aitai_commands() -> list[click.Command]:
     from aitai_table.command import train
+    from aitai_table.predict_command import predict
 
-    return [train]
+    return [train, predict]

@@ -11,7 +11,7 @@ from aitai_table.reading.columns import fold
 from aitai_table.reading.read import Row
 
 FEWEST_ROWS = 10
-MOST_VALIDATION, MOST_HIDDEN = 200, 500
+MOST_VALIDATION, MOST_HIDDEN = 300, 500
 
 
 @attrs.frozen(kw_only=True)
@@ -23,12 +23,12 @@ class Split:
     """Rows that were dropped because another has the same input."""
     conflicts: int
     """Inputs whose copies have different targets. The most common one is kept."""
-    characters: int
-    cut: int
-    """Rows whose input was longer than `characters`."""
+    tested: int
+    """Inputs that were dropped because the user's own test rows have them."""
+    has_test: bool
 
     def require_enough(self) -> None:
-        rows = [*self.train, *self.validation, *self.hidden]
+        rows = [*self.train, *self.validation, *(() if self.has_test else self.hidden)]
         if len(rows) < FEWEST_ROWS:
             raise ConfigError(
                 f"The table has {len(rows)} different inputs, and training needs at least "
@@ -38,12 +38,15 @@ class Split:
             raise ConfigError("Every row has the same target, so there is nothing to learn.")
 
 
-def split(rows: Sequence[Row], characters: int, seed: int) -> Split:
-    """Inputs are cut first, so that none that the model would see as equal straddle the split."""
+def split(rows: Sequence[Row], seed: int, test: Sequence[Row] | None = None) -> Split:
+    """No input is in two parts. With `test`, those are the hidden rows, and all of them count."""
     copies = collections.defaultdict(list)
     for row in rows:
-        short = Row(row.input[:characters].rstrip(), row.target)
-        copies[fold(short.input)].append(short)
+        copies[fold(row.input)].append(row)
+    duplicates = len(rows) - len(copies)
+    tested = sum(copies.pop(fold(row.input), None) is not None for row in test or ())
+    if not copies:
+        raise ConfigError("Every row is among the test rows. Give --test rows of its own.")
     by_target = collections.defaultdict(list)
     conflicts = 0
     # Sorted, so that the order of the file's rows changes nothing.
@@ -62,16 +65,16 @@ def split(rows: Sequence[Row], characters: int, seed: int) -> Split:
         offset = rng.random()
         line += [(i and (i + offset) / len(same), rng.random(), r) for i, r in enumerate(same)]
     ordered = [row for *_, row in sorted(line, key=lambda each: each[:2])]
-    hidden = min(len(ordered) // 5, MOST_HIDDEN)
+    hidden = 0 if test else min(len(ordered) // 5, MOST_HIDDEN)
     first_held = len(ordered) - hidden - min(len(ordered) * 3 // 20, MOST_VALIDATION)
     held = ordered[first_held:]
     rng.shuffle(held)
     return Split(
         train=tuple(rng.sample(ordered[:first_held], first_held)),
         validation=tuple(held[hidden:]),
-        hidden=tuple(held[:hidden]),
-        duplicates=len(rows) - len(ordered),
+        hidden=tuple(test or held[:hidden]),
+        duplicates=duplicates,
         conflicts=conflicts,
-        characters=characters,
-        cut=sum(len(row.input) > characters for row in rows),
+        tested=tested,
+        has_test=bool(test),
     )

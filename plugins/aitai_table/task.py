@@ -2,32 +2,22 @@
 
 import json
 import random
-import statistics
 from collections.abc import Mapping, Sequence
 
 import attrs
 
 from aitai import Family, Item, Level, Limits, Task
-from aitai_table import baseline
+from aitai_table.job import built_in_job
+from aitai_table.plan import BATCH_SIZE, Plan
 from aitai_table.reading.read import Row
 from aitai_table.split import Split
 from aitai_table.wording import Wording
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SECONDS = 900
-TRAINING_TOKENS = 36_000
-"""What the default job reads in all: a few minutes' work for the default model on two cores."""
-FEWEST_STEPS, MOST_EPOCHS = 50, 12
 PUBLIC_BYTES = 12 * 2**20
 """Under the channel's limit on a job's prompts."""
 PUBLIC_ROWS = 40_000
 TEMPLATE_TOKENS = 200
-
-RULES = {
-    "labels": "starts with the answer",
-    "numbers": "starts with the answer",
-    "text": "has the answer, and nothing else, on its first line",
-}
 
 
 @attrs.frozen
@@ -35,36 +25,36 @@ class TableFamily(Family):
     split: Split
     wording: Wording
     model: str
+    plan: Plan
     steps: int
+    """The most in a job."""
 
     def task(self, seed: int, level: Level) -> Task:
-        size, wording = baseline.batch(self.wording), self.wording
-        rows = (*self.split.train, *self.split.validation, *self.split.hidden)
-        longest = len(wording.prompt("").encode()) + max(len(row.input.encode()) for row in rows)
+        wording, rows = self.wording, (*self.split.train, *self.split.validation)
+        longest = max(len((wording.prompt(row.input) + row.target).encode()) for row in rows)
+        # A job that runs out of time is lost, so its limit is well above the estimate.
+        seconds = 2 * self.plan.expected_seconds * self.steps / self.plan.timely_steps
         return Task(
             brief=(
                 "Teach a model to answer as the examples do. They come from a user's table. "
-                f"The model is right when its reply {RULES[wording.kind]}."
+                "The model is right when the first line of its reply is the answer."
             ),
-            files={"train.jsonl": "".join(self.public())},
+            files={"train.jsonl": "".join(self._public())},
             limits=Limits(
                 models=(self.model,),
                 max_steps=self.steps,
-                batch_size=max(size.prompts * size.group_size, 256),
                 seq_len=longest + TEMPLATE_TOKENS + wording.reply_tokens,
                 max_completion_tokens=max(wording.reply_tokens, 16),
-                lora_rank=16,
-                seconds=SECONDS * max(1, self.steps / default_steps(self.split, wording)),
+                seconds=max(SECONDS, round(seconds)),
             ),
             reply_tokens=wording.reply_tokens,
             lead_in=wording.lead_in,
         )
 
-    def public(self) -> list[str]:
+    def _public(self) -> list[str]:
         """As many training rows as a job has the steps to see."""
-        most = min(self.steps * baseline.batch(self.wording).prompts, PUBLIC_ROWS)
         lines, room = [], PUBLIC_BYTES
-        for row in self.split.train[:most]:
+        for row in self.split.train[: min(self.steps * BATCH_SIZE, PUBLIC_ROWS)]:
             prompt, answer = self.wording.prompt(row.input), self.wording.answer(row.target)
             line = json.dumps({"prompt": prompt, "answer": answer}) + "\n"
             if (room := room - len(line)) < 0:
@@ -82,16 +72,4 @@ class TableFamily(Family):
         return float(self.wording.is_right(self.wording.read(reply), item.answer))
 
     def reference_job(self, task: Task) -> Mapping[str, str]:
-        return baseline.baseline_job(self.wording, task.limits)
-
-
-def default_steps(split: Split, wording: Wording) -> int:
-    """Fewer for long inputs, which are slow, and for small tables, which are soon learned."""
-    size = baseline.batch(wording)
-    # English has about four bytes a token, and the chat template adds ten tokens to a row.
-    row = statistics.fmean(len(each.input.encode()) for each in split.train) / 4 + 10
-    if wording.tokens > 1:
-        answer = statistics.fmean(len(wording.answer(each.target)) for each in split.train)
-        row += 8 * min(answer / 2, wording.tokens - 1)
-    affordable = TRAINING_TOKENS / (size.prompts * row + len(wording.question) / 4)
-    return round(max(FEWEST_STEPS, min(affordable, MOST_EPOCHS * len(split.train) / size.prompts)))
+        return built_in_job(task.limits, self.plan.layers, self.wording.reply_tokens)

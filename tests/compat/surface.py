@@ -101,9 +101,12 @@ def commands(command, path="aitai"):
     yield path
     yield from (f"{path} requires {each.opts[0]}" for each in command.params if each.required)
     for each in command.params:
-        kind = "flag" if getattr(each, "is_flag", False) else "many" if each.multiple else "one"
+        # An option that may be repeated may also be given once.
+        kinds = (
+            ["flag"] if getattr(each, "is_flag", False) else ["one", "many"][: 1 + each.multiple]
+        )
         default = each.default if isinstance(each.default, int | str) else None
-        yield from (f"{path} {option}: {kind}, default {default}" for option in each.opts)
+        yield from (f"{path} {o}: {kind}, default {default}" for o in each.opts for kind in kinds)
         yield from (f"{path} {each.opts[0]} {c}" for c in getattr(each.type, "choices", ()))
     for name, inner in getattr(command, "commands", {}).items():
         yield from commands(inner, f"{path} {name}")

@@ -16,6 +16,7 @@ from aitai import AitaiError, create_plugin
 from local import naive
 from support.cli import sets
 from support.plugins import QUICK
+from table.work import call
 
 
 @pytest.fixture
@@ -77,6 +78,12 @@ def test_an_export_is_picked_on_training_tasks_loads_with_peft_and_uploads(
     assert exported.tolist() == pytest.approx(reply.logprobs, abs=1e-4)
     with network.disable_adapter():
         assert not naive.logprobs(network, reply.prompt, reply.tokens).allclose(exported, atol=0.01)
+
+    call("export", tmp_path / "run", "--step", chosen["step"], "--merged", "--out", tmp_path / "m")
+    merged = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "m")
+    assert naive.logprobs(merged, reply.prompt, reply.tokens).allclose(exported, atol=1e-4)
+    assert transformers.AutoTokenizer.from_pretrained(tmp_path / "m").chat_template
+    assert not list(tmp_path.glob("m/adapter*"))
 
     assert uploaded["files"] == {path.name: path.read_bytes() for path in folder.iterdir()}
     assert (

@@ -119,6 +119,21 @@ def _no_rows(names: Sequence[str], skipped: Mapping[str, int]) -> ConfigError:
     return ConfigError(f"No row has both a {names[0]!r} and a {names[-1]!r}.")
 
 
+def match_numbers(test: Table, train: Table) -> Table:
+    """The test table, with each whole number spelled as the training table spells it."""
+
+    def plain(target: str) -> str:
+        return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", target)
+
+    spelled = {plain(label): label for label in train.labels}
+    known = {label: label for label in train.labels}
+    rows = (
+        Row(row.input, known.get(row.target) or spelled.get(plain(row.target), row.target))
+        for row in test.rows
+    )
+    return attrs.evolve(test, rows=tuple(rows))
+
+
 def _join_whole_numbers(rows: list[Row]) -> tuple[Row, ...]:
     """pandas writes 1 as 1.0 once a column has a gap, so joined files have both spellings."""
     targets = {row.target for row in rows}

@@ -1,0 +1,1 @@
+"""Supervised training on a table of examples, in this process, and the models that it gives."""

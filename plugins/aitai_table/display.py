@@ -1,0 +1,142 @@
+"""What `aitai train` says before, while and after it trains."""
+
+import collections
+import shlex
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from aitai import cli
+from aitai_table.doubts import doubts
+from aitai_table.reading.read import Table
+from aitai_table.scores import Candidate, Result
+from aitai_table.task import TableFamily
+
+if TYPE_CHECKING:
+    from aitai_local import Step
+
+SHOWN_LABELS = 12
+QUIET_SECONDS = 15
+
+
+def describe(table: Table, family: TableFamily, characters: int) -> Iterator[str]:
+    parts, counts = family.split, collections.Counter(row.target for row in table.rows)
+    shown = [f"{label[:40]!r} ({n:,})" for label, n in counts.most_common(SHOWN_LABELS)]
+    more = ", ..." if len(counts) > SHOWN_LABELS else ""
+    size = f"{count(len(table.rows), 'row')}, {count(len(counts), 'target')}"
+    yield f"{size}: {', '.join(shown)}{more}"
+    if table.skipped:
+        yield f"Skipped {skipped(table, 'row')}."
+    if parts.duplicates:
+        yield f"Dropped {count(parts.duplicates, 'repeated input')}."
+    if parts.tested:
+        yield f"Dropped {count(parts.tested, 'input')} that the test rows have too."
+    if parts.conflicts:
+        yield f"Kept the most common target of {count(parts.conflicts, 'input')} with several."
+    if table.cut:
+        yield f"Cut {count(table.cut, 'input')} to {characters} characters. See --cut."
+    if family.wording.labels:
+        yield from (f"warning: {each}" for each in doubts(counts))
+        if unknown := sum(row.target not in counts for row in parts.hidden):
+            yield f"warning: no training row has the label of {count(unknown, 'test row')}."
+    else:
+        yield "The targets count as free text, to be written exactly. See --answers."
+    yield (
+        f"{len(parts.train):,} rows are for training, {len(parts.validation):,} for validation "
+        f"and {len(parts.hidden):,} for the test."
+    )
+    minutes = count(max(round(family.plan.expected_seconds / 60), 1), "minute")
+    advice = " More --minutes would train longer." * (family.plan.timely_steps < family.plan.steps)
+    yield f"On this CPU it takes about {minutes}, and sees {family.plan.rows:,} rows.{advice}"
+
+
+def skipped(table: Table, noun: str) -> str:
+    reasons = ", ".join(f"{n:,} {reason}" for reason, n in table.skipped.items())
+    return f"{count(sum(table.skipped.values()), noun)}: {reasons}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+class Progress:
+    """Whole lines on standard error, which may be a file."""
+
+    def __init__(self) -> None:
+        self._began = self._shown = time.monotonic()
+
+    def stage(self, text: str) -> None:
+        self._shown = time.monotonic()
+        minutes, seconds = divmod(int(self._shown - self._began), 60)
+        cli.echo(f"{minutes:3}:{seconds:02}  {text}", err=True)
+
+    def now_and_then(self, text: str) -> None:
+        if time.monotonic() > self._shown + QUIET_SECONDS:
+            self.stage(text)
+
+    def step(self, step: "Step") -> None:
+        text = f"step {step.number:,} of {step.steps:,}"
+        if step.accuracy is not None:
+            self.stage(f"{text}: {step.accuracy:.3f} on validation")
+        else:
+            self.now_and_then(f"{text}: loss {step.loss:.3f}")
+
+    def candidate(self, candidate: Candidate) -> None:
+        detail = (candidate.error or "").split("\n")[0][:160]
+        if candidate.validation is not None:
+            detail = f"{candidate.validation:.3f} on validation"
+        self.stage(f"{candidate.name}: {candidate.status}, {detail}")
+
+
+def show(result: Result) -> None:
+    scores = result.scores
+    if len(result.candidates) > 1:
+        _table(
+            ["job", "status", "validation", ""],
+            [
+                [c.name, c.status, _number(c.validation), "chosen" * (c.name == result.chosen)]
+                for c in result.candidates
+            ],
+        )
+    _table(
+        [f"on {scores.test.n:,} test rows", "accuracy (95% interval)", "macro-F1"],
+        [
+            [each.name, f"{each.interval:.3f}", _number(each.macro_f1)]
+            for each in (*scores.baselines, scores.test)
+        ],
+    )
+    _table(
+        ["most confused: target", "prediction", "rows"],
+        [[_short(each.target), _short(each.prediction), each.rows] for each in scores.confusions],
+    )
+    _table(
+        ["worst mistakes: input", "target", "prediction", "confidence"],
+        [
+            [*map(_short, (each.input, each.target, each.prediction)), _number(each.confidence)]
+            for each in scores.mistakes
+        ],
+    )
+    click.echo()
+    if scores.calibration_error is not None:
+        click.echo(f"The expected calibration error is {scores.calibration_error:.3f}.")
+    if result.spent_usd:
+        click.echo(f"${result.spent_usd:,.2f} spent.")
+    command = shlex.join(["aitai", "predict", str(result.folder), "DATA", "--out", "labelled.csv"])
+    cli.echo(f"Use the model: {command}")
+
+
+def _table(header: list[str], rows: list[list[object]]) -> None:
+    if rows:
+        click.echo()
+        cli.print_table(header, rows)
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
+def _short(text: str) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= 50 else f"{text[:47]}..."

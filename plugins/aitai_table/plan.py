@@ -1,0 +1,114 @@
+"""How long to train, and an estimate of the time that needs neither PyTorch nor the weights."""
+
+import json
+import math
+import os
+import statistics
+from pathlib import Path
+
+import attrs
+
+from aitai_table.split import Split
+from aitai_table.wording import Wording
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+BATCH_SIZE = 16
+FEWEST_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 30, 2, 8
+CORE_FLOPS, USEFUL_CORES = 50e9, 8
+START_SECONDS = 15
+
+
+@attrs.frozen
+class Size:
+    layers: int
+    weights: float
+    """Of all the layers, without the embeddings."""
+
+
+DEFAULT_SIZE = Size(30, 106e6)
+
+
+@attrs.frozen
+class Work:
+    """What a token costs, as a share of one pass through the whole model."""
+
+    frozen: float
+    """The first time that its row is trained on."""
+    trained: float
+    """Each time."""
+    tested: float
+    """For the untrained model and the trained one together."""
+
+
+CLASSIFYING, WRITING = Work(0.35, 0.54, 0.8), Work(0.6, 0.9, 2.4)
+
+
+@attrs.frozen(kw_only=True)
+class Plan:
+    steps: int
+    """The most. The clock and the validation rows may end training sooner."""
+    timely_steps: int
+    """Those for which this machine's CPU should have time."""
+    seconds: float
+    """For training: the budget, less what starting and testing should take."""
+    expected_seconds: float
+    """For the whole command."""
+    rows: int
+    """How many different rows should be trained on."""
+    layers: int | None
+
+
+def make_plan(
+    split: Split, wording: Wording, model: str, minutes: float, steps: int | None, in_process: bool
+) -> Plan:
+    """Only training in this process can make a classifier, and use the validation rows."""
+    size, rows = _size(model), len(split.train)
+    # English has about four bytes a token.
+    tokens = statistics.fmean(len(row.input.encode()) for row in split.train) / 4 + 1
+    if (work := CLASSIFYING if wording.labels and in_process else WRITING) is WRITING:
+        tokens += statistics.fmean(len(row.target.encode()) for row in split.train) / 3 + 10
+    row = tokens * 2 * (size or DEFAULT_SIZE).weights / (CORE_FLOPS * _cores())
+    other = START_SECONDS + row * work.tested * (len(split.hidden) + len(split.validation))
+    seconds = max(minutes * 60 - other, minutes * 20)
+
+    epochs = (30 if wording.labels else 20) / rows ** (1 / 3)
+    epochs = min(max(epochs, FEWEST_EPOCHS), MOST_EPOCHS)
+    steps = steps or max(math.ceil(epochs * rows / BATCH_SIZE), FEWEST_STEPS)
+    first_epoch = min(rows, seconds / (row * (work.frozen + work.trained)))
+    affordable = (seconds / row - first_epoch * work.frozen) / work.trained
+    timely = max(min(steps, int(affordable / BATCH_SIZE)), 1)
+    seen = min(timely * BATCH_SIZE, rows + len(split.validation) * in_process)
+    return Plan(
+        steps=steps,
+        timely_steps=timely,
+        seconds=seconds,
+        expected_seconds=other + row * (seen * work.frozen + timely * BATCH_SIZE * work.trained),
+        rows=seen,
+        layers=size.layers if size else None,
+    )
+
+
+def _cores() -> int:
+    threads = os.environ.get("OMP_NUM_THREADS", "")
+    cores = int(threads) if threads.isdecimal() else os.cpu_count() or 1
+    return min(max(cores, 1), USEFUL_CORES)
+
+
+def _size(model: str) -> Size | None:
+    """None where the model's config cannot be had. Loading the model then says why."""
+    if model == MODEL:
+        return DEFAULT_SIZE
+    import huggingface_hub as hub
+
+    try:
+        path = Path(model, "config.json")
+        if not Path(model).is_dir():
+            cached = hub.try_to_load_from_cache(model, path.name)
+            path = Path(
+                cached if isinstance(cached, str) else hub.hf_hub_download(model, path.name)
+            )
+        config = json.loads(path.read_bytes())
+        layers, width = int(config["num_hidden_layers"]), config["hidden_size"]
+        return Size(layers, layers * 3 * width * (width + config["intermediate_size"]))
+    except Exception:
+        return None

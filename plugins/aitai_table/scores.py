@@ -1,0 +1,173 @@
+"""Scores a model beside its baselines, on the same held-out rows."""
+
+import collections
+import statistics
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+import attrs
+
+import aitai
+from aitai import Interval
+from aitai_table.calibration import calibration_error
+from aitai_table.model import Prediction
+from aitai_table.reading.read import Row
+from aitai_table.wording import Wording
+
+COMMON, UNTRAINED = "most common target", "untrained model"
+SHOWN = 5
+
+
+@attrs.frozen(kw_only=True)
+class Candidate:
+    name: str
+    author: Literal["built-in", "agent"]
+    status: str
+    validation: float | None
+    seconds: float | None
+    error: str | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Score:
+    """Accuracy, with Wilson's 95% interval."""
+
+    name: str
+    score: float
+    low: float
+    high: float
+    n: int
+    macro_f1: float | None
+    beaten: bool | None = None
+    """For a baseline: whether the model is right more often than luck explains."""
+
+    @property
+    def interval(self) -> Interval:
+        return Interval(self.score, self.low, self.high, self.n)
+
+
+@attrs.frozen
+class Confusion:
+    target: str
+    prediction: str
+    rows: int
+
+
+@attrs.frozen
+class Mistake:
+    input: str
+    target: str
+    prediction: str
+    confidence: float | None
+
+
+@attrs.frozen(kw_only=True)
+class Scores:
+    test: Score
+    baselines: tuple[Score, ...]
+    calibration_error: float | None
+    confusions: tuple[Confusion, ...]
+    mistakes: tuple[Mistake, ...]
+    """Those that the model was surest of."""
+    gain: Interval
+    """Over the untrained model."""
+
+    def baseline(self, name: str) -> Score:
+        return next(each for each in self.baselines if each.name == name)
+
+    @property
+    def verdict(self) -> str:
+        advice = "More rows, more --minutes or a larger --model may help."
+        best = max(self.baselines, key=lambda each: each.score)
+        if not self.baseline(COMMON).beaten:
+            return f"warning: the model is not clearly better than the {COMMON}. {advice}"
+        if best.score > self.test.score:
+            scores = f"{best.score:.3f} against {self.test.score:.3f}"
+            return f"warning: the baseline '{best.name}' beats the model, {scores}. {advice}"
+        if close := [f"'{each.name}'" for each in self.baselines if not each.beaten]:
+            return (
+                f"No baseline beats the model, but {self.test.n:,} rows cannot tell it from "
+                f"{' or '.join(close)}."
+            )
+        return "The model clearly beats every baseline."
+
+
+@attrs.frozen(kw_only=True)
+class Result:
+    model: str
+    agent: str | None
+    candidates: tuple[Candidate, ...]
+    chosen: str
+    rows_seen: int | None
+    """The different rows that the built-in training in this process learned from."""
+    scores: Scores
+    spent_usd: float
+    folder: Path
+
+    def to_json(self) -> dict[str, object]:
+        table, scores = attrs.asdict(self), self.scores
+        del table["scores"], table["folder"]
+        base, common = scores.baseline(UNTRAINED), scores.baseline(COMMON)
+        intervals = {"before": base, "after": scores.test, "most_common": common}
+        paths = {"adapter": "adapter", "job": "job", "snippet": "predict.py"}
+        return (
+            table
+            | attrs.asdict(scores)
+            | {key: attrs.asdict(each.interval) for key, each in intervals.items()}
+            | {"beats_base": base.beaten, "beats_most_common": common.beaten}
+            | {key: str(self.folder / name) for key, name in paths.items()}
+        )
+
+
+def score(
+    rows: Sequence[Row],
+    wording: Wording,
+    predictions: Sequence[Prediction],
+    baselines: Mapping[str, Sequence[str]],
+) -> Scores:
+    def mark(said: Sequence[str]) -> list[bool]:
+        return [wording.is_right(each, row.target) for each, row in zip(said, rows, strict=True)]
+
+    def summary(name: str, said: Sequence[str], beaten: bool | None = None) -> Score:
+        from scipy.stats import binomtest
+
+        n, wins = len(rows), sum(mark(said))
+        low, high = map(float, binomtest(wins, n).proportion_ci(method="wilson"))
+        f1 = macro_f1([row.target for row in rows], said) if wording.labels else None
+        return Score(name=name, score=wins / n, low=low, high=high, n=n, macro_f1=f1, beaten=beaten)
+
+    ours = [each.prediction for each in predictions]
+    right, old = mark(ours), mark(baselines[UNTRAINED])
+    wrong = [
+        Mistake(row.input, row.target, *said)
+        for row, said, won in zip(rows, predictions, right, strict=True)
+        if not won
+    ]
+    pairs = collections.Counter((each.target, each.prediction) for each in wrong if wording.labels)
+    confidences = [each.confidence for each in predictions if each.confidence is not None]
+    return Scores(
+        test=summary("this model", ours),
+        baselines=tuple(
+            summary(k, said, beats(right, mark(said))) for k, said in baselines.items()
+        ),
+        calibration_error=calibration_error(confidences, right) if confidences else None,
+        confusions=tuple(Confusion(*pair, n) for pair, n in pairs.most_common(SHOWN)),
+        mistakes=tuple(sorted(wrong, key=lambda each: -(each.confidence or 0))[:SHOWN]),
+        gain=aitai.bootstrap([a - b for a, b in zip(right, old, strict=True)]),
+    )
+
+
+def macro_f1(targets: Sequence[str], said: Sequence[str]) -> float:
+    """Over the labels that some row has."""
+    hits = collections.Counter(a for a, b in zip(targets, said, strict=True) if a == b)
+    uses = collections.Counter([*targets, *said])
+    return statistics.fmean(2 * hits[label] / uses[label] for label in set(targets))
+
+
+def beats(new: Sequence[bool], old: Sequence[bool]) -> bool:
+    """Whether `new` is right on more rows than luck explains, by the exact sign test."""
+    from scipy.stats import binomtest
+
+    wins = [a > b for a, b in zip(new, old, strict=True) if a != b]
+    return bool(wins and binomtest(sum(wins), len(wins), alternative="greater").pvalue < 0.025)

@@ -1,0 +1,257 @@
+"""Trains the candidates, picks one on the validation rows, and tests that one alone."""
+
+import functools
+import hashlib
+import json
+import shutil
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+import attrs
+
+import aitai
+import aitai_local
+from aitai import AitaiError, ConfigError, JobOutcome, Orchestrator, Setup
+from aitai_table import baselines, folder
+from aitai_table.calibration import Calibration, calibrate
+from aitai_table.model import Prediction, TableModel, open_model
+from aitai_table.plan import BATCH_SIZE
+from aitai_table.reading.read import Row
+from aitai_table.saved import ADAPTER, Saved
+from aitai_table.scores import COMMON, UNTRAINED, Candidate, Result, score
+from aitai_table.task import TableFamily
+
+if TYPE_CHECKING:
+    from aitai_local import Step
+
+BUILT_IN = "built-in"
+START = """
+
+The built-in training scores {score} on the test. Yours is used only if it scores more. Start from \
+the built-in job.
+job.toml:
+```toml
+{job}```
+taskset.py:
+```python
+{taskset}```"""
+
+
+class Progress(Protocol):
+    def stage(self, text: str) -> None: ...
+
+    def step(self, step: "Step") -> None: ...
+
+    def candidate(self, candidate: Candidate) -> None: ...
+
+
+def is_in_process(setup: Setup) -> bool:
+    """On any other backend the built-in training is a job, which cannot stop early or resume."""
+    return bool(setup.settings["backend.name"] == "local")
+
+
+class Training:
+    """The built-in training, and `jobs` jobs by the agent."""
+
+    def __init__(self, family: TableFamily, saved: Saved, setup: Setup, jobs: int) -> None:
+        self._family, self._saved, self._setup, self._jobs = family, saved, setup, jobs
+        self._split, self._seed = family.split, setup.settings["seed"]
+        self._instance = setup.task(family, self._seed, name="table", secret="")
+        # The validation rows stand in for both. The table's hidden rows are no part of the task.
+        self._instance.development = self._instance.hidden
+        self._candidates: list[Candidate] = []
+        self._rows_seen: int | None = None
+
+    @functools.cached_property
+    def orchestrator(self) -> Orchestrator:
+        # Beside the agent's jobs there are the built-in one, and the test of the pick.
+        episodes = self._jobs + 2
+        return Orchestrator(self._setup, [self._instance], episodes, with_agent=bool(self._jobs))
+
+    @property
+    def fingerprint(self) -> str:
+        """The same for two commands if one can go on from the other's checkpoint."""
+        rows = self._split.train, self._split.validation
+        facts = rows, self._saved, self._seed, self._family.plan.steps
+        return hashlib.sha256(ascii(facts).encode()).hexdigest()
+
+    def run(self, out: Path, progress: Progress) -> Result:
+        self._split.require_enough()
+        self._out, self._progress = out, progress
+        in_process = is_in_process(self._setup)
+        if uses_jobs := self._jobs or not in_process:
+            self.orchestrator.require_budget()
+        with folder.claimed(out, self.fingerprint):
+            built_in = self._fit() if in_process else None
+            answers = aitai.block_on(self._run_jobs()) if uses_jobs else None
+            before, after = self._answer_here(built_in) if built_in else answers or ([], [])
+            return self._report(before, after, self.orchestrator.spent_usd if uses_jobs else 0.0)
+
+    def _fit(self) -> TableModel:
+        began, plan, out = time.monotonic(), self._family.plan, self._out
+        model = open_model(self._saved, self._seed, self._setup.settings["backend.device"])
+        fit = aitai_local.Fit(
+            learner=model.learner,
+            train=self._examples(self._split.train, model),
+            validation=self._examples(self._split.validation, model),
+            steps=plan.steps,
+            batch_size=BATCH_SIZE,
+            seconds=plan.seconds,
+            seed=self._seed,
+            checkpoint=out / folder.CHECKPOINT,
+        )
+        if fit.state.best:
+            self._progress.stage(f"Going on from step {fit.state.step:,}.")
+        if not fit.state.finish:
+            for step in fit.search():
+                if step.is_best:
+                    folder.keep(out, model.saved, model.learner.save)
+                self._progress.step(step)
+            # Once the validation rows have been trained on, they can no longer say this.
+            fit.state.notes = self._validate(model)
+        self._progress.stage("Finishing, with the validation rows added.")
+        for step in fit.finish():
+            self._progress.step(step)
+        validation, *line = fit.state.notes
+        model = _calibrated(model, line)
+        folder.keep(out, model.saved, model.learner.save)
+        (out / "job").mkdir(exist_ok=True)
+        for name, text in {**self._job, **self._instance.task.files}.items():
+            (out / "job" / name).write_text(text, "utf-8")
+        self._rows_seen, seconds = fit.rows_seen, time.monotonic() - began
+        self._add(
+            Candidate(
+                name=BUILT_IN,
+                author="built-in",
+                status="ok",
+                validation=validation,
+                seconds=seconds,
+            )
+        )
+        return model
+
+    def _examples(self, rows: Sequence[Row], model: TableModel) -> list[tuple[str, str]]:
+        spell = str if model.saved.has_head else model.saved.wording.answer
+        return [(row.input, spell(row.target)) for row in rows]
+
+    def _validate(self, model: TableModel) -> list[float]:
+        """The accuracy, and the line that calibrates a written answer. A head calibrates itself."""
+        rows, is_right = self._split.validation, model.saved.wording.is_right
+        said = list(model.answer(row.input for row in rows))
+        right = [
+            is_right(each.prediction, row.target) for each, row in zip(said, rows, strict=True)
+        ]
+        if model.saved.has_head:
+            return [sum(right) / len(right)]
+        line = calibrate([each.confidence or 0 for each in said], right)
+        return [sum(right) / len(right), line.slope, line.shift]
+
+    @property
+    def _job(self) -> dict[str, str]:
+        return dict(self._family.reference_job(self._instance.task))
+
+    async def _run_jobs(self) -> tuple[list[str], list[Prediction]] | None:
+        """It gives the answers to the hidden rows, if they have to come from the backend."""
+        parent, instance = self._out / folder.CANDIDATES, self._instance
+        async with self.orchestrator.open(parent):
+            if not self._candidates:
+                await self._built_in_job(parent / BUILT_IN)
+            found, job = self._candidates[0].validation, self._job
+            shown = "nothing" if found is None else f"{found:.3f}"
+            start = START.format(score=shown, job=job["job.toml"], taskset=job["taskset.py"])
+            instance.task = attrs.evolve(instance.task, brief=instance.task.brief + start)
+            await aitai.together(self._agent_job(parent, n + 1) for n in range(self._jobs))
+            if (best := self._best).validation is None:
+                raise AitaiError(f"No job gave a model. The built-in one: {best.error}")
+            if is_in_process(self._setup):
+                return None
+            self._adopt(parent / best.name, self._saved)
+            before, after = await self._answer(None), await self._answer(self._out / ADAPTER)
+            return before, [Prediction(each, None) for each in after]
+
+    async def _built_in_job(self, place: Path) -> None:
+        if isinstance(job := await self.orchestrator.validate(self._instance, self._job), list):
+            raise ConfigError(f"No job can be made from this table: {job[0]} Try a lower --cut.")
+        _, outcome = await self.orchestrator.train(self._instance, job, place)
+        self._add(_candidate(place.name, outcome))
+
+    async def _agent_job(self, parent: Path, number: int) -> None:
+        seed, name = aitai.derive_seed(self._seed, number), f"agent-{number}"
+        _, outcome = await self.orchestrator.play(self._instance, seed, parent / name)
+        self._add(_candidate(name, outcome))
+
+    def _add(self, candidate: Candidate) -> None:
+        self._candidates.append(candidate)
+        self._candidates.sort(key=lambda each: (each.name != BUILT_IN, len(each.name), each.name))
+        self._progress.candidate(candidate)
+
+    @property
+    def _best(self) -> Candidate:
+        """A tie goes to the built-in training."""
+        return max(self._candidates, key=lambda c: -1 if c.validation is None else c.validation)
+
+    def _adopt(self, place: Path, saved: Saved) -> None:
+        folder.keep(self._out, saved, lambda new: shutil.copytree(place / ADAPTER, new / ADAPTER))
+        shutil.rmtree(self._out / "job", ignore_errors=True)
+        shutil.copytree(place / "job", self._out / "job")
+
+    async def _answer(self, adapter: Path | None) -> list[str]:
+        family, items = self._family, self._family.items(self._split.hidden)
+        answers = await self.orchestrator.answer(self._instance, items, family.model, adapter)
+        return [family.wording.read(each) for each in answers.replies]
+
+    def _answer_here(self, built_in: TableModel) -> tuple[list[str], list[Prediction]]:
+        model, texts = built_in, [row.input for row in self._split.hidden]
+        if (name := self._best.name) != BUILT_IN:
+            parent = self._out / folder.CANDIDATES
+            (parent / BUILT_IN).mkdir(parents=True)
+            folder.keep(parent / BUILT_IN, built_in.saved, built_in.learner.save)
+            model = open_model(self._saved, parent / name, self._setup.settings["backend.device"])
+            model = _calibrated(model, self._validate(model)[1:])
+            self._adopt(parent / name, model.saved)
+        self._progress.stage(f"Testing on {len(texts):,} rows, beside the baselines.")
+        before = built_in.learner.guess(texts, [row.target for row in self._split.train])
+        read = str if built_in.saved.has_head else built_in.saved.wording.read
+        return list(map(read, before)), list(model.answer(texts))
+
+    def _report(self, before: list[str], after: list[Prediction], spent_usd: float) -> Result:
+        wording, rows = self._family.wording, self._split.hidden
+        known, texts = [*self._split.validation, *self._split.train], [row.input for row in rows]
+        lexical = baselines.tfidf(known, texts, bool(wording.labels))
+        name = "TF-IDF with logistic regression" if wording.labels else "TF-IDF, nearest row"
+        others = {COMMON: baselines.most_common(known, texts), UNTRAINED: before, name: lexical}
+        result = Result(
+            model=self._family.model,
+            agent=self._setup.agent if self._jobs else None,
+            candidates=tuple(self._candidates),
+            chosen=self._best.name,
+            rows_seen=self._rows_seen,
+            scores=score(rows, wording, after, others),
+            spent_usd=spent_usd,
+            folder=self._out.absolute(),
+        )
+        with (self._out / "hidden.jsonl").open("w", encoding="utf-8") as file:
+            for row, old, (new, odds), other in zip(rows, before, after, lexical, strict=True):
+                said = {"before": old, "after": new, "confidence": odds, "tfidf": other}
+                file.write(json.dumps(attrs.asdict(row) | said, ensure_ascii=False) + "\n")
+        (self._out / "result.json").write_text(json.dumps(result.to_json(), indent=1), "utf-8")
+        return result
+
+
+def _calibrated(model: TableModel, line: Sequence[float]) -> TableModel:
+    return TableModel(attrs.evolve(model.saved, calibration=Calibration(*line)), model.learner)
+
+
+def _candidate(name: str, outcome: JobOutcome) -> Candidate:
+    # Not `post`, which takes a row for leaked when its text is part of a longer training row.
+    scores = outcome.after and outcome.after.scores
+    return Candidate(
+        name=name,
+        author="built-in" if name == BUILT_IN else "agent",
+        status=outcome.result.status,
+        validation=sum(scores) / len(scores) if scores else None,
+        seconds=outcome.result.seconds,
+        error=outcome.result.error,
+    )

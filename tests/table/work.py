@@ -1,0 +1,55 @@
+"""Tables and calls for the tests of `aitai train` and `aitai predict`."""
+
+import csv
+import json
+import random
+import runpy
+import shlex
+
+import structlog
+from click.testing import CliRunner
+
+from compat.surface import command_tree
+
+LABELS = {"bill": 'CRM "{0}"', "app": "CRD", "parcel": "=no", "login": "好"}
+FILLER = ("my", "the", "is", "a", "please", "help")
+
+
+def tickets(count, seed=0):
+    """Texts whose label is known by one word."""
+    rng, words = random.Random(seed), list(LABELS) * count
+    return [
+        (" ".join(rng.sample([word, word, str(n), *rng.sample(FILLER, 2)], 5)), LABELS[word])
+        for n, word in enumerate(words[:count])
+    ]
+
+
+def write_csv(path, rows):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(rows)
+    return path
+
+
+def call(*words, code=0, stdin=None):
+    """The command line in this process, which has PyTorch loaded already."""
+    logging = structlog.get_config()
+    try:
+        done = CliRunner().invoke(command_tree(), [*map(str, words), "--verbose"], stdin)
+    finally:
+        structlog.configure(**logging)
+    assert done.exit_code == code, f"{shlex.join(map(str, words))}\n{done.output}"
+    return done
+
+
+def train(data, out, model, *more, inputs=("text",)):
+    flags = [each for name in inputs for each in ("--input", name)]
+    flags += ["--target", "queue", "--model", model, "--out", out, "--json"]
+    return json.loads(call("train", data, *flags, *more).stdout)
+
+
+def hidden(folder):
+    return [json.loads(line) for line in (folder / "hidden.jsonl").read_bytes().splitlines()]
+
+
+def snippet(folder):
+    return runpy.run_path(str(folder / "predict.py"))["predict"]
