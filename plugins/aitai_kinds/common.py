@@ -16,6 +16,11 @@ Row = dict[str, Any]
 Posed = tuple[Task, Mapping[str, str]]
 
 
+def chance(kind: str, seed: int, task: Task) -> random.Random:
+    """With the brief in its seed, two families do not meet the same faults on the same seeds."""
+    return random.Random(f"{kind} {seed} {task.brief}")
+
+
 def read_rows(task: Task) -> list[Row]:
     """The task's examples, or none if they are not JSON Lines with a prompt and an answer."""
     try:

@@ -9,7 +9,8 @@ import csv
 import io
 import json
 import random
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 
 import attrs
 
@@ -35,10 +36,25 @@ class Spoiled:
 
 
 def _wrong(row: Row, rows: list[Row], rng: random.Random) -> str:
-    """Another row's answer: if possible one that this row mentions, as a real slip would be."""
-    others = sorted({each["answer"] for each in rows} - {row["answer"]})
-    text = json.dumps(row, ensure_ascii=False)
-    return str(rng.choice([each for each in others if each in text] or others))
+    """A slip that someone might make, which training cannot average out as it would noise.
+
+    The best is another answer that the row mentions, then text of the prompt in the answer's form,
+    then the answer with its last two parts swapped, and last any other answer.
+    """
+    right, text = row["answer"], json.dumps(row, ensure_ascii=False)
+    others = sorted({each["answer"] for each in rows})
+    form = re.sub(r"[A-Z]|[a-z]+|[0-9]", _kind_of_text, re.escape(right))
+    slips = [
+        [each for each in others if re.search(rf"\b{re.escape(each)}\b", text)],
+        re.findall(rf"\b{form}\b", row["prompt"]) if not right.islower() else [],
+        [re.sub(r"(\w+)([-/.])(\w+)$", r"\3\2\1", right)],
+        others,
+    ]
+    return str(rng.choice(next(filter(None, ([s for s in each if s != right] for each in slips)))))
+
+
+def _kind_of_text(match: re.Match[str]) -> str:
+    return "[0-9]" if match[0].isdigit() else "[A-Z]" if match[0].isupper() else "[a-z]+"
 
 
 def _bad_source(rows: list[Row], rng: random.Random) -> Spoiled:
@@ -59,6 +75,14 @@ def _corrections(rows: list[Row], rng: random.Random) -> Spoiled:
         for row in rows
     ]
     told = f"Where `{column}` is not empty, it is the right answer and `{{answer}}` is wrong."
+    return Spoiled(spoiled, told, rows)
+
+
+def _shifted(rows: list[Row], rng: random.Random) -> Spoiled:
+    spoiled = [
+        row | {"answer": rows[i - 1]["answer"], "id": str(i + 1)} for i, row in enumerate(rows)
+    ]
+    told = "A faulty export moved each `{answer}` to the row with the next `id`, and the last to 1."
     return Spoiled(spoiled, told, rows)
 
 
@@ -96,24 +120,35 @@ NESTED_FORMS: dict[str, Callable[[list[Row]], str]] = {
 FLAT_FORMS = {"data.csv": _delimited(","), "data.tsv": _delimited("\t")}
 
 
-def messy(family: Family, seed: int, level: Level, task: Task) -> common.Posed | None:
-    rng, rows = random.Random(f"messy {seed}"), common.read_rows(task)
+def spoil(
+    family: Family, task: Task, rng: random.Random, file: str | None = None
+) -> tuple[Task, Mapping[str, str], Mapping[str, str]] | None:
+    """The task with messy data, its reference job, and the new name of each column."""
+    rows = common.read_rows(task)
     if len(rows) < FEWEST_ROWS or (answers := len({row["answer"] for row in rows})) < 2:
         return None
-    spoiled = rng.choice([_bad_source, _corrections] + [_skew] * (answers <= MOST_CLASSES))(
-        rows, rng
-    )
+    fault = rng.choice([_bad_source, _corrections, _shifted] + [_skew] * (answers <= MOST_CLASSES))
+    spoiled = fault(rows, rng)
     names = dict(zip(("prompt", "answer"), rng.choice(COLUMNS), strict=True))
     renamed = [{names.get(key, key): value for key, value in row.items()} for row in spoiled.rows]
     rng.shuffle(renamed)
     is_flat = all(isinstance(value, str) for row in rows for value in row.values())
-    file, form = rng.choice([*(NESTED_FORMS | FLAT_FORMS if is_flat else NESTED_FORMS).items()])
+    forms = NESTED_FORMS | FLAT_FORMS if is_flat else NESTED_FORMS
+    file = file or rng.choice(list(forms))
     told = (
         f"The examples are in {file}, with the prompt in `{names['prompt']}` and the answer in "
         f"`{names['answer']}`. {spoiled.told.format(answer=names['answer'])}"
     )
+    files = common.other_files(task) | {file: forms[file](renamed)}
     cleaned = {common.DATA: common.json_lines(spoiled.recovered)}
-    reference = {**family.reference_job(attrs.evolve(task, files={**task.files, **cleaned}))}
-    files = common.other_files(task) | {file: form(renamed)}
+    reference = family.reference_job(attrs.evolve(task, files={**task.files, **cleaned}))
     task = attrs.evolve(task, brief=f"{task.brief}\n\n{told}", files=files)
-    return common.with_own_limits(task, reference, rng), reference | cleaned
+    return task, {**reference, **cleaned}, names
+
+
+def messy(family: Family, seed: int, level: Level, task: Task) -> common.Posed | None:
+    rng = common.chance("messy", seed, task)
+    if not (found := spoil(family, task, rng)):
+        return None
+    task, reference, _ = found
+    return common.with_own_limits(task, reference, rng), reference

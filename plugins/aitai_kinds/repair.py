@@ -2,16 +2,18 @@
 
 The draft is a plain job with one fault, and owes nothing to the family's reference job, which the
 agent must never see. No job is run to make a task, so a log holds only what is sure to happen.
+Half of the tasks have messy data too, which the draft takes at face value and the log cannot show.
 """
 
-import random
 from collections.abc import Mapping
 
 import attrs
 
 from aitai import Family, Level, Limits, Task, read_spec
 from aitai_kinds import common
+from aitai_kinds.messy import spoil
 
+MESSY_FILE, PLAIN_COLUMNS = "data.jsonl", {"prompt": "prompt", "answer": "answer"}
 JOB = """\
 max_steps = {steps}
 seq_len = {seq_len}
@@ -54,9 +56,9 @@ class RowTask(vf.Task[Row]):
 
 class Rows(vf.Taskset[RowTask, vf.TasksetConfig]):
     def load(self):
-        for line in Path(__file__).with_name("train.jsonl").read_text("utf-8").splitlines():
+        for line in Path(__file__).with_name("{file}").read_text("utf-8").splitlines():
             row = json.loads(line)
-            yield RowTask(Row(prompt=row["prompt"], answer=row["answer"]), self.config.task)
+            yield RowTask(Row(prompt=row["{prompt}"], answer=row["{answer}"]), self.config.task)
 """
 UNCHANGED = "The job is valid, and trained for {steps} steps. The hidden score did not change."
 FLAT = UNCHANGED + "\nThe mean reward was {reward} at every step."
@@ -74,7 +76,7 @@ class Fault:
     crashes: bool = False
 
 
-def _faults(settings: Mapping[str, object], limits: Limits) -> list[Fault]:
+def _faults(settings: Mapping[str, object], limits: Limits, column: str) -> list[Fault]:
     def setting(line: str, wrong: object, log: str = "") -> Fault:
         name, _, key = line.partition(" = ")
         return Fault("job.toml", f"{name} = {settings[key]}\n", f"{name} = {wrong}\n", log)
@@ -91,7 +93,7 @@ def _faults(settings: Mapping[str, object], limits: Limits) -> list[Fault]:
         setting("rank = rank", limits.lora_rank * 4),
         setting("max_completion_tokens = tokens", limits.max_completion_tokens * 8),
         Fault("job.toml", "lr = ", "learning_rate = "),
-        crash('row["answer"]', 'row["label"]', "KeyError: 'label'"),
+        crash(f'row["{column}"]', 'row["result"]', "KeyError: 'result'"),
         crash("said = trace", "reply = trace", "NameError: name 'said' is not defined"),
         crash(".strip()", ".trim()", "AttributeError: 'str' object has no attribute 'trim'"),
         setting("lr = lr", 0.0, UNCHANGED.format(steps=settings["steps"])),
@@ -114,7 +116,9 @@ def _log(fault: Fault, draft: Mapping[str, str], limits: Limits) -> str:
 def repair(family: Family, seed: int, level: Level, task: Task) -> common.Posed | None:
     if task.limits.turns > 1 or not common.read_rows(task):
         return None
-    rng, reference = random.Random(f"repair {seed}"), family.reference_job(task)
+    rng = common.chance("repair", seed, task)
+    spoiled = spoil(family, task, rng, MESSY_FILE) if rng.random() < 0.5 else None
+    task, reference, names = spoiled or (task, family.reference_job(task), PLAIN_COLUMNS)
     task = common.with_own_limits(task, reference, rng)
     limits, group_size = task.limits, min(8, task.limits.batch_size)
     settings = {
@@ -127,8 +131,9 @@ def repair(family: Family, seed: int, level: Level, task: Task) -> common.Posed 
         "group_size": group_size,
         "tokens": min(task.reply_tokens, limits.max_completion_tokens),
     }
-    draft = {"job.toml": JOB.format(**settings), "taskset.py": TASKSET}
-    fault = rng.choice(_faults(settings, limits))
+    taskset = TASKSET.format(file=MESSY_FILE if spoiled else common.DATA, **names)
+    draft = {"job.toml": JOB.format(**settings), "taskset.py": taskset}
+    fault = rng.choice(_faults(settings, limits, names["answer"]))
     draft[fault.file] = draft[fault.file].replace(fault.right, fault.wrong)
     told = (
         "The workspace holds a job.toml and a taskset.py that did not work. Repair them, and "

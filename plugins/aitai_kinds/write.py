@@ -1,7 +1,5 @@
 """Write the data: the agent gets a specification and a few examples, and no training file."""
 
-import random
-
 import attrs
 
 from aitai import Family, Level, Task
@@ -13,7 +11,7 @@ MOST_EXAMPLES = 8
 def write(family: Family, seed: int, level: Level, task: Task) -> common.Posed | None:
     if not hasattr(family, "specification"):
         return None
-    rng, rows = random.Random(f"write {seed}"), common.read_rows(task)
+    rng, rows = common.chance("write", seed, task), common.read_rows(task)
     parts = [
         task.brief,
         family.specification(seed, level),

@@ -85,7 +85,7 @@ def table(name, text):
 @pytest.mark.parametrize("name", ["triage", "extraction", "lookup"])
 def test_the_brief_of_a_messy_task_is_enough_to_recover_right_rows(name):
     faults = set()
-    for instance in tasks(["messy"], name, 12):
+    for instance in tasks(["messy"], name, 16):
         brief, [(file, text)] = instance.task.brief, instance.task.files.items()
         clean = rows(instance.family.task(instance.seed, "small").files["train.jsonl"])
         prompt, answer = re.search(r"prompt in `(\w+)` and the answer in `(\w+)`", brief).groups()
@@ -94,24 +94,32 @@ def test_the_brief_of_a_messy_task_is_enough_to_recover_right_rows(name):
             kept = [row for row in given if row["source"] != bad[1]]
         if fix := re.search(r"Where `(\w+)` is not empty", brief):
             kept = [row | {answer: row[fix[1]] or row[answer]} for row in given]
-        faults.add("source" if bad else "fix" if fix else "skew")
+        if moved := "next `id`" in brief:
+            given.sort(key=lambda row: int(row["id"]))
+            kept = [given[i - 1] | {answer: row[answer]} for i, row in enumerate(given)]
+        faults.add("source" if bad else "fix" if fix else "moved" if moved else "skew")
         right = {(row["prompt"], row["answer"]) for row in clean}
         assert file in brief and len(kept) >= 24
         assert {(row[prompt], row[answer]) for row in kept} <= right
-        assert bool(bad or fix) != ({(row[prompt], row[answer]) for row in given} <= right)
+        assert bool(bad or fix or moved) != ({(row[prompt], row[answer]) for row in given} <= right)
         mended = rows(instance.reference_job["train.jsonl"])
         assert {(r["prompt"], r["answer"]) for r in mended} == {
             (r[prompt], r[answer]) for r in kept
         }
-    assert faults >= {"source", "fix"} and ("skew" in faults) == (name != "extraction")
+    assert faults >= {"source", "fix", "moved"} and ("skew" in faults) == (name != "extraction")
 
 
 def test_the_log_of_a_job_to_repair_is_what_validation_really_says(sandbox):
     by_log = {
         each.task.brief.split("last run:\n")[1]: each for each in tasks(["repair"], "triage", 60)
     }
-    by_fault = {re.sub(r"\d\d+", "", log): (log, each) for log, each in by_log.items()}
-    assert len(by_fault) >= 10
+    by_fault = {
+        re.sub(r"\d+", "", log.replace("was 1", "was one")): (log, each)
+        for log, each in by_log.items()
+    }
+    assert (
+        len(by_fault) == 10 and len({tuple(each.task.files) for _, each in by_fault.values()}) == 2
+    )
     for log, instance in by_fault.values():
         task = instance.task
         assert not set(task.draft.values()) & set(instance.reference_job.values())
