@@ -67,7 +67,7 @@ class Extraction(shared.Generated):
 
     def reference_job(self, task: Task) -> Mapping[str, str]:
         supervised = reference.supervised_job(
-            task, writer="extraction", steps=24, lr=1e-3, layers=reference.TOP_HALF
+            task, writer="extraction", steps=32, lr=1e-3, layers=reference.TOP_HALF
         )
         return supervised or reference.reference_job(
             task,
