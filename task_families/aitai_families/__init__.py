@@ -1,6 +1,7 @@
 """The bundled task families, and the parts of them that other families may use."""
 
 from aitai import Family, Plugin, hookimpl
+from aitai_families import table
 from aitai_families.arithmetic import Arithmetic
 from aitai_families.extraction import Extraction
 from aitai_families.guessing import Guessing
@@ -8,11 +9,11 @@ from aitai_families.lookup import Lookup
 from aitai_families.multi_hop import MultiHop
 from aitai_families.normalising import Normalising
 from aitai_families.reference import plain_job
-from aitai_families.shared import score, score_number
+from aitai_families.shared import score, score_number, task_from
 from aitai_families.tool_choice import ToolChoice
 from aitai_families.triage import Triage
 
-__all__ = ["plain_job", "score", "score_number"]
+__all__ = ["plain_job", "score", "score_number", "task_from"]
 
 
 @hookimpl
@@ -27,6 +28,14 @@ def aitai_task_families() -> list[Plugin[Family]]:
         Plugin("lookup", "Look people up before answering.", lambda _: Lookup()),
         Plugin("guessing", "Find a secret number from hints.", lambda _: Guessing()),
     ]
+
+
+@hookimpl
+def aitai_find_plugin(kind: str, name: str) -> Plugin[Family] | None:
+    if kind != "task_family" or not name.startswith(table.PREFIX):
+        return None
+    family = table.load(name)
+    return Plugin(name, "Answer as the rows of a table do.", lambda _: family)
 
 
 @hookimpl

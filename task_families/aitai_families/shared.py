@@ -23,6 +23,7 @@ LIMITS: Mapping[Level, Limits] = {
 }
 PUBLIC_ITEMS: Mapping[Level, int] = {"small": 96, "full": 600}
 HIDDEN_ITEMS: Mapping[Level, int] = {"small": 96, "full": 200}
+MOST_REPLY_TOKENS, TEMPLATE_TOKENS = 1024, 64
 STARTS = [
     "Al",
     "Bel",
@@ -80,6 +81,22 @@ def make_task(
     )
 
 
+def task_from(examples: Sequence[Item], level: Level, goal: str, lead_in: str) -> Task:
+    """A task on examples of any length, with limits to fit. No token is shorter than a byte."""
+    task = make_task(level, goal, examples, lead_in)
+    longest = max(len(item.answer.encode()) for item in examples)
+    tokens = min(task.reply_tokens + longest, MOST_REPLY_TOKENS)
+    room = max(len(item.prompt.encode()) for item in examples) + TEMPLATE_TOKENS
+    limits = attrs.evolve(
+        task.limits,
+        seq_len=max(task.limits.seq_len, room + max(tokens, longest)),
+        max_completion_tokens=max(task.limits.max_completion_tokens, tokens),
+    )
+    where = "its reply" if level == "small" else 'what follows its last "Answer:"'
+    brief = f"{goal} The model is right when {where} is the answer and nothing more."
+    return attrs.evolve(task, brief=brief, limits=limits, reply_tokens=tokens)
+
+
 def invent_names(rng: random.Random, count: int, *, hidden: bool) -> list[str]:
     """Distinct names. Hidden ones end in other syllables than public ones."""
     if count <= len(STARTS):
@@ -122,24 +139,24 @@ def words(text: str) -> list[str]:
     return re.findall(r"\w+", text.casefold())
 
 
-def _final(reply: str) -> str:
+def final(reply: str) -> str:
     return re.split(r"(?i)answer\W{0,2}:", reply)[-1]
 
 
 def respond(item: Item, replies: Sequence[str]) -> str | None:
     """See `STATE_RULE`."""
-    return item.state.get("".join(words(_final(replies[-1]))[:1]))
+    return item.state.get("".join(words(final(replies[-1]))[:1]))
 
 
 def score_number(item: Item, reply: str) -> float:
     """1 if the reply starts with the answer and has no other digit. 1,000 is 1000; 7.00 is 7."""
-    said = re.sub(r"(?<=\d)(,(?=\d{3}\b)|\.0+\b)", "", _final(reply))
+    said = re.sub(r"(?<=\d)(,(?=\d{3}\b)|\.0+\b)", "", final(reply))
     return float(bool(re.fullmatch(rf"[^\w.\u2212-]*{re.escape(item.answer)}\D*", said)))
 
 
 def score(item: Item, reply: str) -> float:
     """1 if the reply starts with the answer and names no other choice."""
-    said, answer = words(_final(reply)), words(item.answer)
+    said, answer = words(final(reply)), words(item.answer)
     rest = f" {' '.join(said[len(answer) :])} "
     others = [each for each in map(words, item.choices) if each != answer]
     # "card" is not the reply when "card lost" is a choice, and the reply starts with that.
