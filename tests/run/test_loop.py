@@ -190,6 +190,18 @@ def test_a_paid_run_needs_a_budget_before_anything_starts(lab):
     assert not hasattr(lab.backend, "context") and not lab.folder.exists()
 
 
+def test_the_least_budget_pays_for_starting_up_and_for_the_first_step(lab):
+    lab.backend = Charging()
+    lab.backend.quote = lambda _: aitai.Quote(expected_usd=1, episode_usd=1, standing_usd=0.5)
+    lab.before(lab.backend, "open", lambda context: context.ledger.charge("gpu_seconds", 1, 0.4))
+    with pytest.raises(aitai.ConfigError, match="at least") as refusal:
+        lab.run()
+    least = float(str(refusal.value).rpartition("=")[2].rstrip("."))
+    with pytest.raises(aitai.AitaiError, match="raise budget_usd"):
+        lab.run({"budget_usd": least})
+    assert len(lab.status.steps) == 1 and lab.status.spent_usd <= least
+
+
 @pytest.mark.parametrize("stale", [0, 2])
 def test_a_run_stops_within_its_budget_and_goes_on_with_more(lab, stale):
     lab.backend = Charging()

@@ -438,7 +438,8 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
 
 def test_listing_the_plugins_loads_no_sdk():
     script = (
-        "import sys; from aitai.cli.doctor import plugins; plugins([], standalone_mode=False)\n"
+        "import contextlib, sys, aitai.cli; sys.argv[1:] = ['plugins']\n"
+        "with contextlib.suppress(SystemExit): aitai.cli.main()\n"
         "assert not {'tinker', 'tinker_cookbook', 'torch', 'runpod'} & set(sys.modules)"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

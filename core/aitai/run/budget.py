@@ -9,6 +9,8 @@ from aitai.run.schedule import step_of
 from aitai.store.writer import RunWriter
 from aitai.types.money import Quote
 
+ROUNDING_USD = 1e-9
+
 
 class Budget:
     """Before an episode starts, the most that it can cost is set aside."""
@@ -21,6 +23,8 @@ class Budget:
         self._held: dict[str, float] = {}
         self._store: RunWriter | None = None
         self.spent = 0.0
+        self._standing = self._standing_left = sum(quote.standing_usd for quote in self._quotes)
+        self._is_starting = True
 
     def keep_in(self, store: RunWriter) -> None:
         """Count what a run has spent so far, and record each further charge in it."""
@@ -30,6 +34,9 @@ class Budget:
         self.spent += usd
         if episode in self._held:
             self._held[episode] = max(0.0, self._held[episode] - usd)
+        elif self._is_starting:
+            # The standing cost includes starting up, which the first episodes must not pay twice.
+            self._standing_left = max(0.0, self._standing_left - usd)
         if self._store:
             step = step_of(episode) if episode else self._store.steps_done() + 1
             self._store.charge(step, episode, item, quantity, usd)
@@ -37,12 +44,12 @@ class Budget:
     def needed(self, episodes: Iterable[str] = ()) -> float:
         """The budget that would allow these episodes, beside those under way or reserved."""
         held = self._held | dict.fromkeys(episodes, self._episode_usd)
-        standing = sum(quote.standing_usd for quote in self._quotes)
+        standing = self._standing_left if self._is_starting else self._standing
         return self.spent + standing + sum(held.values()) + self._reserved * self._episode_usd
 
     def hold(self, episodes: Sequence[str]) -> bool:
         """Set aside money for all of the episodes, or for none."""
-        if episodes and self.needed(episodes) > self._limit:
+        if episodes and self.needed(episodes) > self._limit + ROUNDING_USD:
             return False
         self._held |= dict.fromkeys(episodes, self._episode_usd)
         return True
@@ -50,6 +57,7 @@ class Budget:
     def release(self, episodes: Iterable[str]) -> None:
         for episode in episodes:
             self._held.pop(episode, None)
+            self._is_starting = False
 
     @contextlib.contextmanager
     def spending(self, episode: str) -> Iterator[None]:
