@@ -46,10 +46,15 @@ def _read(folder: Path) -> Any:
         raise ConfigError(f"{folder / REPORT} is damaged ({error}). Evaluate again.") from error
 
 
+def _form(episode: Any) -> tuple[str, str]:
+    """With another kind, or another version of its family, the same seed gives another task."""
+    return episode.get("kind", "examples"), episode.get("family_version", "1")
+
+
 def _rank(reports: dict[Path, Any]) -> list[Standing]:
     tasks = {
         folder: {
-            (report["level"], task["family"], task["task_seed"]): task
+            (report["level"], task["family"], task["task_seed"], *_form(task["episodes"][0])): task
             for task in report["tasks"]
             if task["reward"] is not None
         }
@@ -57,7 +62,8 @@ def _rank(reports: dict[Path, Any]) -> list[Standing]:
     }
     if not (shared := sorted(set.intersection(*map(set, tasks.values())))):
         raise ConfigError(
-            "These evaluations have no task in common. Give each the same families, level and seed."
+            "These evaluations have no task in common. Give each the same families, level, kind of "
+            "task and seed, and make them with the same version of aitai."
         )
 
     def column(folder: Path, name: str) -> list[float]:

@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import attrs
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -202,3 +203,12 @@ def test_a_workspace_past_its_limits_refuses_the_write_and_keeps_the_rest():
         with pytest.raises(JobError):
             workspace.write_file(path, content)
     assert list(workspace.files.values()) == [""] * files.MAX_FILES
+
+
+@pytest.mark.parametrize(("most", "told"), [(10, "1 to 10, required"), (16, "1 to 16, default 16")])
+def test_the_brief_offers_no_default_that_the_task_refuses(most, told):
+    setup = load_setup()
+    instance = setup.task("triage", 0)
+    limits = attrs.evolve(instance.task.limits, lora_rank=most)
+    instance.task = attrs.evolve(instance.task, limits=limits)
+    assert f"lora.rank: {told}\n" in setup.prompt(instance)[1].content

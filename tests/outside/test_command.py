@@ -1,7 +1,6 @@
 """A program as the agent."""
 
 import http.server
-import json
 import os
 import threading
 
@@ -163,6 +162,15 @@ def test_compare_ranks_evaluations_on_the_tasks_that_they_share(aitai, job, tmp_
     assert worst["behind_best"]["mean"] == -best["reward"]["mean"] < 0
     assert "$0.50" in aitai("compare", "idle", "copier").stdout
 
-    report = json.loads((path := tmp_path / "idle/eval.json").read_text())
-    path.write_text(json.dumps(report | {"level": "full"}))
-    assert "no task in common" in aitai("compare", "idle", "copier", code=2).stderr
+    report = (path := tmp_path / "idle/eval.json").read_text()
+    for old, new in ('"small"', '"full"'), ('"examples"', '"write"'):
+        path.write_text(report.replace(old, new))
+        assert "no task in common" in aitai("compare", "idle", "copier", code=2).stderr
+
+
+def test_the_guides_commands_run(aitai, tmp_path):
+    (tmp_path / "examples").symlink_to(guides.ROOT / "examples")
+    check, evaluate = guides.commands("docs/mcp.md")
+    assert aitai.json(*check[1:], "--sandbox", "landlock")["valid"]
+    simulated = sets({"backend.name": "instant", "sandbox.name": "landlock"})
+    assert aitai.json(*evaluate[1:], *simulated)["reward"]["mean"] == 0

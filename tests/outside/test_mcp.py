@@ -40,8 +40,8 @@ class Agent:
 
 
 @contextlib.asynccontextmanager
-async def connected(aitai, settings, mode="auto"):
-    flags = ["--family", "echo", "--out", "run", *sets(settings)]
+async def connected(aitai, settings, family="echo", mode="auto"):
+    flags = ["--family", family, "--out", "run", *sets(settings)]
     server = StdioServerParameters(
         command=sys.executable,
         args=["-m", "aitai", "mcp", *flags],
@@ -115,3 +115,11 @@ async def test_the_episodes_limits_hold_and_its_folder_takes_no_other_task(aitai
     assert read_run(aitai.cwd / "run").episodes[0].job.status == "invalid"
     refused = aitai("mcp", "--family", "echo", "--seed", 1, "--out", "run", code=2)
     assert "seed: 0 -> 1" in refused.stderr
+
+
+async def test_a_users_table_is_a_task(aitai):
+    rows = [f"ticket number {n},{'red' if n % 3 else 'blue'}" for n in range(120)]
+    (aitai.cwd / "tickets.csv").write_text("\n".join(["text,team", *rows]))
+    async with connected(aitai, SIMULATED, "table:tickets.csv?input=text&target=team") as agent:
+        assert "ticket number" in await agent("get_task")
+        assert "train.jsonl" in await agent("list_files")

@@ -3,6 +3,7 @@
 import json
 import re
 
+import attrs
 import pytest
 
 import aitai
@@ -45,6 +46,18 @@ def test_no_hidden_item_or_score_reaches_the_agent(tmp_path, monkeypatch):
 
     (told, post), (again, other) = play("a", "alpha-x", 0.125), play("b", "beta-x", 0.875)
     assert told == again and (post, other) == (0.125, 0.875)
+
+
+def test_a_result_shows_the_losses_of_a_supervised_stage(tmp_path):
+    lab = make_lab(tmp_path / "run", experiment(3), submit(1))
+    train = lab.backend.train
+
+    async def supervised(request):
+        return attrs.evolve(await train(request), losses=(2.5, 0.125))
+
+    lab.backend.train = supervised
+    lab.run(RESEARCH)
+    assert "Supervised loss by step: 1: 2.5, 2: 0.125" in replies(lab)[1]
 
 
 def test_development_items_are_never_hidden_ones():

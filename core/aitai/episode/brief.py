@@ -12,6 +12,7 @@ from aitai.types.policy import Chat, Message
 from aitai.types.tasks import Limits, Task
 
 PREVIEW_LINES, PREVIEW_CHARACTERS = 1, 600
+MODULE = "model.layers.0.mlp.up_proj"
 
 # The example shows the library's form on a toy problem. It must not solve any family's task.
 EXAMPLE = """\
@@ -51,8 +52,9 @@ TABLES = {
     ),
     "sft": (
         "Those keys set up GRPO. For a supervised stage before it, give the TaskData a field "
-        "`completion: str` and set sft.max_steps, sft.data.batch_size and sft.optim.lr. Both "
-        "stages share the limits. With max_steps = 0 there is no GRPO, and no reward is needed."
+        "`completion: str`, which is the wanted trace.last_reply, and set sft.max_steps, "
+        "sft.data.batch_size and sft.optim.lr. The limit on steps is for both stages together. "
+        "With max_steps = 0 there is no GRPO: leave out the reward and the keys of GRPO."
     ),
 }
 
@@ -103,7 +105,7 @@ def _evaluation(task: Task) -> Iterator[str]:
     if task.limits.turns > 1:
         yield f"It scores the last of up to {task.limits.turns} replies. Training may have as many."
     if task.lead_in:
-        yield f'Every reply is started with "{task.lead_in}". trace.last_reply is what follows.'
+        yield f'Each reply starts with "{task.lead_in}". trace.last_reply is the rest, stripped.'
 
 
 def _previews(task: Task) -> Iterator[str]:
@@ -118,12 +120,13 @@ def _keys(limits: Limits) -> Iterator[str]:
         if field.name == "model":
             allowed = " or ".join(limits.models)
         elif field.name == "target_modules":
-            allowed = "a list of module names or regular expressions; all layers by default"
+            allowed = f"a list of regular expressions for names like {MODULE}; all by default"
         else:
             allowed = "{:g} to {:g}".format(*spec.bounds(key, limits))
         if field.name == "batch_size":
             allowed += " replies a step, a multiple of group_size"
-        if field.default is attrs.NOTHING:
+        is_too_high = field.name == "rank" and field.default > limits.lora_rank
+        if field.default is attrs.NOTHING or is_too_high:
             allowed += ", required"
         elif field.default is not None:
             allowed += f", default {field.default:g}"

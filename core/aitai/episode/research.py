@@ -81,10 +81,11 @@ class Research:
     def read(self, number: int) -> str:
         """A few thousand characters at most, whatever the job did."""
         experiment, lines = self.get(number), [self._summary(number)]
-        if curve := experiment.result.curve:
-            steps = evenly(len(curve), CURVE_POINTS)
-            points = ", ".join(f"{step + 1}: {curve[step]:.3g}" for step in steps)
-            lines.append(f"Mean reward by step: {points}")
+        losses = experiment.trained.losses if experiment.trained else ()
+        for name, curve in ("Supervised loss", losses), ("Mean reward", experiment.result.curve):
+            if steps := evenly(len(curve), CURVE_POINTS):
+                points = ", ".join(f"{step + 1}: {curve[step]:.3g}" for step in steps)
+                lines.append(f"{name} by step: {points}")
         for sample in experiment.trained.samples if experiment.trained else ():
             lines.append(f"A rollout of the last step, with reward {sample.reward:.3g}:")
             lines += [f"{each.role}: {_cut(each.content)}" for each in sample.chat[-MESSAGES:]]
