@@ -21,7 +21,11 @@ LEARNS = "reference job learns"
 
 @click.group()
 def family() -> None:
-    """List, write and check task families. A FAMILY is a name, or the path of a .py file."""
+    """List, write and check task families.
+
+    A FAMILY is a listed name, the path of a .py file, gym:NAME for a generator of reasoning-gym, or
+    'table:FILE?input=COLUMN&target=COLUMN'.
+    """
 
 
 @family.command("list")

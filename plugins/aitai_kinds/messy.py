@@ -45,7 +45,7 @@ def _wrong(row: Row, rows: list[Row], rng: random.Random) -> str:
     others = sorted({each["answer"] for each in rows})
     form = re.sub(r"[A-Z]|[a-z]+|[0-9]", _kind_of_text, re.escape(right))
     slips = [
-        [each for each in others if re.search(rf"\b{re.escape(each)}\b", text)],
+        [each for each in others if each in text and re.search(rf"\b{re.escape(each)}\b", text)],
         re.findall(rf"\b{form}\b", row["prompt"]) if not right.islower() else [],
         [re.sub(r"(\w+)([-/.])(\w+)$", r"\3\2\1", right)],
         others,

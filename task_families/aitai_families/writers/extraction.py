@@ -7,7 +7,7 @@ from .common import Row, example, find, is_full, people
 SENTENCES = [
     "As {role} we list {name}.",
     "My {role} is {name}.",
-    "{name} acts as {role}.",
+    "One {role} came, namely {name}.",
     "This time the {role} is named {name}.",
     "They hired the {role}, {name}.",
 ]
