@@ -22,7 +22,7 @@ import aitai
 from aitai_families import reference
 
 KINDS = ["repair", "examples", "write", "messy"]
-TEST = [(jobs.FAMILIES[i % 8], 1, KINDS[(i + i // 8) % 4]) for i in range(12)]
+TEST = [(family, 1, KINDS[i % 4]) for i, family in enumerate(jobs.FAMILIES)]
 # Each of these allows [sft]. On a task that does not, the two templates are one job.
 TUNING = [
     ("tool-choice", 101, "repair"),
