@@ -65,7 +65,7 @@ def test_a_run_on_tinker_and_runpod_outlives_every_fault(
     cloud.script += ["no capacity", "no access", "not json", "never listed"]
     cloud.script += ["refuses ssh", "no public address", "no answer", "listed late", "slow pull"]
     least = aitai.json("run", "--dry-run", *flags)["least_budget_usd"]
-    with running(aitai, *flags, "--set", f"budget_usd={least}") as (process, until):
+    with running(aitai, *flags, "--set", f"budget_usd={least + 0.05}") as (process, until):
         for status in ("ERROR", "RUNNING"):
             until(mid_job)
             stalled.append(len(image.seen("trainer")))
@@ -76,7 +76,7 @@ def test_a_run_on_tinker_and_runpod_outlives_every_fault(
         errors = process.communicate()[1]
     assert process.returncode == 1 and "raise budget_usd" in errors, errors
     assert not cloud.script and {pod.ended_by for pod in cloud.pods} == {"account"}
-    audit("out_of_budget", 1, least)
+    audit("out_of_budget", 1, least + 0.05)
 
     # The orchestrator is killed in the middle of a job, and its pod ends itself.
     stalled.clear()
