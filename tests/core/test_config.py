@@ -149,3 +149,10 @@ def test_options_may_nest_classes_lists_tables_and_unions():
 def test_nothing_inside_an_option_is_coerced(options, message):
     with pytest.raises(ConfigError, match=message):
         backend(**options)
+
+
+def test_a_code_fence_is_named_and_an_empty_config_is_warned_of(aitai, tmp_path):
+    (tmp_path / "run.toml").write_text("```toml\nsteps = 5\n```\n")
+    assert "Markdown code fence" in aitai("run", "run.toml", "--dry-run", code=2).stderr
+    (tmp_path / "run.toml").write_text("")
+    assert "the config sets nothing" in aitai("run", "run.toml", "--dry-run").stderr

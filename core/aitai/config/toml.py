@@ -30,7 +30,9 @@ def decode(data: bytes) -> str:
 
 
 def _stray(line: str) -> str:
-    """Text pasted from a page or a word processor has spaces and quotes that only look right."""
+    """Pasted text brings code fences, and spaces and quotes that only look right."""
+    if line.lstrip().startswith("```"):
+        return " The line is a Markdown code fence: remove it, and the one that closes it."
     for each in _STRING_OR_COMMENT.sub("", line):
         if not each.isascii():
             name = unicodedata.name(each, ascii(each)).lower()

@@ -24,6 +24,8 @@ from aitai.types.policy import Chat, Tool
 from aitai.types.sandbox import SandboxExecutor
 from aitai.types.tasks import PLAIN, Family
 
+log = structlog.get_logger()
+
 StrPath = str | os.PathLike[str]
 
 INHERITED = ("policy", "backend", "tasks", "episode", "reward")
@@ -126,7 +128,9 @@ def load_setup(
     """
     registry = _registry(plugins)
     table, checkpoint = _locate(os.fspath(agent), inherit, registry) if agent else ({}, None)
-    for key, value in configs.override(configs.read_table(config), settings or ()).items():
+    if not (given := configs.read_table(config)) and config:
+        log.warning("the config sets nothing, so the defaults are used", file=config)
+    for key, value in configs.override(given, settings or ()).items():
         old: Any = table.get(key)
         # The options of one plugin mean nothing to another.
         alike = old and isinstance(value, dict) and value.get("name") in (None, old.get("name"))
