@@ -1,6 +1,6 @@
-"""Prints the tables of docs/families.md: blind rules, reference jobs, and their noise.
+"""Prints a table on the bundled families: blind rules, reference jobs' scores, or their noise.
 
-python benchmarks/families.py OUT [--tasks 1] [--repeats 5] [--only blind|scores|noise]
+python benchmarks/families.py blind|scores|noise [--kind write]
 """
 
 import argparse
@@ -30,17 +30,14 @@ def blind() -> str:
     return jobs.table(["family", *checks.LEVELS], rows)
 
 
-async def scores(trainer: jobs.Trainer, tasks: int) -> str:
+async def scores(trainer: jobs.Trainer, tasks: int, kind: str) -> str:
     lines = []
     for name in jobs.FAMILIES:
-        plain, written = [], []
-        for kind, rows in ("write", written), ("examples", plain):
-            for given in (jobs.task(name, seed, kind) for seed in range(1, tasks + 1)):
-                rows.append(await trainer.train(given, given.reference_job))
-        columns = [(plain, "pre"), (plain, "trivial"), (plain, "post"), (written, "post")]
-        lines.append([f"`{name}`", *(statistics.fmean(r[k] for r in each) for each, k in columns)])
-    header = ["family", "base model", "trivial guess", "reference job", "with its own data"]
-    return jobs.table(header, lines)
+        given = [jobs.task(name, seed, kind) for seed in range(1, tasks + 1)]
+        rows = [await trainer.train(each, each.reference_job) for each in given]
+        means = [statistics.fmean(row[key] for row in rows) for key in ("pre", "trivial", "post")]
+        lines.append([f"`{name}`", *means])
+    return jobs.table(["family", "base model", "trivial guess", "reference job"], lines)
 
 
 async def noise(trainer: jobs.Trainer, repeats: int) -> str:
@@ -58,20 +55,19 @@ async def noise(trainer: jobs.Trainer, repeats: int) -> str:
     return jobs.table(["family", "base model", "trained", "noise floor", "facts shuffled"], lines)
 
 
-async def main(out: Path, tasks: int, repeats: int, only: str | None) -> None:
-    if only in (None, "blind"):
-        print(blind(), end="\n\n")
-    if only != "blind":
-        async with jobs.trainer(out) as trainer:
-            tables = [await scores(trainer, tasks)] if only != "noise" else []
-            tables += [await noise(trainer, repeats)] if only != "scores" else []
-        print(*tables, sep="\n\n")
+async def main(table: str, out: Path, kind: str, tasks: int, repeats: int) -> str:
+    async with jobs.trainer(out) as trainer:
+        return await (
+            scores(trainer, tasks, kind) if table == "scores" else noise(trainer, repeats)
+        )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
+    parser.add_argument("table", choices=["blind", "scores", "noise"])
+    parser.add_argument("--out", type=Path, default=Path("runs/jobs"), help="keeps trained jobs")
+    parser.add_argument("--kind", default="examples", help="kind of task, for the scores")
     parser.add_argument("--tasks", type=int, default=1, help="tasks of each family")
-    parser.add_argument("--repeats", type=int, default=5, help="training seeds, for the noise")
-    parser.add_argument("--only", choices=["blind", "scores", "noise"])
-    aitai.block_on(main(**vars(parser.parse_args())))
+    parser.add_argument("--repeats", type=int, default=3, help="training seeds, for the noise")
+    options = parser.parse_args()
+    print(blind() if options.table == "blind" else aitai.block_on(main(**vars(options))))

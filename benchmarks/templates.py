@@ -1,6 +1,6 @@
 """Does one job win everywhere? Compares the best template with each task's own reference job.
 
-python benchmarks/templates.py OUT
+python benchmarks/templates.py [--out FOLDER]
 
 A template is filled in without reading the task. It is as adaptable as it can be without that: it
 stays within the limits, turns to RL where [sft] is forbidden or the test has several turns, and
@@ -102,5 +102,5 @@ async def main(out: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
+    parser.add_argument("--out", type=Path, default=Path("runs/jobs"), help="keeps trained jobs")
     aitai.block_on(main(parser.parse_args().out))

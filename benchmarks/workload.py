@@ -46,8 +46,9 @@ def rows(given: TaskInstance) -> list[dict[str, str]]:
 
 
 def job(given: TaskInstance, spec: JobSpec) -> Job:
-    """The family's reference taskset, under the benchmark's own settings."""
-    files = {**given.family.reference_job(given.task), **given.task.files}
+    """The family's reference taskset for RL, under the benchmark's own settings."""
+    rl_only = attrs.evolve(given.task, limits=attrs.evolve(given.task.limits, job_tables=()))
+    files = {**given.family.reference_job(rl_only), **given.task.files}
     return Job({name: text.encode() for name, text in files.items()}, spec)
 
 

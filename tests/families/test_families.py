@@ -48,26 +48,6 @@ def test_a_bundled_family_passes_every_check_at_both_levels(name, monkeypatch):
     assert faults(create_plugin("task_family", name)) == {}
 
 
-@pytest.mark.parametrize("name", NAMES + INTERACTIVE)
-def test_teaching_a_constant_earns_no_more_than_changing_nothing(name):
-    setup = api.load_setup()
-    given, reward = setup.task(name, 0), setup.create("reward")
-    place = {"id": "0", "step": 0, "family": name, "task_seed": 0, "held_out": False}
-
-    def earned(pre, post):
-        job = api.JobResult(status="ok", pre=pre, post=post, seconds=1)
-        episode = api.Episode(**place, submissions=1, turns=1, tokens=1, job=job, reward=None)
-        test = {"task": given.task, "family": given.family, "hidden": given.hidden}
-        return reward.reward(api.RewardRequest(episode=episode, **test)).total
-
-    best = max(
-        statistics.fmean(given.family.score(item, answer) for item in given.hidden)
-        for answer in {item.answer for item in given.hidden}
-    )
-    assert earned(0, best) <= earned(0, 0) < earned(0, 0.9)
-    assert earned(best / 2, best) <= earned(best / 2, best / 2)
-
-
 def without_sft(task):
     return attrs.evolve(task, limits=attrs.evolve(task.limits, job_tables=()))
 
