@@ -4,10 +4,10 @@ import socket
 import pytest
 
 import aitai as api
-from aitai_report import analysis, choices, notes, page
+from aitai_report import analysis, choices
 from run.harness import Harness
 from support import guides, plugins
-from support.cli import sets
+from support.cli import sets, written
 
 
 def test_before_and_after_are_compared_on_the_same_tasks(story):
@@ -36,11 +36,11 @@ def test_a_run_in_which_nothing_was_valid_is_diagnosed(tmp_path):
     lab = Harness(tmp_path / "run")
     lab.policy.sample = chatter
     lab.run({"episode.max_turns": 1})
-    text = notes.write(run := api.read_run(lab.folder))
+    text = written("retro", lab.folder)
     assert (
         "100% of late episodes had no valid job" in text and "`flat` was raised in 2 of 2" in text
     )
-    assert "10 invalid" in text and "ran out of turns" in page.render(run)
+    assert "10 invalid" in text and "ran out of turns" in written("report", lab.folder)
 
 
 def test_a_run_that_paused_before_its_first_step_is_explained(aitai, tmp_path, no_backoff):
@@ -51,8 +51,8 @@ def test_a_run_that_paused_before_its_first_step_is_explained(aitai, tmp_path, n
     lab.before(lab.backend, "train", down)
     with pytest.raises(api.AitaiError):
         lab.run()
-    assert "The infrastructure kept failing" in notes.write(run := api.read_run(lab.folder))
-    assert "No GPU is free." in page.render(run)
+    assert "The infrastructure kept failing" in written("retro", lab.folder)
+    assert "No GPU is free." in written("report", lab.folder)
     assert "paused" in aitai("compare", "run").stdout
 
 

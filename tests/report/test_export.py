@@ -60,9 +60,6 @@ def hub():
 def test_an_export_is_picked_on_training_tasks_loads_with_peft_and_uploads(
     aitai, tmp_path, tiny_model, hub
 ):
-    from aitai_local import lora, models
-    from aitai_local.sampling import Reply, generate
-
     local = {"policy.name": "local", "policy.model": tiny_model, "policy.lr": 0.02, "group_size": 3}
     aitai("run", "--out", "run", *sets(QUICK | local | {"tasks.models": [tiny_model]}))
     environment, uploaded = hub
@@ -71,17 +68,16 @@ def test_an_export_is_picked_on_training_tasks_loads_with_peft_and_uploads(
     assert chosen["rewards"].keys() == {"1", "2"} and "echo-2" not in result.stderr
     assert chosen["rewards"][str(chosen["step"])] == max(chosen["rewards"].values())
 
-    model, reply = models.load(tiny_model, "cpu"), Reply((1, 7, 9), 8)
-    lora.Adapter.open(model, tmp_path / f"run/checkpoints/000{chosen['step']}")
-    generate(model.forward(), [reply], ())
-    exported = naive.logprobs(network := naive.load(tiny_model, folder), reply.prompt, reply.tokens)
-    assert exported.tolist() == pytest.approx(reply.logprobs, abs=1e-4)
+    text = (1, 7, 9), (4, 8, 15, 16, 23, 42)
+    checkpoint = naive.load(tiny_model, tmp_path / f"run/checkpoints/000{chosen['step']}")
+    exported = naive.logprobs(network := naive.load(tiny_model, folder), *text)
+    assert naive.logprobs(checkpoint, *text).allclose(exported, atol=1e-4)
     with network.disable_adapter():
-        assert not naive.logprobs(network, reply.prompt, reply.tokens).allclose(exported, atol=0.01)
+        assert not naive.logprobs(network, *text).allclose(exported, atol=0.01)
 
     call("export", tmp_path / "run", "--step", chosen["step"], "--merged", "--out", tmp_path / "m")
     merged = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "m")
-    assert naive.logprobs(merged, reply.prompt, reply.tokens).allclose(exported, atol=1e-4)
+    assert naive.logprobs(merged, *text).allclose(exported, atol=1e-4)
     assert transformers.AutoTokenizer.from_pretrained(tmp_path / "m").chat_template
     assert not list(tmp_path.glob("m/adapter*"))
 

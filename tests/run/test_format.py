@@ -10,7 +10,7 @@ import pytest
 
 import aitai
 from aitai.store import schema
-from aitai_report import page
+from support.cli import written
 from support.plugins import Echo
 
 STORED = sorted(Path(__file__).with_name("stored").iterdir())
@@ -37,7 +37,7 @@ def test_a_stored_run_opens_whole_and_resumes(lab, monkeypatch, stored, later):
     assert (run.state, run.updates, len(run.episodes), run.spent_usd) == ("failed", 1, 2, 0.5)
     assert [each.job.post for each in run.episodes] == pytest.approx([6 / 12, 4 / 12])
     assert run.config["reward.name"] == "ai-trains-ai"
-    assert "0001-00-01" in page.render(run)
+    assert "0001-00-01" in written("report", lab.folder)
     assert (lab.folder / "run.sqlite").read_bytes() == (stored / "run.sqlite").read_bytes()
 
     lab.policy.sample = None
@@ -48,12 +48,12 @@ def test_a_stored_run_opens_whole_and_resumes(lab, monkeypatch, stored, later):
 
 def test_the_report_marks_where_an_old_runs_tasks_changed(lab, monkeypatch):
     shutil.copytree(STORED[0], lab.folder)
-    assert "tasks changed" not in page.render(aitai.read_run(lab.folder))
+    assert "tasks changed" not in written("report", lab.folder)
     monkeypatch.setattr(Echo, "version", 2, raising=False)
     lab.run(resume=True)
     run = aitai.read_run(lab.folder)
     assert [each.family_version for each in run.episodes] == ["1", "1", "2", "2"]
-    text = page.render(run)
+    text = written("report", lab.folder)
     assert "Step 2: the family echo changed from version 1 to 2" in text and "tasks changed" in text
 
 

@@ -11,9 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aitai import InfraError, JobError, Message
-from aitai.job import channel
-from aitai.job.channel import open_taskset
+from aitai import InfraError, JobError, Message, open_taskset
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 
@@ -129,7 +127,7 @@ def test_an_error_names_its_place_in_the_job_and_no_path_of_the_machine(landlock
     assert str(caught.value).startswith(
         "sub/part.py:3: KeyError: ('sub/part.py', 'json/__init__.py'"
     )
-    assert len(caught.value.problem.message) == channel.MAX_ERROR_CHARACTERS
+    assert len(caught.value.problem.message) == 1500
 
 
 @pytest.mark.parametrize(
@@ -269,9 +267,9 @@ def test_a_forged_reward_is_refused(reward):
 @pytest.mark.parametrize(
     ("limit", "make"),
     [
-        (channel.MAX_ROWS, lambda n: [[["user", "a"]]] * n),
-        (channel.MAX_MESSAGES, lambda n: [[["user", "a"]] * n]),
-        (channel.MAX_PROMPT_CHARACTERS, lambda n: [[["user", "a" * n]]]),
+        (50_000, lambda n: [[["user", "a"]]] * n),
+        (64, lambda n: [[["user", "a"]] * n]),
+        (32_000, lambda n: [[["user", "a" * n]]]),
     ],
 )
 def test_a_limit_is_allowed_and_one_more_is_refused(limit, make):

@@ -2,11 +2,11 @@
 
 import asyncio
 import json
+import re
 
 import pytest
 
-from aitai import JobError, Message, open_taskset
-from aitai.episode import brief
+from aitai import JobError, Message, load_setup, open_taskset
 from support import guides
 
 COUNTER = """
@@ -135,7 +135,10 @@ def test_an_env_that_misbehaves_fails_with_the_cause(landlock, changes, cause):
 
 
 def test_the_examples_of_the_brief_and_the_docs_play(landlock):
-    wrong, right = play(landlock, brief.EXAMPLE + brief.STATEFUL_EXAMPLE, "2222", "2122")
+    setup = load_setup()
+    system = setup.prompt(setup.task("guessing", 0))[0].content
+    examples = "".join(re.findall(r"```python\n(.*?)```", system, re.DOTALL))
+    wrong, right = play(landlock, examples, "2222", "2122")
     assert [(len(each.chat), each.reward) for each in (wrong, right)] == [(8, 0), (4, 1)]
     talking, calling = guides.blocks("docs/stateful.md", "python")
     assert [each.reward for each in play(landlock, talking, "45", "1111")] == [1, 0]

@@ -88,3 +88,10 @@ def sets(settings):
     return [
         part for key, value in settings.items() for part in ("--set", f"{key}={json.dumps(value)}")
     ]
+
+
+def written(command, run):
+    """The text that `aitai report` or `aitai retro` writes about a run."""
+    with tempfile.TemporaryDirectory() as scratch:
+        Cli(Path(scratch))(command, run, "--out", "written")
+        return Path(scratch, "written").read_text("utf-8")
