@@ -91,7 +91,8 @@ def train(
     load = functools.partial(load_setup, config, agent=agent, inherit=("policy", "episode"))
     model = model or load(settings).settings.get("tasks.models", [MODEL])[0]
     model = str(Path(model).resolve()) if Path(model).is_dir() else model
-    setup = load([*settings, f"tasks.models={json.dumps([model], ensure_ascii=False)}"])
+    models = json.dumps([model], ensure_ascii=False)
+    setup = load([*settings, f"tasks.models={models}", 'tasks.kinds=["examples"]'])
     source = click.get_current_context().get_parameter_source("jobs")
     if source is click.core.ParameterSource.DEFAULT and not (agent or _names_an_agent(setup)):
         jobs = 0
@@ -135,7 +136,8 @@ def train(
             click.echo(priced.cost)
         return
     out = out or folder.default_folder(Path("runs/tables"), training.fingerprint)
-    result = training.run(out, display.Progress())
+    with display.Progress() as progress:
+        result = training.run(out, progress)
     if as_json:
         cli.print_json(facts | result.to_json())
     else:

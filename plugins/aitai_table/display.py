@@ -2,9 +2,10 @@
 
 import collections
 import shlex
+import threading
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import click
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from aitai_local import Step
 
 SHOWN_LABELS = 12
-QUIET_SECONDS = 15
+QUIET_SECONDS = 20
 
 
 def describe(table: Table, family: TableFamily, characters: int) -> Iterator[str]:
@@ -62,32 +63,42 @@ def count(number: int, noun: str) -> str:
 
 
 class Progress:
-    """Whole lines on standard error, which may be a file."""
+    """Whole lines on standard error, which may be a file. While it is open, it is never silent."""
 
     def __init__(self) -> None:
         self._began = self._shown = time.monotonic()
+        self.status, self._closed = "Starting.", threading.Event()
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._repeat, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set()
+
+    def _repeat(self) -> None:
+        while not self._closed.wait(QUIET_SECONDS / 20):
+            if time.monotonic() > self._shown + QUIET_SECONDS:
+                self.stage(self.status)
 
     def stage(self, text: str) -> None:
-        self._shown = time.monotonic()
+        self.status, self._shown = text, time.monotonic()
         minutes, seconds = divmod(int(self._shown - self._began), 60)
         cli.echo(f"{minutes:3}:{seconds:02}  {text}", err=True)
-
-    def now_and_then(self, text: str) -> None:
-        if time.monotonic() > self._shown + QUIET_SECONDS:
-            self.stage(text)
 
     def step(self, step: "Step") -> None:
         text = f"step {step.number:,} of {step.steps:,}"
         if step.accuracy is not None:
             self.stage(f"{text}: {step.accuracy:.3f} on validation")
         else:
-            self.now_and_then(f"{text}: loss {step.loss:.3f}")
+            self.status = f"{text}: loss {step.loss:.3f}"
 
     def candidate(self, candidate: Candidate) -> None:
         detail = (candidate.error or "").split("\n")[0][:160]
         if candidate.validation is not None:
             detail = f"{candidate.validation:.3f} on validation"
         self.stage(f"{candidate.name}: {candidate.status}, {detail}")
+        self.status = "Training the other jobs."
 
 
 def show(result: Result) -> None:

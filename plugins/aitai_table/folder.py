@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -47,7 +46,9 @@ def claimed(folder: Path, fingerprint: str) -> Iterator[None]:
             if is_model(folder):
                 error.add_note(f"{folder} holds the best model so far. The same command goes on.")
             elif len(list(folder.iterdir())) == 1:
-                shutil.rmtree(folder, ignore_errors=True)
+                (folder / UNFINISHED).unlink()
+                with contextlib.suppress(OSError):
+                    folder.rmdir()
             raise
         (folder / CHECKPOINT).unlink(missing_ok=True)
         (folder / UNFINISHED).unlink()

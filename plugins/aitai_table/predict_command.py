@@ -63,14 +63,18 @@ def predict(
         records = (Record(cells, columns, cells) for cells in rows)
     form = writing.form_of(out, data, model) if out else ".jsonl" if as_json else ".csv"
     # The whole table is read first, so that a fault in its last row does not waste an hour.
-    with writing.spooled(records, form) as table, writing.opened(out) as file:
-        loaded, progress = load_model(model), display.Progress()
+    with (
+        writing.spooled(records, form) as table,
+        writing.opened(out) as file,
+        display.Progress() as progress,
+    ):
+        loaded = load_model(model)
 
         def labelled() -> Iterable[writing.Labelled]:
             ahead, behind = itertools.tee(table.records())
             predictions = loaded.predict(each.wanted for each in ahead)
             for number, pair in enumerate(zip(behind, predictions, strict=True), 1):
-                progress.now_and_then(f"{number:,} of {table.rows:,} rows")
+                progress.status = f"{number:,} of {table.rows:,} rows"
                 yield pair
 
         writing.write(file, form, table, labelled())

@@ -31,7 +31,8 @@ class TableFamily(Family):
 
     def task(self, seed: int, level: Level) -> Task:
         wording, rows = self.wording, (*self.split.train, *self.split.validation)
-        longest = max(len((wording.prompt(row.input) + row.target).encode()) for row in rows)
+        texts = (wording.prompt(row.input) + wording.answer(row.target) for row in rows)
+        longest = max(len(each.encode()) for each in texts)
         # A job that runs out of time is lost, so its limit is well above the estimate.
         seconds = 2 * self.plan.expected_seconds * self.steps / self.plan.timely_steps
         return Task(

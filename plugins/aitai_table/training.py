@@ -90,6 +90,7 @@ class Training:
             return self._report(before, after, self.orchestrator.spent_usd if uses_jobs else 0.0)
 
     def _fit(self) -> TableModel:
+        self._progress.stage(f"Loading {self._saved.base}.")
         began, plan, out = time.monotonic(), self._family.plan, self._out
         model = open_model(self._saved, self._seed, self._setup.settings["backend.device"])
         fit = aitai_local.Fit(
@@ -104,6 +105,8 @@ class Training:
         )
         if fit.state.best:
             self._progress.stage(f"Going on from step {fit.state.step:,}.")
+        else:
+            self._progress.stage("Reading the first rows.")
         if not fit.state.finish:
             for step in fit.search():
                 if step.is_best:
@@ -157,6 +160,7 @@ class Training:
         parent, instance = self._out / folder.CANDIDATES, self._instance
         async with self.orchestrator.open(parent):
             if not self._candidates:
+                self._progress.stage("Training the built-in job.")
                 await self._built_in_job(parent / BUILT_IN)
             found, job = self._candidates[0].validation, self._job
             shown = "nothing" if found is None else f"{found:.3f}"
@@ -168,6 +172,7 @@ class Training:
             if is_in_process(self._setup):
                 return None
             self._adopt(parent / best.name, self._saved)
+            self._progress.stage(f"Testing on {len(self._split.hidden):,} rows.")
             before, after = await self._answer(None), await self._answer(self._out / ADAPTER)
             return before, [Prediction(each, None) for each in after]
 
@@ -211,7 +216,7 @@ class Training:
             model = open_model(self._saved, parent / name, self._setup.settings["backend.device"])
             model = _calibrated(model, self._validate(model)[1:])
             self._adopt(parent / name, model.saved)
-        self._progress.stage(f"Testing on {len(texts):,} rows, beside the baselines.")
+        self._progress.stage(f"Testing on {len(texts):,} rows.")
         before = built_in.learner.guess(texts, [row.target for row in self._split.train])
         read = str if built_in.saved.has_head else built_in.saved.wording.read
         return list(map(read, before)), list(model.answer(texts))
@@ -219,6 +224,7 @@ class Training:
     def _report(self, before: list[str], after: list[Prediction], spent_usd: float) -> Result:
         wording, rows = self._family.wording, self._split.hidden
         known, texts = [*self._split.validation, *self._split.train], [row.input for row in rows]
+        self._progress.stage("Training the TF-IDF baseline.")
         lexical = baselines.tfidf(known, texts, bool(wording.labels))
         name = "TF-IDF with logistic regression" if wording.labels else "TF-IDF, nearest row"
         others = {COMMON: baselines.most_common(known, texts), UNTRAINED: before, name: lexical}

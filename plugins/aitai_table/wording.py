@@ -30,8 +30,8 @@ class Wording:
         return self.question + text
 
     def answer(self, target: str) -> str:
-        """A reply is one line."""
-        return " ".join(target.split())
+        """A reply is one line, of bounded length."""
+        return " ".join(target.split())[:LONGEST_TEXT]
 
     def read(self, reply: str) -> str:
         """The target that a reply stands for: its first line, or the label most like that."""

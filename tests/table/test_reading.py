@@ -299,6 +299,7 @@ def test_a_guessed_encoding_is_shown_with_a_sample_of_what_it_gave(load, cell, s
 
 def test_an_option_settles_what_is_ambiguous(load):
     assert pairs(load(POLISH, encoding="cp1250")) == [("Gdzie są łyżwy", "tak")]
+    assert pairs(load(delimited().encode("utf-16-le"), encoding="UTF16")) == ROWS
     with pytest.raises(ConfigError, match="cannot be read as ascii"):
         load(POLISH, encoding="ascii")
     assert pairs(load(TWO_SHEETS, sheet="B")) == [("b", "y")]

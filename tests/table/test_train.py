@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import queue
 import shutil
 
 import pytest
@@ -164,6 +165,15 @@ def test_the_clock_ends_training_within_the_budget(ticket_file, tiny_model, tmp_
     monkeypatch.setattr(loop, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
     train(ticket_file, tmp_path / "out", tiny_model, "--minutes", 5, "--steps", 1000)
     assert 200 <= clock[0] <= 310
+
+
+def test_progress_is_repeated_while_nothing_else_is_said(monkeypatch):
+    said = queue.SimpleQueue()
+    monkeypatch.setattr(display, "QUIET_SECONDS", 0.01)
+    monkeypatch.setattr(display.cli, "echo", lambda text, err: said.put(text))
+    with display.Progress() as progress:
+        progress.stage("Testing.")
+        assert "Testing." in [said.get(timeout=60) for _ in range(9)][-1]
 
 
 def test_an_agents_job_starts_from_the_built_in_one_and_can_win(

@@ -53,6 +53,7 @@ class State:
     lowest: list[float] = attrs.Factory(list)
     """Each validation row's loss, at the check where their mean was lowest."""
     worse: int = 0
+    checked_step: int = 0
     finish: tuple[int, int] | None = None
     """The step at which the finish began, and its number of steps."""
     notes: list[float] = attrs.Factory(list)
@@ -93,7 +94,7 @@ class Fit:
             rate = min((state.step + 1) / WARMUP_STEPS, 1)
             loss = self._step(list(itertools.islice(rows, self.batch_size)), rate)
             is_late = self._elapsed > self.seconds * SEARCH
-            is_due = state.step % math.ceil(last / CHECKS) == 0 or state.step == last
+            is_due = state.step >= min(state.checked_step + last / CHECKS, last)
             if is_due or is_late or self._elapsed > checked + self.seconds * SEARCH / CHECKS:
                 yield from self._check(loss)
                 checked = self._elapsed
@@ -151,6 +152,7 @@ class Fit:
     def _check(self, loss: float | None = None) -> Iterator[Step]:
         state, (accuracy, losses) = self.state, self.learner.check(self.validation)
         state.worse = state.worse + 1 if is_clearly_higher(losses, state.lowest) else 0
+        state.checked_step = state.step
         if not state.worse:
             state.best, state.best_step = self._copy(), state.step
             state.lowest = min(losses, state.lowest or losses, key=sum)

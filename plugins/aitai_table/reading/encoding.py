@@ -12,6 +12,7 @@ import chardet
 import structlog
 
 from aitai import ConfigError
+from aitai_table.reading.files import start
 
 log = structlog.get_logger()
 
@@ -26,10 +27,9 @@ def decoded(file: IO[bytes], encoding: str | None) -> Iterator[IO[str]]:
     """The text, with plain line ends and no byte-order mark, in a file of its own."""
     name = encoding or _detect(file)
     doubted = not (encoding or name in UNICODE)
-    file.seek(0)
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace", newline="\n") as text:
         try:
-            pieces = io.TextIOWrapper(file, codecs.lookup(name).name)
+            pieces = io.TextIOWrapper(file, _with_byte_order(name, start(file)))
             while piece := pieces.read(PIECE):
                 if doubted and (sample := re.search(r"[^\0-\x7f].{0,30}", piece)):
                     doubted, advice = False, "if the sample looks wrong, pass --encoding"
@@ -43,6 +43,12 @@ def decoded(file: IO[bytes], encoding: str | None) -> Iterator[IO[str]]:
             ) from None
         text.seek(0)
         yield text
+
+
+def _with_byte_order(name: str, first: bytes) -> str:
+    """Python reads a stream of UTF-16 or UTF-32 only if a mark or the name gives its order."""
+    name, marks = codecs.lookup(name).name, (codecs.BOM_LE, codecs.BOM_BE, codecs.BOM_UTF32_BE)
+    return f"{name}-le" if name in ("utf-16", "utf-32") and not first.startswith(marks) else name
 
 
 def _detect(file: IO[bytes]) -> str:
