@@ -16,6 +16,8 @@ BATCH_SIZE = 16
 FEWEST_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 30, 2, 8
 CORE_FLOPS, USEFUL_CORES = 50e9, 8
 START_SECONDS = 15
+TEMPLATE_TOKENS = 16
+"""What the chat template adds to a row, with its share of the start that a batch has in common."""
 
 
 @attrs.frozen
@@ -66,7 +68,8 @@ def make_plan(
     # English has about four bytes a token.
     tokens = statistics.fmean(len(row.input.encode()) for row in split.train) / 4 + 1
     if (work := CLASSIFYING if wording.labels and in_process else WRITING) is WRITING:
-        tokens += statistics.fmean(len(row.target.encode()) for row in split.train) / 3 + 10
+        tokens += statistics.fmean(len(row.target.encode()) for row in split.train) / 3
+        tokens += TEMPLATE_TOKENS
     row = tokens * 2 * (size or DEFAULT_SIZE).weights / (CORE_FLOPS * _cores())
     other = START_SECONDS + row * work.tested * (len(split.hidden) + len(split.validation))
     seconds = max(minutes * 60 - other, minutes * 20)

@@ -182,6 +182,11 @@ def test_a_merged_classifier_gives_the_same_answers_and_odds_in_plain_transforme
         assert tokenizer.decode(reply, skip_special_tokens=True) == said.prediction
         odds = network(**given).logits[0, -1].softmax(0).max().item()
         assert odds == pytest.approx(said.confidence, abs=2e-3)
+    # llama.cpp adds up the last layer's values in half precision.
+    last, sums = network.model.layers[-1].self_attn, []
+    last.v_proj.register_forward_hook(lambda *call: sums.append(call[-1].sum(1).half()))
+    network(**tokenizer(text * 100, return_tensors="pt"))
+    assert sums[0].isfinite().all() and last.o_proj.weight.half().isfinite().all()
     exec(program, names := {"FOLDER": str(tmp_path / "merged"), "TEXT": text})
     assert names["answer"] == said.prediction
 

@@ -24,10 +24,13 @@ from aitai_local.fit.classifier import Classifier
 from aitai_local.fit.writer import Writer
 from aitai_local.verify import verify
 
-VALUE_GAIN, OUTPUT_GAIN = 4.0, 2.0**14
-"""Together they drown what the last layer is given. Each still fits in half precision."""
-ANCHOR = 2.0**10
-"""The state's length is passed on this much louder, so that the final norm divides by it."""
+GAIN = 2.0**15
+"""It drowns what the last layer is given, and still fits in half precision."""
+ANCHOR = 32.0
+"""The state's length, times this, fills the rest of the last state. The final norm divides by it.
+
+llama.cpp adds up a text's values in half precision, so a much larger one would overflow.
+"""
 NEVER = -100.0
 
 
@@ -92,12 +95,12 @@ def _add_head(network: Any, classifier: Classifier, numbers: Sequence[int]) -> N
         weight.zero_()
     layer.input_layernorm.weight.fill_(1)
     values = torch.cat([classifier.head.folded(), ANCHOR * classifier.head.direction[None]])
-    attention.v_proj.weight[: count + 1] = VALUE_GAIN * values
+    attention.v_proj.weight[: count + 1] = values
     for row in range(count + 1):
         # Of the query heads that share a value head, the first passes it on.
         head, place = divmod(row, attention.head_dim)
         column = head * attention.num_key_value_groups * attention.head_dim + place
-        attention.o_proj.weight[row, column] = OUTPUT_GAIN
+        attention.o_proj.weight[row if row < count else slice(count, None), column] = GAIN
     body.layers.append(layer)
     body.norm.weight.fill_(1)
 
@@ -107,9 +110,9 @@ def _add_head(network: Any, classifier: Classifier, numbers: Sequence[int]) -> N
     )
     output = torch.zeros_like(embeddings)
     output[:, count] = NEVER
-    output[numbers] = ANCHOR * torch.eye(count, width)
+    output[numbers] = ANCHOR * math.sqrt(1 - count / width) * torch.eye(count, width)
     body.embed_tokens.weight = torch.nn.Parameter(embeddings)
-    network.lm_head.weight = torch.nn.Parameter(output / math.sqrt(width))
+    network.lm_head.weight = torch.nn.Parameter(output)
     config.vocab_size, config.tie_word_embeddings = size, False
     if getattr(config, "layer_types", None):
         config.layer_types = config.layer_types[:1] * len(body.layers)
