@@ -39,6 +39,9 @@ class Forward(Protocol):
     ) -> tuple[Tensor, list[int]]:
         """Features at the given positions of each sequence, in order, with gradients."""
 
+    def rehearse(self, sequences: Sequence[Tokens]) -> None:
+        """Say that `last`, then `at`, will ask for the ends of these, so one pass may serve both."""
+
     def logits(self, features: Tensor) -> Tensor: ...
 
     def weights_changed(self) -> None: ...

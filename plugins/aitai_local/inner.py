@@ -9,7 +9,7 @@ import jinja2
 
 from aitai import JobError, JobSpec, Message, advantages
 from aitai_local import grpo, lora, problems, sft
-from aitai_local.forward import Forward, Tokens
+from aitai_local.forward import Forward, Tokens, batches
 from aitai_local.models import Model
 from aitai_local.prefix_cache import PrefixCache
 from aitai_local.sampling import Reply, generate
@@ -49,6 +49,7 @@ class Training:
         self.adapter = lora.Adapter(model, targets, spec.rank, spec.alpha, seed)
         self._optimizer = self.adapter.optimizer(spec.weight_decay)
         self._cache, self._steps, self._supervised_flops = cache, 0, 0
+        self._most_groups_learn = False
 
     @functools.cached_property
     def _forward(self) -> Forward:
@@ -74,7 +75,9 @@ class Training:
             examples.append(sft.example(self._model, self._encode(self._chats[index]), text))
             if (length := len(examples[-1].tokens) - 1) >= self._room:
                 raise problems.too_long(index, length, self._room, with_completion=True)
-        forward, order = self._model.forward(whole=True), epochs(len(examples), self._seed)
+        inputs = [each.tokens[:-1] for each in examples]
+        forward = self._for_examples(inputs, stage.max_steps * stage.batch_size)
+        order = epochs(len(examples), self._seed)
         optimizer = self.adapter.optimizer(stage.weight_decay)
         for step in range(stage.max_steps):
             loss = sft.accumulate(forward, [examples[next(order)] for _ in range(stage.batch_size)])
@@ -82,6 +85,15 @@ class Training:
             grpo.step(optimizer, forward, stage.max_norm, lr)
             self._supervised_flops = forward.flops
             yield loss
+
+    def _for_examples(self, inputs: Sequence[Tokens], visits: int) -> Forward:
+        """If all will be used and they fit, the frozen layers' work is shared between jobs."""
+        forward = self._model.forward()
+        fit = len(batches(forward, inputs, forward.sample_tokens * 3 // 4)) == 1
+        if not (fit and len(inputs) <= visits * 5 // 4):
+            return self._model.forward(whole=True)
+        forward.preload(inputs, self._cache)
+        return forward
 
     def _encode(self, chat: Chat) -> Tokens:
         try:
@@ -112,6 +124,9 @@ class Training:
             if (room := self._room - len(prompts[chat])) > 0:
                 rng = random.Random(self._rng.random())
                 replies[rollout] = Reply(prompts[chat], min(spec.max_completion_tokens, room), rng)
+        # The backward pass then covers the flat groups too, so this pays only while few are flat.
+        if replies and spec.max_completion_tokens == 1 and self._most_groups_learn:
+            self._forward.rehearse([reply.prompt for reply in replies.values()])
         if replies:
             generate(self._forward, list(replies.values()), self._model.stops, spec.temperature)
         self._replies += replies.items()
@@ -136,6 +151,9 @@ class Training:
             lr = spec.scheduler.rate(spec.lr, self._steps, spec.max_steps)
             grpo.step(self._optimizer, self._forward, spec.max_norm, lr)
         self._steps += 1
+        learning = {rollout // size for rollout, _ in self._replies if relative[rollout]}
+        is_one_turn = len(self._replies) <= len(rewards)
+        self._most_groups_learn = is_one_turn and 2 * len(learning) > len(rewards) // size
         return statistics.fmean(rewards)
 
 

@@ -28,6 +28,9 @@ class PlainForward:
     def preload(self, prompts: Sequence[Tokens], cache: PrefixCache) -> None:
         """Only the tree can run a model's lower layers apart from the rest."""
 
+    def rehearse(self, sequences: Sequence[Tokens]) -> None:
+        """Sampling pads on the left and training on the right, so they share no pass."""
+
     def start_from(self, prompt: Tokens) -> None:
         self._cache = None
 

@@ -18,7 +18,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from aitai_local import compute
-from aitai_local.forward import Tokens, cost
+from aitai_local.forward import Tokens, batches, cost
 from aitai_local.prefix_cache import STRIDE, PrefixCache
 
 CPU_CACHE_BYTES = 900 * 2**20
@@ -49,6 +49,14 @@ class Block:
     queries: slice
     keys: Tensor
     mask: Tensor
+
+
+@attrs.frozen
+class Pass:
+    """Features that have their gradients, and the row of each node."""
+
+    features: Tensor
+    rows: dict[int, int]
 
 
 class TreeForward:
@@ -136,13 +144,30 @@ class TreeForward:
         self, sequences: Sequence[Tokens], positions: Sequence[Sequence[int]]
     ) -> tuple[Tensor, list[int]]:
         paths = self._grow(sequences)
+        asked = [path[each] for path, some in zip(paths, positions, strict=True) for each in some]
+        # Going back through a pass uses it up.
+        rehearsed, self._rehearsed = self._rehearsed, None
+        if rehearsed and rehearsed.rows.keys() >= set(asked):
+            return rehearsed.features, [rehearsed.rows[node] for node in asked]
+        wanted, rows = _distinct(asked)
+        return self._upper(paths, wanted), rows
+
+    def rehearse(self, sequences: Sequence[Tokens]) -> None:
+        self._rehearsed = None
+        if len(batches(self, sequences, self.train_tokens)) == 1:
+            paths = self._grow(sequences)
+            ends, _ = _distinct(path[-1] for path in paths)
+            features = self._upper(paths, ends)
+            self._top[self._tensor(ends)] = features.detach()
+            self._topped.update(ends)
+            self._rehearsed = Pass(features, {node: row for row, node in enumerate(ends)})
+
+    def _upper(self, paths: Sequence[Path], wanted: list[int]) -> Tensor:
+        """The trained layers' output for the wanted nodes, with gradients."""
         nodes, blocks, row_of = self._alone(paths)
         upper = range(self._frozen, len(self._body.layers))
-        wanted, rows = _distinct(
-            path[each] for path, some in zip(paths, positions, strict=True) for each in some
-        )
         x, kept = self._middle[self._tensor(nodes)], row_of[self._tensor(wanted)]
-        return self._run(upper, x, nodes, blocks, lambda _, k, v: (k, v), kept), rows
+        return self._run(upper, x, nodes, blocks, lambda _, k, v: (k, v), kept)
 
     def _alone(self, paths: Sequence[Path]) -> tuple[list[int], list[Block], Tensor]:
         """A plan whose keys are a call's own rows, not those of the cache, and each node's row."""
@@ -160,7 +185,7 @@ class TreeForward:
         size = len(prompt) if self._start == prompt else 0
         self._children = {key: node for key, node in self._children.items() if node < size}
         del self._tokens[size:], self._depths[size:]
-        self._recent = {}
+        self._recent, self._rehearsed = {}, None
         self._current.intersection_update(range(size))
         self._topped.intersection_update(range(size))
         self._start = ()
@@ -170,6 +195,7 @@ class TreeForward:
     def weights_changed(self) -> None:
         self._current: set[int] = set()
         self._topped: set[int] = set()
+        self._rehearsed: Pass | None = None
 
     def new_tokens(self, sequence: Tokens, previous: Tokens) -> int:
         pairs = enumerate(zip(sequence, previous, strict=False))

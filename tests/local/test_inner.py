@@ -55,12 +55,14 @@ def squeeze(monkeypatch):
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("layers", [None, (r"\.1\.",)], ids=["all layers", "top layer"])
 @pytest.mark.parametrize("squeezed", [False, True], ids=["roomy", "squeezed"])
+@pytest.mark.parametrize("tokens", [1, 6])
 def test_logprobs_and_gradient_match_the_naive_ones(
-    tiny_models, tmp_path, monkeypatch, architecture, layers, squeezed
+    tiny_models, tmp_path, monkeypatch, architecture, layers, squeezed, tokens
 ):
     if squeezed:
         squeeze(monkeypatch)
-    model, training = start(tiny_models[architecture], target_modules=layers)
+    settings = {"target_modules": layers, "max_completion_tokens": tokens}
+    model, training = start(tiny_models[architecture], **settings)
     assert isinstance(model.forward(), tree.TreeForward) == (architecture != "gpt2")
     naive.disturb(training.adapter)
     rng = random.Random(0)
@@ -81,6 +83,18 @@ def test_logprobs_and_gradient_match_the_naive_ones(
             mean = sum(rewards[index // 4 * 4 :][:4]) / 4
             terms.append((rewards[index] - mean, now, reply.logprobs))
     naive.assert_same(ours, naive.gradient(network, terms))
+
+
+def test_one_pass_samples_and_trains_one_token_replies_while_most_groups_learn(tiny_model):
+    model, training = start(tiny_model, max_completion_tokens=1)
+    passes, counts = [], []
+    model.network.model.layers[-1].mlp.register_forward_hook(lambda *_: passes.append(1))
+    for learning in (4, 4, 1, 1):
+        passes.clear()
+        sample(training)
+        training.learn([0.0, 1.0, 0.0, 1.0] * learning + [0.0] * 4 * (4 - learning))
+        counts.append(len(passes))
+    assert counts == [2, 1, 1, 2]
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)

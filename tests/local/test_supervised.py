@@ -69,6 +69,18 @@ def test_the_loss_and_gradient_are_those_of_plain_cross_entropy(
     naive.assert_same(ours, naive.gradient(network, [(1, x, x.tolist()) for x in logprobs]))
 
 
+def test_a_later_job_reuses_the_frozen_layers_and_gets_the_same_numbers(tiny_model, monkeypatch):
+    monkeypatch.setattr(tree, "STRIDE", 1)
+    cache, results = PrefixCache(2**30), []
+    for _ in range(2):
+        model, passes = models.load(tiny_model, "cpu"), []
+        model.network.model.layers[0].mlp.register_forward_hook(lambda *_, x=passes: x.append(1))
+        spec = attrs.evolve(SPEC, target_modules=(r"\.1\.",))
+        losses = list(inner.Training(model, spec, CHATS, "", 0, cache).supervise(COMPLETIONS))
+        results.append((losses, len(passes)))
+    assert results[1] == (results[0][0], 0) and results[0][1]
+
+
 COSINE = Scheduler(type="cosine", warmup_steps=1)
 
 
