@@ -40,7 +40,7 @@ class Forward(Protocol):
         """Features at the given positions of each sequence, in order, with gradients."""
 
     def rehearse(self, sequences: Sequence[Tokens]) -> None:
-        """Say that `last`, then `at`, will ask for the ends of these, so one pass may serve both."""
+        """Say that `last`, then `at`, will ask for the ends of these, so one pass can do both."""
 
     def logits(self, features: Tensor) -> Tensor: ...
 

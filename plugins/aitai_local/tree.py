@@ -79,6 +79,7 @@ class TreeForward:
             activation_bytes // (saved * max(depth - self._frozen, 1)), 2**13
         )
         self.flops = 0
+        self._rehearsed: Pass | None = None
         self._forget()
         self._allocate(0)
 
@@ -195,7 +196,7 @@ class TreeForward:
     def weights_changed(self) -> None:
         self._current: set[int] = set()
         self._topped: set[int] = set()
-        self._rehearsed: Pass | None = None
+        self._rehearsed = None
 
     def new_tokens(self, sequence: Tokens, previous: Tokens) -> int:
         pairs = enumerate(zip(sequence, previous, strict=False))
