@@ -30,6 +30,8 @@ SEARCH = 2 / 3
 """Its share of the steps and of the time."""
 CHECKS, PATIENCE, WARMUP_STEPS = 4, 2, 10
 SAVE_SECONDS = 30
+CHECK_SECONDS = 120
+"""The clock alone asks for checks no closer than this, or they would use up a short budget."""
 
 
 class Step(NamedTuple):
@@ -89,13 +91,13 @@ class Fit:
             state.first_rows = self.learner.begin(first, self.seconds / 4)
             yield from self._check()
         rows, checked = self._rows(state.step), self._elapsed
-        is_late = False
+        is_late, between = False, max(self.seconds * SEARCH / CHECKS, CHECK_SECONDS)
         while state.step < last and state.worse < PATIENCE and not is_late:
             rate = min((state.step + 1) / WARMUP_STEPS, 1)
             loss = self._step(list(itertools.islice(rows, self.batch_size)), rate)
             is_late = self._elapsed > self.seconds * SEARCH
             is_due = state.step >= min(state.checked_step + last / CHECKS, last)
-            if is_due or is_late or self._elapsed > checked + self.seconds * SEARCH / CHECKS:
+            if is_due or is_late or self._elapsed > checked + between:
                 yield from self._check(loss)
                 checked = self._elapsed
             else:
