@@ -26,7 +26,7 @@ def test_an_endpoint_is_scored_on_the_same_tasks_as_any_other_agent(aitai, serve
     assert [t["task_seed"] for t in other["tasks"]] == [t["task_seed"] for t in report["tasks"]]
     assert [len(t["episodes"]) for t in other["tasks"]] == [2, 2]
     assert other["reward"]["n"] == 2
-    assert other["reward"]["low"] < other["reward"]["mean"] < other["reward"]["high"]
+    assert other["gain"]["low"] < other["gain"]["mean"] < other["gain"]["high"]
 
 
 def test_a_paid_endpoint_gets_no_request_without_a_budget_for_the_worst_case(aitai, server):
