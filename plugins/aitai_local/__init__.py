@@ -15,8 +15,8 @@ from aitai_local.options import BackendOptions, PolicyOptions
 
 if TYPE_CHECKING:
     from aitai_local.fit.classifier import Classifier as Classifier
-    from aitai_local.fit.loop import Fit as Fit
     from aitai_local.fit.loop import Step as Step
+    from aitai_local.fit.loop import SupervisedTraining as SupervisedTraining
     from aitai_local.fit.merged import merge_adapter as merge_adapter
     from aitai_local.fit.merged import write_merged as write_merged
     from aitai_local.fit.writer import Writer as Writer
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _WITH_TORCH = {
     "Classifier": "fit.classifier",
-    "Fit": "fit.loop",
+    "SupervisedTraining": "fit.loop",
     "Step": "fit.loop",
     "Writer": "fit.writer",
     "load": "models",

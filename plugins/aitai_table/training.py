@@ -93,7 +93,7 @@ class Training:
         self._progress.stage(f"Loading {self._saved.base}.")
         began, plan, out = time.monotonic(), self._family.plan, self._out
         model = open_model(self._saved, self._seed, self._setup.settings["backend.device"])
-        fit = aitai_local.Fit(
+        fit = aitai_local.SupervisedTraining(
             learner=model.learner,
             train=self._examples(self._split.train, model),
             validation=self._examples(self._split.validation, model),

@@ -63,7 +63,7 @@ class State:
 
 
 @attrs.define(kw_only=True)
-class Fit:
+class SupervisedTraining:
     learner: Learner
     train: Sequence[Example]
     validation: Sequence[Example]
