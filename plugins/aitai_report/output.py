@@ -1,12 +1,9 @@
 """Writes the files that the user names, and never over anything that a run needs."""
 
-import contextlib
-import os
-import secrets
-import shutil
 from pathlib import Path
 
 from aitai import ConfigError
+from aitai_table import is_stream, open_output
 
 DATABASE = "run.sqlite"
 OF_A_RUN = ("run.lock", "config.toml", "log.jsonl", "episodes", "checkpoints", "plugins", "export")
@@ -17,7 +14,7 @@ def require_free(*paths: Path | None, notes: bool = False) -> None:
     targets = [(path, path.resolve()) for path in paths if path]
     kept = OF_A_RUN if notes else (*OF_A_RUN, "retro.md")
     for path, target in targets:
-        if [each for _, each in targets].count(target) > 1 and not _is_stream(path):
+        if [each for _, each in targets].count(target) > 1 and not is_stream(path):
             raise ConfigError(f"Two outputs would both be written to {path}. Give each its own.")
         for run in (each for each in target.parents if (each / DATABASE).is_file()):
             name = target.relative_to(run).parts[0].lower()
@@ -28,22 +25,5 @@ def require_free(*paths: Path | None, notes: bool = False) -> None:
 def save(path: Path, text: str, encoding: str = "utf-8") -> None:
     """Write through a link, and into a pipe or a device. A failed write leaves a file whole."""
     data = text.encode(encoding, "replace")
-    if _is_stream(path):
-        path.write_bytes(data)
-        return
-    (target := path.resolve()).parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".aitai-{secrets.token_hex(8)}")
-    try:
-        partial.write_bytes(data)
-        with contextlib.suppress(FileNotFoundError):
-            shutil.copymode(target, partial)
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def _is_stream(path: Path) -> bool:
-    # /dev/stdout may lead to a file that the shell holds open, which must not be replaced.
-    return os.fspath(path).startswith(("/dev/std", "/dev/fd/")) or (
-        path.exists() and not path.is_file()
-    )
+    with open_output(path) as file:
+        file.write(data)

@@ -8,11 +8,21 @@ import click
 from aitai import hookimpl
 from aitai_table.card import export_model
 from aitai_table.model import Prediction, TableModel, load_model
+from aitai_table.output import is_stream, open_output
 from aitai_table.reading.columns import Columns
 from aitai_table.reading.read import read_table
 from aitai_table.saved import is_model
 
-__all__ = ["Prediction", "TableModel", "export_model", "is_model", "load_model", "read_examples"]
+__all__ = [
+    "Prediction",
+    "TableModel",
+    "export_model",
+    "is_model",
+    "is_stream",
+    "load_model",
+    "open_output",
+    "read_examples",
+]
 
 
 def read_examples(

@@ -10,11 +10,8 @@ import io
 import itertools
 import json
 import math
-import os
 import pickle
 import re
-import secrets
-import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,6 +23,7 @@ import structlog
 
 from aitai import ConfigError
 from aitai_table.model import Prediction
+from aitai_table.output import is_stream, open_output
 from aitai_table.reading.columns import Record, Typed
 
 log = structlog.get_logger()
@@ -43,7 +41,7 @@ Cells = dict[str, Any]
 def form_of(out: Path, data: Path | None, model: Path) -> str:
     """The format that a file's name asks for. A file that must not be replaced is refused."""
     form = out.suffix.lower().replace("ndjson", "jsonl")
-    if _is_stream(out):
+    if is_stream(out) and not out.is_dir():
         return form if form in FORMS else ".csv"
     if out.is_dir() or form not in FORMS:
         raise ConfigError(f"--out must be a file whose name ends in {', '.join(FORMS)}.")
@@ -58,30 +56,8 @@ def form_of(out: Path, data: Path | None, model: Path) -> str:
     return form
 
 
-@contextlib.contextmanager
-def opened(out: Path | None) -> Iterator[IO[bytes]]:
-    """It writes through a link, and into a pipe or a device. A failure leaves a file as it was."""
-    if out is None:
-        yield sys.stdout.buffer
-    elif _is_stream(out):
-        with out.open("wb") as file:
-            yield file
-    else:
-        (target := out.resolve()).parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".aitai-{secrets.token_hex(8)}")
-        try:
-            with partial.open("wb") as file:
-                yield file
-            with contextlib.suppress(FileNotFoundError):
-                shutil.copymode(target, partial)
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-
-
-def _is_stream(path: Path) -> bool:
-    special = path.exists() and not (path.is_file() or path.is_dir())
-    return special or os.fspath(path).startswith(("/dev/std", "/dev/fd/"))
+def opened(out: Path | None) -> contextlib.AbstractContextManager[IO[bytes]]:
+    return open_output(out) if out else contextlib.nullcontext(sys.stdout.buffer)
 
 
 @attrs.define
