@@ -13,6 +13,7 @@ from typing import Any, Self
 import structlog
 from structlog.contextvars import bound_contextvars
 
+from aitai.episode.brief import opening
 from aitai.episode.play import Conversation, Draft
 from aitai.episode.probes import Probes
 from aitai.episode.record import record, score
@@ -253,8 +254,8 @@ class Orchestrator:
         research = Research(runner, config, folder) if config.experiments > 1 else None
         assert self._sandbox, "The plugins are not open."
         probes = Probes(instance.task, folder.name, self._sandbox[1], self.plugins["backend"])
-        opening, policy = self.setup.prompt(instance), self.plugins["policy"]
-        return Conversation(opening, config, policy, validator, probes, research)
+        prompt, policy = opening(instance.task, config, self._reward), self.plugins["policy"]
+        return Conversation(prompt, config, policy, validator, probes, research)
 
     async def finish(
         self, instance: TaskInstance, draft: Draft, folder: Path, **place: Any
