@@ -11,9 +11,9 @@ import pluggy
 
 from aitai.errors import Problem
 from aitai.types.backend import Backend, Job
-from aitai.types.events import Event
+from aitai.types.events import Alarm, Event, Summary
 from aitai.types.method import Algorithm, RewardFunction
-from aitai.types.policy import Chat, Policy
+from aitai.types.policy import Chat, Policy, Update
 from aitai.types.sandbox import SandboxExecutor
 from aitai.types.tasks import Family, Task, TaskKind
 
@@ -120,6 +120,13 @@ def aitai_job_problems(
     job: Job, task: Task, prompts: Sequence[Chat], completions: Mapping[int, str]
 ) -> Sequence[Problem]:
     """Reasons to refuse a job whose config is valid and whose code loads. It runs in a thread."""
+
+
+@hookspec
+def aitai_alarms(
+    recent: Sequence[Summary], groups: Sequence[Sequence[Job | None]], update: Update | None
+) -> Sequence[Alarm]:
+    """Signs that a run is not learning, after the last of the `recent` steps. None: not valid."""
 
 
 @hookspec

@@ -13,7 +13,7 @@ import pluggy
 import structlog
 
 from aitai import hookspecs
-from aitai.errors import ConfigError, Problem, suggest
+from aitai.errors import ConfigError, suggest
 from aitai.hookspecs import Check, Kind, Plugin
 from aitai.types.events import Event
 from aitai.types.tasks import TaskKind
@@ -140,10 +140,9 @@ class Registry:
         if not tested:
             yield Check("plugins", False, " ".join([f"No plugin tests a {kind}.", *self.faults]))
 
-    def job_problems(self, **arguments: Any) -> list[Problem]:
-        return [
-            each for found in self._manager.hook.aitai_job_problems(**arguments) for each in found
-        ]
+    def collect(self, hook: str, **arguments: Any) -> list[Any]:
+        """What all the plugins give for a hook, in one list."""
+        return [each for found in getattr(self._manager.hook, hook)(**arguments) for each in found]
 
     def emit(self, event: Event) -> None:
         _observe("a wrapper", lambda: self._manager.hook.aitai_event(event=event))

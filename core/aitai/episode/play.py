@@ -45,6 +45,10 @@ class Draft:
     def finished(self) -> bool:
         return self.failure.status != "infra_failed" if self.failure else bool(self.spec)
 
+    @property
+    def job(self) -> Job | None:
+        return Job(encoded(self.files), self.spec) if self.spec else None
+
     def write(self, folder: Path) -> None:
         """Lay `transcript.json` and `job/` into the episode's folder."""
         shutil.rmtree(folder / "job", ignore_errors=True)

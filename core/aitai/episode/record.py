@@ -10,10 +10,8 @@ from aitai.config.run import EpisodeConfig
 from aitai.episode.play import Draft
 from aitai.episode.research import compute_budget, experiment_folder
 from aitai.errors import AitaiError
-from aitai.job.files import encoded
 from aitai.job.runner import JobOutcome, JobRunner
 from aitai.job.task import TaskInstance
-from aitai.types.backend import Job
 from aitai.types.events import Episode, JobResult
 from aitai.types.method import RewardFunction, RewardRequest
 
@@ -28,10 +26,9 @@ async def score(runner: JobRunner, draft: Draft, folder: Path) -> JobOutcome:
         source = experiment_folder(folder, draft.submitted) / "adapter"
         shutil.copytree(source, adapter, dirs_exist_ok=True)
         return await runner.test(chosen.trained, chosen.spec.model, folder.name, adapter)
-    if draft.spec:
+    if job := draft.job:
         # A group shares a training seed, so that its rewards differ by job and not by luck.
-        job, seed = Job(encoded(draft.files), draft.spec), runner.instance.seed
-        return await runner.run(job, folder.name, seed, folder / "adapter")
+        return await runner.run(job, folder.name, runner.instance.seed, folder / "adapter")
     assert draft.failure
     return JobOutcome(draft.failure)
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from aitai.episode.play import Draft
 from aitai.errors import AitaiError
-from aitai.run import alarms, schedule
+from aitai.run import schedule
 from aitai.run.episodes import Episodes
 from aitai.run.orchestrator import Halted, Orchestrator
 from aitai.run.schedule import Slot
@@ -24,12 +24,14 @@ from aitai.types.method import Algorithm
 from aitai.types.policy import PolicyTrainer, Trajectory, Update
 
 Played = tuple[Draft, Episode]
+ALARM_STEPS = 10
 
 
 class Loop:
     def __init__(self, orchestrator: Orchestrator, store: RunWriter) -> None:
         setup = orchestrator.setup
         self._config, self._emit, self._store = setup.config, setup.registry.emit, store
+        self._collect = setup.registry.collect
         self._policy: PolicyTrainer = orchestrator.plugins["policy"]
         self._budget, self._load = orchestrator.budget, orchestrator.load
         self._algorithm: Algorithm = setup.create("algorithm")
@@ -120,8 +122,9 @@ class Loop:
         updated = bool(update and update.applied)
         if updated:
             await self._save(step)
-        recent = self._store.summaries(held_out=False, first=step - alarms.WINDOW, last=step)
-        raised = alarms.alarms(recent, [[draft for draft, _ in each] for each in groups], update)
+        recent = self._store.summaries(held_out=False, first=step - ALARM_STEPS, last=step)
+        jobs = [[draft.job for draft, _ in group] for group in groups]
+        raised = self._collect("aitai_alarms", recent=recent, groups=jobs, update=update)
         self._store.finish_step(step, update, raised)
         self._store.prune(self._config.keep, lag=self._config.max_off_policy_steps + 1)
         for slots in schedule.groups(self._config, step):

@@ -206,7 +206,8 @@ class Orchestrator:
         self, instance: TaskInstance, files: Mapping[str, str | bytes]
     ) -> Job | list[Problem]:
         """The job that these files make, or what is wrong with it. This needs no `open`."""
-        (_, sandbox), more = await self.sandbox(), self.setup.registry.job_problems
+        _, sandbox = await self.sandbox()
+        more = functools.partial(self.setup.registry.collect, "aitai_job_problems")
         async with self._probes:
             return await retrying(lambda: validate(encoded(files), instance.task, sandbox, more))
 

@@ -2,27 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-from aitai.episode.play import Draft
-from aitai.types.events import Alarm, Summary
-from aitai.types.policy import Update
+from aitai import Job, Summary, Update
 
-WINDOW = 10
-"""How many steps back a collapse is looked for."""
 FEWEST_EPISODES = 16
 MOST_DRIFT = 0.2
 
 
-def alarms(
-    recent: Sequence[Summary], groups: Sequence[Sequence[Draft]], update: Update | None
-) -> list[Alarm]:
-    """`recent` ends with the step that has just been played."""
-    found = _find(recent, groups, update)
-    return [Alarm(step=recent[-1].step, kind=kind, message=message) for kind, message in found]
-
-
-def _find(
-    recent: Sequence[Summary], groups: Sequence[Sequence[Draft]], update: Update | None
+def find(
+    recent: Sequence[Summary], groups: Sequence[Sequence[Job | None]], update: Update | None
 ) -> Iterator[tuple[str, str]]:
+    """The kind and the message of each alarm."""
     if update is None:
         yield (
             "flat",
@@ -37,7 +26,7 @@ def _find(
             f"Log importance ratios average {update.drift:.2f} from 0: the samples no longer match "
             "the weights. Lower policy.lr or max_off_policy_steps.",
         )
-    if all(each.spec and each.files == group[0].files for group in groups for each in group):
+    if all(each and each == group[0] for group in groups for each in group):
         yield (
             "identical",
             "In each group all jobs were the same: the agent has stopped exploring. "
