@@ -24,6 +24,7 @@ from aitai.errors import suggest as suggest
 from aitai.hookspecs import Check as Check
 from aitai.hookspecs import Plugin as Plugin
 from aitai.hookspecs import hookimpl as hookimpl
+from aitai.job.adapter import check_adapter as check_adapter
 from aitai.job.channel import Taskset as Taskset
 from aitai.job.channel import open_taskset as open_taskset
 from aitai.job.runner import JobOutcome as JobOutcome

@@ -112,7 +112,7 @@ def aitai_defaults() -> Mapping[str, Any]:
 
 @hookspec
 def aitai_checks(kind: Kind, subject: Any, quick: bool) -> AsyncIterator[Check]:
-    """Test a family or a sandbox executor. An executor must pass the `quick` checks to be used."""
+    """Test a plugin's object. An executor must pass the `quick` checks to be used."""
 
 
 @hookspec

@@ -127,7 +127,12 @@ async def _pass(setup: Setup, stages: Stages, folder: Path) -> None:
 async def _short_job(orchestrator: Orchestrator, instance: TaskInstance) -> aitai.Job:
     files = dict(instance.reference_job)
     table = tomllib.loads(files["job.toml"])
-    table["max_steps"] = min(table["max_steps"], JOB_STEPS)
+    for stage in (table, table.get("sft", {})):
+        if "max_steps" in stage:
+            stage["max_steps"] = min(stage["max_steps"], JOB_STEPS)
+    # A schedule's warm-up and decay would not fit into so few steps.
+    for settings in (table.get("trainer", {}), table.get("sft", {})):
+        settings.pop("scheduler", None)
     job = await orchestrator.validate(instance, files | {"job.toml": tomli_w.dumps(table)})
     if isinstance(job, list):
         raise AitaiError(f"The reference job of {instance.name} is not valid: {job[0]}")

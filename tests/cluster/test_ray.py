@@ -82,7 +82,7 @@ def test_a_private_cluster_keeps_the_contract_and_ends_with_a_killed_owner(tiny_
 import asyncio, sys, aitai.testing
 backend = aitai.create_plugin("gpu_backend", "ray", workers=1, cpus=1, sandbox="landlock")
 backend.close = lambda: asyncio.sleep(0)
-aitai.testing.check_gpu_backend(lambda: backend, model={tiny_model!r})
+aitai.testing.check_gpu_backend(lambda: backend, model={tiny_model!r}, job_tables=["sft"])
 print("passed", flush=True)
 sys.stdin.read()
 """

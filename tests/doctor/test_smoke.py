@@ -55,9 +55,9 @@ def steered(tmp_path, monkeypatch, no_backoff):
     async def sample(request):
         return plugins.turn(text="Hm.")
 
-    def smoke():
+    def smoke(family="echo"):
         [command] = [each for each in aitai_doctor.aitai_commands() if each.name == "smoke"]
-        flags = sets(CHOSEN | {"tasks.train": ["echo"], "budget_usd": 1000})
+        flags = sets(CHOSEN | {"tasks.train": [family], "tasks.held_out": [], "budget_usd": 1000})
         result = CliRunner().invoke(command, [*flags, "--json"], catch_exceptions=False)
         return result, json.loads(result.stdout)
 
@@ -73,6 +73,18 @@ def test_each_stage_shows_its_own_cost(steered):
     costs = {each["name"]: each["usd"] for each in report["stages"] if each["usd"]}
     assert (result.exit_code, costs, report["spent_usd"]) == (0, {"train job": 0.25}, 0.25)
     assert "machine ends itself" in [each["name"] for each in report["stages"]]
+
+
+@pytest.mark.parametrize("family", ["echo", "lookup"])
+def test_each_stage_of_the_reference_job_is_cut_to_two_steps(steered, family):
+    async def train(request):
+        specs.append(request.job.spec)
+        return await real(request)
+
+    specs, real, steered.backend.train = [], steered.backend.train, train
+    assert steered.smoke(family)[0].exit_code == 0
+    assert {stage.max_steps for stage in (specs[0], specs[0].sft) if stage} <= {0, 2}
+    assert bool(specs[0].sft) == (family == "lookup")
 
 
 def test_nothing_starts_if_the_worst_case_is_over_three_dollars(steered):

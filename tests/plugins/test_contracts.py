@@ -16,7 +16,7 @@ def quick_sandbox(sandbox, monkeypatch):
     async def choose(*_):
         return sandbox
 
-    monkeypatch.setattr("aitai.testing.stage.choose_sandbox", choose)
+    monkeypatch.setattr("aitai.choose_sandbox", choose)
 
 
 def maker(kind, name, **options):
@@ -100,6 +100,16 @@ def test_a_backend_that_cuts_a_conversation_short_fails(tiny_model):
     create = broken(maker("gpu_backend", "local"), train=one_turn)
     with pytest.raises(AssertionError, match="as many `turns`"):
         testing.check_gpu_backend(create, model=tiny_model)
+
+
+def test_a_backend_that_passes_over_a_supervised_stage_fails(tiny_model):
+    def no_sft(real, request):
+        job = attrs.evolve(request.job, spec=attrs.evolve(request.job.spec, sft=None))
+        return real(attrs.evolve(request, job=job))
+
+    create = broken(maker("gpu_backend", "local"), train=no_sft)
+    with pytest.raises(AssertionError, match=r"\[sft\] alone.*training changed nothing"):
+        testing.check_gpu_backend(create, model=tiny_model, job_tables=["sft"])
 
 
 def test_a_family_that_pays_any_reply_fails():

@@ -40,7 +40,7 @@ async def refused(chosen, run, message):
 
 
 def test_the_backend_keeps_the_contract(cloud, model):
-    check_gpu_backend(lambda: backend(cloud, max_pods=1), model=model)
+    check_gpu_backend(lambda: backend(cloud, max_pods=1), model=model, job_tables=["sft"])
     assert not cloud.alive and cloud.pods[0].request["gpu"]["minCudaVersion"] == "12.8"
 
 

@@ -19,7 +19,7 @@ class InstantWorker:
     def write(self, frame):
         name, arguments = json.loads(frame[4:])
         results = {"load": [[["user", "Hi"]]], "score": [0.0] * len(arguments.get("moves", ()))}
-        self._send(results.get(name, []))
+        self._send((results | {"completions": ["Hello"]}).get(name, []))
 
 
 class InstantSandbox:

@@ -26,7 +26,7 @@ class Steered:
 
     @aitai.hookimpl
     def aitai_gpu_backends(self):
-        return [aitai.Plugin("steered", "", lambda _: self.backend)]
+        return [aitai.Plugin("steered", "", lambda _: self.backend, job_tables=["sft"])]
 
     @aitai.hookimpl(tryfirst=True)
     def aitai_sandbox_executors(self):

@@ -188,7 +188,7 @@ class Orchestrator:
                     sandbox=(await self.sandbox())[1],
                     ledger=self.budget,
                 )
-                await stack.enter_async_context(opened(plugin, context))
+                await stack.enter_async_context(_opened(plugin, context))
             yield
 
     async def load(self, checkpoint: Path) -> None:
@@ -278,7 +278,7 @@ class Orchestrator:
 
 
 @contextlib.asynccontextmanager
-async def opened(plugin: Backend | Policy, context: Context) -> AsyncIterator[None]:
+async def _opened(plugin: Backend | Policy, context: Context) -> AsyncIterator[None]:
     try:
         await plugin.open(context)
         yield

@@ -6,32 +6,19 @@ from collections.abc import Callable, Sequence
 
 import attrs
 
-from aitai.config.run import EpisodeConfig
-from aitai.episode.brief import opening
-from aitai.episode.tools import offered
-from aitai.run.blocking import block_on
-from aitai.testing.stage import TOKENS, TURNS, require, small_task, staged
-from aitai.types.policy import Message, Policy, PolicyTrainer, Trajectory, Turn, TurnRequest
+from aitai import Message, Policy, PolicyTrainer, Trajectory, Turn, TurnRequest, load_setup
+from aitai_doctor.contracts.stage import TOKENS, TURNS, require, small_task, staged
 
 
-def check_policy_trainer(
-    create: Callable[[], Policy], *, model: str, max_drift: float = 0.05
-) -> None:
-    """`model` is the base model that the task names, not the agent's own.
-
-    `max_drift` is how far log-probabilities may differ between sampling and training, on average.
-    A policy that only samples is held to the rules of sampling alone.
-    """
-    block_on(_check(create, model, max_drift))
-
-
-async def _check(create: Callable[[], Policy], model: str, max_drift: float) -> None:
-    task = small_task(model)
+async def check(create: Callable[[], Policy], model: str, max_drift: float) -> None:
+    setup = load_setup(None, {"episode.max_turns": TURNS, "episode.max_tokens": TOKENS})
+    instance = setup.task(setup.settings["tasks.train"][0], 0)
+    instance.task = small_task(model)
     request = TurnRequest(
         episode="0001-00-00",
-        task=task,
-        messages=opening(task, EpisodeConfig(max_turns=TURNS, max_tokens=TOKENS)),
-        tools=tuple(offered(EpisodeConfig()).values()),
+        task=instance.task,
+        messages=setup.prompt(instance),
+        tools=setup.tools,
         earlier=(),
         max_tokens=TOKENS // TURNS,
         seed=0,

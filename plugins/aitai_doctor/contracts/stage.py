@@ -9,12 +9,8 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import TypeVar
 
-from aitai.api import choose_sandbox
-from aitai.run.orchestrator import opened
-from aitai.types.backend import Backend
-from aitai.types.money import Context, Paid, Workload
-from aitai.types.policy import Policy
-from aitai.types.tasks import Limits, Task
+import aitai
+from aitai import Backend, Context, Limits, Paid, Policy, Task, Workload
 
 T = TypeVar("T", bound=Backend | Policy)
 
@@ -22,9 +18,13 @@ EPISODES, TURNS, TOKENS, SECONDS = 4, 2, 1024, 600
 PROMPTS = ("Name a colour.", "Name a fruit that is yellow, and long.", "Name a city: Zürich?")
 
 
+class Broken(Exception):
+    """Its message is a rule of the contract."""
+
+
 def require(holds: object, rule: str) -> None:
     if not holds:
-        raise AssertionError(rule)
+        raise Broken(rule)
 
 
 def small_task(model: str) -> Task:
@@ -72,7 +72,7 @@ async def staged(create: Callable[[], T], model: str) -> AsyncIterator[tuple[T, 
         require(0 <= quote.expected_usd <= most < math.inf, f"A quote must be bounded: {quote}.")
         problems = await plugin.preflight(workload)
         require(not problems, f"preflight found problems: {problems}")
-    sandbox = await choose_sandbox()
+    sandbox = await aitai.choose_sandbox()
     with tempfile.TemporaryDirectory(prefix="aitai-") as scratch:
         (folder := Path(scratch, "plugin")).mkdir()
         context = Context(
@@ -83,8 +83,11 @@ async def staged(create: Callable[[], T], model: str) -> AsyncIterator[tuple[T, 
             sandbox=sandbox,
             ledger=ledger,
         )
-        async with opened(plugin, context):
+        try:
+            await plugin.open(context)
             yield plugin, context
+        finally:
+            await plugin.close()
     require(
         all(usd >= 0 for usd in ledger.charges) and sum(ledger.charges) <= most,
         f"It charged ${sum(ledger.charges):g}, but may charge ${most:g}. "

@@ -1,22 +1,29 @@
 """The contract of a GPU backend."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+import math
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from pathlib import Path
 
 import attrs
 import safetensors
 import tomli_w
 
-from aitai.errors import AitaiError, JobError
-from aitai.job.adapter import CONFIG, WEIGHTS, check_adapter
-from aitai.job.files import encoded
-from aitai.job.spec import read_spec
-from aitai.run.blocking import block_on
-from aitai.testing.stage import PROMPTS, SECONDS, require, small_task, staged
-from aitai.types.backend import Backend, GenerateRequest, Job, TrainRequest
-from aitai.types.policy import Message
+from aitai import (
+    AitaiError,
+    Backend,
+    GenerateRequest,
+    Job,
+    JobError,
+    Message,
+    Trained,
+    TrainRequest,
+    check_adapter,
+    read_spec,
+)
+from aitai_doctor.contracts.stage import PROMPTS, SECONDS, Broken, require, small_task, staged
 
+WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
 STEPS = 2
 TASKSET = """\
 import time, zlib
@@ -24,7 +31,10 @@ import verifiers.v1 as vf
 
 __all__ = ["Prompts"]
 
-class Reply(vf.Task[vf.TaskData]):
+class Row(vf.TaskData):
+    completion: str = "yellow"
+
+class Reply(vf.Task[Row]):
     @vf.reward
     async def varied(self, trace):
         {first}
@@ -32,7 +42,7 @@ class Reply(vf.Task[vf.TaskData]):
 
 class Prompts(vf.Taskset[Reply, vf.TasksetConfig]):
     def load(self):
-        rows = [vf.TaskData(idx=i, prompt=text) for i, text in enumerate({prompts!r})]
+        rows = [Row(idx=i, prompt=text) for i, text in enumerate({prompts!r})]
         return [Reply(row, self.config.task) for row in rows]
 """
 CONVERSATION = """
@@ -47,12 +57,7 @@ class Again(vf.SingleAgentEnv):
 """
 
 
-def check_gpu_backend(create: Callable[[], Backend], *, model: str) -> None:
-    """Trains four tiny jobs on `model`, which can be tiny too: random weights will do."""
-    block_on(_check(create, model))
-
-
-async def _check(create: Callable[[], Backend], model: str) -> None:
+async def check(create: Callable[[], Backend], model: str, job_tables: Collection[str]) -> None:
     async with staged(create, model) as (backend, context):
 
         async def answer(adapter: Path | None) -> Sequence[str]:
@@ -77,7 +82,7 @@ async def _check(create: Callable[[], Backend], model: str) -> None:
         slow = attrs.evolve(_request(model, folder, 2, "time.sleep(20)"), seconds=2)
         await _fails(backend.train(slow), JobError, "A job that passes its time limit")
 
-        adapter = await _train(backend, _request(model, folder, 0))
+        adapter = await _reinforces(backend, _request(model, folder, 0))
         once, twice, again = await asyncio.gather(answer(adapter), answer(adapter), answer(None))
         require(once == twice, "generate must be greedy, but it gave two different results.")
         require(again == base, "Training and adapters must leave the base model as it was.")
@@ -91,10 +96,17 @@ async def _check(create: Callable[[], Backend], model: str) -> None:
 
         talking = _request(model, folder, 3, "if trace.num_turns != 2: return 0", turns=2)
         await _converses(backend, talking)
+        if "sft" in job_tables:
+            await _supervises(backend, _request(model, folder, 4, "1 / 0", supervised=True))
 
 
 def _request(
-    model: str, folder: Path, number: int, first: str = "pass", turns: int = 1
+    model: str,
+    folder: Path,
+    number: int,
+    first: str = "pass",
+    turns: int = 1,
+    supervised: bool = False,
 ) -> TrainRequest:
     """`first` is the first line of the job's reward."""
     sampling = {"max_completion_tokens": 4}
@@ -105,8 +117,11 @@ def _request(
         "trainer": {"optim": {"lr": 0.01}, "model": {"lora": {"rank": 8, "alpha": 24}}},
         "orchestrator": {"batch_size": 12, "group_size": 4, "train": {"sampling": sampling}},
     }
+    if supervised:
+        sft = {"max_steps": STEPS, "data": {"batch_size": len(PROMPTS)}, "optim": {"lr": 0.01}}
+        table |= {"max_steps": 0, "sft": sft}
     taskset = TASKSET.format(first=first, prompts=PROMPTS) + (CONVERSATION if turns > 1 else "")
-    files = encoded({"job.toml": tomli_w.dumps(table), "taskset.py": taskset})
+    files = {"job.toml": tomli_w.dumps(table).encode(), "taskset.py": taskset.encode()}
     spec = read_spec(files["job.toml"], small_task(model).limits)
     assert not isinstance(spec, list), spec
     (adapter := folder / f"adapter-{number}").mkdir()
@@ -121,16 +136,13 @@ def _request(
     )
 
 
-async def _train(backend: Backend, request: TrainRequest) -> Path:
+async def _train(backend: Backend, request: TrainRequest) -> Trained:
+    """The rules that hold for every stage of training."""
     trained = await backend.train(request)
     try:
         check_adapter(request.adapter, request.job.spec)
     except AitaiError as error:
-        raise AssertionError(str(error)) from error
-    require(
-        len(trained.rewards) == STEPS and all(2 <= each <= 3 for each in trained.rewards),
-        f"`rewards` must be the mean of the job's own reward at each step, not {trained.rewards}.",
-    )
+        raise Broken(str(error)) from error
     require(
         all(any(prompt in each for each in trained.prompts) for prompt in PROMPTS),
         "`prompts` must hold the text of every prompt that was trained on.",
@@ -142,7 +154,28 @@ async def _train(backend: Backend, request: TrainRequest) -> Path:
         any(any(tensor["data"]) for name, tensor in tensors if ".lora_B." in name),
         "Every lora_B is still zero, so training changed nothing.",
     )
+    return trained
+
+
+async def _reinforces(backend: Backend, request: TrainRequest) -> Path:
+    trained = await _train(backend, request)
+    require(
+        len(trained.rewards) == STEPS and all(2 <= each <= 3 for each in trained.rewards),
+        f"`rewards` must be the mean of the job's own reward at each step, not {trained.rewards}.",
+    )
     return request.adapter
+
+
+async def _supervises(backend: Backend, request: TrainRequest) -> None:
+    try:
+        trained = await _train(backend, request)
+    except (Broken, JobError) as error:
+        raise Broken(f"In a job with [sft] alone, which calls no reward: {error}") from error
+    require(not trained.rewards, f"With no step of RL, `rewards` cannot be {trained.rewards}.")
+    require(
+        len(trained.losses) in (0, STEPS) and all(0 <= each < math.inf for each in trained.losses),
+        f"`losses` must be empty, or the loss at each supervised step, not {trained.losses}.",
+    )
 
 
 async def _converses(backend: Backend, request: TrainRequest) -> None:
@@ -164,5 +197,5 @@ async def _fails(work: Awaitable[object], kind: type[AitaiError], case: str) -> 
     except kind:
         return
     except Exception as error:
-        raise AssertionError(f"{case} must raise {kind.__name__}, not {error!r}.") from error
-    raise AssertionError(f"{case} must raise {kind.__name__}.")
+        raise Broken(f"{case} must raise {kind.__name__}, not {error!r}.") from error
+    raise Broken(f"{case} must raise {kind.__name__}.")
