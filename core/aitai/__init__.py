@@ -19,6 +19,7 @@ from aitai.errors import ConfigError as ConfigError
 from aitai.errors import InfraError as InfraError
 from aitai.errors import JobError as JobError
 from aitai.errors import Problem as Problem
+from aitai.errors import printable as printable
 from aitai.errors import redact as redact
 from aitai.errors import suggest as suggest
 from aitai.hookspecs import Check as Check
@@ -27,6 +28,7 @@ from aitai.hookspecs import hookimpl as hookimpl
 from aitai.job.adapter import check_adapter as check_adapter
 from aitai.job.channel import Taskset as Taskset
 from aitai.job.channel import open_taskset as open_taskset
+from aitai.job.files import write_job as write_job
 from aitai.job.runner import JobOutcome as JobOutcome
 from aitai.job.runner import overlapping as overlapping
 from aitai.job.seeds import derive_seed as derive_seed
@@ -94,5 +96,7 @@ from aitai.types.tasks import Level as Level
 from aitai.types.tasks import Limits as Limits
 from aitai.types.tasks import Task as Task
 from aitai.types.tasks import TaskKind as TaskKind
+from aitai.types.tools import ExtraTool as ExtraTool
+from aitai.types.tools import ToolRequest as ToolRequest
 
 __all__ = [name for name, it in globals().items() if name[0] != "_" and type(it) is not _Module]

@@ -16,6 +16,7 @@ from aitai.types.method import Algorithm, RewardFunction
 from aitai.types.policy import Chat, Policy, Update
 from aitai.types.sandbox import SandboxExecutor
 from aitai.types.tasks import Family, Task, TaskKind
+from aitai.types.tools import ExtraTool
 
 hookspec = pluggy.HookspecMarker("aitai")
 hookimpl = pluggy.HookimplMarker("aitai")
@@ -88,6 +89,11 @@ def aitai_task_families() -> Sequence[Plugin[Family]]:
 @hookspec
 def aitai_task_kinds() -> Mapping[str, TaskKind]:
     """Other ways to set any family's task, by the names that `tasks.kinds` takes."""
+
+
+@hookspec
+def aitai_tools(settings: Mapping[str, Any]) -> Sequence[ExtraTool]:
+    """More tools for the agent, given the whole config by dotted key."""
 
 
 @hookspec

@@ -1,12 +1,13 @@
-"""Tools for writing task families and jobs by hand: `aitai family` and `aitai job`."""
+"""Tools for writing families and jobs: `aitai family`, `aitai job`, and the agent's probes."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import click
 
-from aitai import Check, Family, Plugin, hookimpl
-from aitai_authoring import checks, family_commands, family_file, job_commands
+from aitai import Check, ExtraTool, Family, Plugin, hookimpl
+from aitai_authoring import checks, family_commands, family_file, job_commands, probes
 from aitai_authoring.blind import trivial_score
 
 __all__ = ["trivial_score"]
@@ -15,6 +16,11 @@ __all__ = ["trivial_score"]
 @hookimpl
 def aitai_commands() -> list[click.Command]:
     return [family_commands.family, job_commands.job]
+
+
+@hookimpl
+def aitai_tools(settings: Mapping[str, Any]) -> list[ExtraTool]:
+    return probes.tools(settings)
 
 
 @hookimpl

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from aitai import Run
+from aitai import Run, printable
 from aitai_report import analysis
 from aitai_report.diagnosis import diagnose
 
@@ -13,7 +13,7 @@ TRIED = ("steps", "tasks_per_step", "group_size", "max_off_policy_steps", "algor
 
 def code(value: object) -> str:
     """A span that no text can break out of."""
-    text = " ".join("".join(c if c.isprintable() else " " for c in str(value)).split())
+    text = " ".join(printable(str(value)).split())
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"
 

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aitai import InfraError, JobError, ToolCall, load_setup
+from aitai import ConfigError, ExtraTool, InfraError, JobError, ToolCall, hookimpl, load_setup
 from aitai.episode.tools import Workspace, parse_arguments
 from aitai.job import files
+from support import guides
 from support.plugins import Echo, ScriptedPolicy, call, turn
 from support.steered import Steered, first_request, validate
 
@@ -111,7 +112,7 @@ def test_validating_shows_the_faults_and_costs_no_reward(play):
 
 
 def test_a_script_reads_the_workspace_and_nothing_else(play, monkeypatch):
-    monkeypatch.setattr("aitai.episode.probes.SCRIPT_SECONDS", 1)
+    monkeypatch.setattr("aitai_authoring.probes.SCRIPT_SECONDS", 1)
     scripts = [
         "import mine; print(mine.X, len(open('train.jsonl').readlines()))",
         "print('a')\nimport aitai_families",
@@ -144,6 +145,32 @@ def test_the_base_model_is_sampled_as_the_test_asks_and_a_bad_call_is_free(tmp_p
     replies = [each.content for each in steered.policy.requests[1].messages[3:]]
     assert [each for each in replies if not each.startswith("Error: ")] == ["1: 'A'\n2: 'B'"]
     assert asked == [(good["model"], None, TASK.lead_in, TASK.reply_tokens)]
+
+
+def test_the_guides_plugin_gives_the_agent_a_tool(tmp_path):
+    page = {"__name__": __name__}
+    for code in guides.blocks("docs/plugins.md", "python"):
+        exec(code, page)
+    calls = [call("count_lines", path=each) for each in (7, "train.jsonl", "none", "none")]
+    steered = Steered(Script([turn(*calls)]))
+    steered.plugins.append(type("Plugin", (), {"aitai_tools": staticmethod(page["aitai_tools"])}))
+    steered.work(
+        lambda o, task: o.play(task, 0, tmp_path / "0"), tmp_path, {"episode.max_turns": 2}
+    )
+    request = steered.policy.requests[1]
+    assert "Count the lines of a file. Calls allowed: 2." in [t.description for t in request.tools]
+    wrong, *counts, spent = (each.content for each in request.messages[3:])
+    assert "takes path (string)" in wrong and counts == ["12", "0"] and "No call" in spent
+
+
+def test_a_plugins_tool_cannot_take_the_name_of_a_built_in_one():
+    class Plugin:
+        @hookimpl
+        def aitai_tools(self):
+            return [ExtraTool(TOOLS["submit"], 1, print)]
+
+    with pytest.raises(ConfigError, match="offers the tool submit"):
+        assert load_setup(plugins=[Plugin()]).tools
 
 
 def test_the_agent_is_told_its_own_reward_and_only_the_tools_that_it_has():

@@ -2,26 +2,25 @@
 
 import json
 import shutil
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
 import attrs
 
 from aitai.config.run import EpisodeConfig
-from aitai.episode.probes import Probes
 from aitai.episode.research import Experiment, Research
-from aitai.episode.tools import Workspace, budgets, offered, parse_arguments
-from aitai.errors import InfraError, JobError, Problem, redact
+from aitai.episode.tools import Workspace, offered, parse_arguments
+from aitai.errors import InfraError, JobError, redact
 from aitai.job.files import encoded, write_folder
 from aitai.job.retry import retrying
 from aitai.job.seeds import derive_seed
 from aitai.types.backend import Job, JobSpec
 from aitai.types.events import JobResult
 from aitai.types.policy import Chat, Message, Policy, ToolCall, Turn, TurnRequest
+from aitai.types.tools import ExtraTool, ToolRequest
 
 MAX_CALLS_A_TURN = 16
-NOT_VALID = "The job is not valid:"
 NUDGE = "That had no tool call. Use the tools to write the job, then submit."
 
 
@@ -63,13 +62,13 @@ class Conversation:
         opening: Chat,
         config: EpisodeConfig,
         policy: Policy,
-        validate: Callable[[Mapping[str, str]], Awaitable[Job | list[Problem]]],
-        probes: Probes,
+        context: ToolRequest,
+        extras: Mapping[str, ExtraTool],
         research: Research | None = None,
     ) -> None:
-        self._task, self._config, self._policy = probes.task, config, policy
-        self._validator, self._probes, self._research = validate, probes, research
-        self._tools = offered(config)
+        self._task, self._config, self._policy = context.task, config, policy
+        self._context, self._extras, self._research = context, extras, research
+        self._tools = offered(config, extras.values())
         self._workspace = Workspace(self._task.files, self._task.draft)
         self._messages = list(opening)
         self._used: list[str] = []
@@ -174,20 +173,9 @@ class Conversation:
             return f"Error: only {MAX_CALLS_A_TURN} calls are run in a turn."
         try:
             arguments = parse_arguments(call, self._tools)
+            if extra := self._extras.get(call.name):
+                return await self._use(extra, arguments)
             match call.name, self._research:
-                case "validate", _:
-                    self._spend(call.name)
-                    job = await self._validator(self._workspace.files)
-                    if isinstance(job, list):
-                        return "\n".join([NOT_VALID, *map(str, job)])
-                    return "\n".join(["The job is valid, and not yet submitted.", *job.warnings])
-                case "run_script", _:
-                    self._spend(call.name)
-                    return await self._probes.run_script(self._workspace.files, **arguments)
-                case "sample_model", _:
-                    request = self._probes.request(**arguments)
-                    self._spend(call.name)
-                    return await self._probes.sample_model(request)
                 case "submit", None:
                     self._spec = await self._validate()
                     return "The job is valid." if self._spec else self._refusal
@@ -209,13 +197,16 @@ class Conversation:
         except JobError as error:
             return f"Error: {error}"
 
-    def _spend(self, tool: str) -> None:
-        if self._used.count(tool) >= budgets(self._config)[tool]:
-            raise JobError(f"No call of {tool} is left. Go on without it.")
-        self._used.append(tool)
+    async def _use(self, extra: ExtraTool, arguments: Mapping[str, object]) -> str:
+        request = attrs.evolve(self._context, files=self._workspace.files, arguments=arguments)
+        extra.check(request)
+        if self._used.count(name := extra.tool.name) >= extra.calls:
+            raise JobError(f"No call of {name} is left. Go on without it.")
+        self._used.append(name)
+        return await retrying(partial(extra.answer, request))
 
     async def _validate(self) -> JobSpec | None:
-        job = await self._validator(self._workspace.files)
+        job = await retrying(partial(self._context.validate, self._workspace.files))
         if isinstance(job, list):
             self._refusals.append(redact("\n".join(map(str, job))))
             return None
@@ -223,4 +214,4 @@ class Conversation:
 
     @property
     def _refusal(self) -> str:
-        return f"{NOT_VALID}\n{self._refusals[-1]}"
+        return f"The job is not valid:\n{self._refusals[-1]}"

@@ -1,20 +1,21 @@
 """The agent's tools, over a workspace that is held in memory: no path of it reaches a disk."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import attrs
 
 from aitai.config.run import EpisodeConfig
-from aitai.errors import JobError, suggest
+from aitai.errors import ConfigError, JobError, suggest
 from aitai.job.files import check_sizes, clean_path
 from aitai.types.policy import Tool, ToolCall
+from aitai.types.tools import ExtraTool
 
-READ_CHARACTERS, SCRIPT_SECONDS, SAMPLED_PROMPTS = 4000, 10, 8
+READ_CHARACTERS = 4000
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
-TEXTS = {"type": "array", "items": TEXT}
-TYPES = {"string": str, "integer": int, "array": list}
+TYPES: dict[str, list[type]] = {"string": [str], "integer": [int], "number": [int, float]}
+TYPES |= {"boolean": [bool], "array": [list], "object": [dict]}
 
 
 def _tool(name: str, description: str, optional: tuple[str, ...] = (), **properties: Any) -> Tool:
@@ -32,23 +33,6 @@ FILE_TOOLS = (
     _tool("write_file", "Create or replace a file.", path=TEXT, content=TEXT),
     _tool("edit_file", "Replace the one occurrence of `old`.", path=TEXT, old=TEXT, new=TEXT),
 )
-BUDGETED_TOOLS = (
-    _tool("validate", "Check the job as a submission is checked, with no penalty."),
-    _tool(
-        "run_script",
-        f"Run Python for up to {SCRIPT_SECONDS} seconds in the job's sandbox, where it can read "
-        "the job's files and write none, and show what it prints.",
-        code=TEXT,
-    ),
-    _tool(
-        "sample_model",
-        f"Show an untrained model's replies to up to {SAMPLED_PROMPTS} prompts, asked as the "
-        "test asks. The default model is the task's first.",
-        ("model",),
-        prompts=TEXTS,
-        model=TEXT,
-    ),
-)
 SUBMIT = _tool("submit", "Validate the job. A valid job is trained, and your work ends.")
 RESEARCH_TOOLS = (
     _tool("run_experiment", "Validate the job, train it, and give its development score."),
@@ -57,20 +41,15 @@ RESEARCH_TOOLS = (
 )
 
 
-def budgets(config: EpisodeConfig) -> dict[str, int]:
-    """How many times each of `BUDGETED_TOOLS` may be called."""
-    counts = (config.validations, config.scripts, config.samples)
-    return {tool.name: count for tool, count in zip(BUDGETED_TOOLS, counts, strict=True)}
-
-
-def offered(config: EpisodeConfig) -> dict[str, Tool]:
+def offered(config: EpisodeConfig, extras: Iterable[ExtraTool]) -> dict[str, Tool]:
     """An episode's tools, by name."""
     budgeted = [
-        attrs.evolve(tool, description=f"{tool.description} Calls allowed: {count}.")
-        for tool in BUDGETED_TOOLS
-        if (count := budgets(config)[tool.name])
+        attrs.evolve(each.tool, description=f"{each.tool.description} Calls allowed: {each.calls}.")
+        for each in extras
     ]
     last = RESEARCH_TOOLS if config.experiments > 1 else [SUBMIT]
+    if taken := {each.name for each in budgeted} & {each.name for each in (*FILE_TOOLS, *last)}:
+        raise ConfigError(f"A plugin offers the tool {min(taken)}, which aitai has. Rename it.")
     return {tool.name: tool for tool in (*FILE_TOOLS, *budgeted, *last)}
 
 
@@ -95,7 +74,7 @@ def parse_arguments(call: ToolCall, tools: Mapping[str, Tool]) -> dict[str, Any]
     if not (
         isinstance(arguments, dict)
         and all(name in arguments for name in schema["required"])
-        and all(type(value) is types.get(name) for name, value in arguments.items())
+        and all(type(value) in types.get(name, ()) for name, value in arguments.items())
     ):
         wanted = ", ".join(
             f"{name} ({each['type']})" for name, each in schema["properties"].items()

@@ -4,7 +4,6 @@ The worker at the other end shares an interpreter with the job, so each byte fro
 """
 
 import asyncio
-import codecs
 import contextlib
 import itertools
 import json
@@ -17,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from aitai.errors import InfraError, JobError, printable
-from aitai.job.files import clean_path, write_folder
+from aitai.job.files import write_job
 from aitai.types.backend import Rollout
 from aitai.types.policy import Chat, Message
 from aitai.types.sandbox import SandboxExecutor, SandboxLimits
@@ -137,7 +136,7 @@ async def open_taskset(
     """Load a job in a fresh sandbox. Its code gets `seconds` in all, for loading and scoring."""
     with tempfile.TemporaryDirectory(prefix="aitai-job-") as scratch:
         folder = Path(scratch, "job")
-        _write(files, folder)
+        write_job(folder, files)
         limits = SandboxLimits(seconds=seconds + START_SECONDS)
         async with sandbox.start(WORKER, folder, limits) as process:
             worker = _Worker(process, files, seconds)
@@ -155,21 +154,6 @@ async def open_taskset(
                 yield Taskset(_prompts(chats), worker)
             finally:
                 worker.printing.cancel()
-
-
-def _write(files: Mapping[str, bytes], folder: Path) -> None:
-    folder.mkdir()
-    for name, data in files.items():
-        try:
-            # Some editors add this mark, and json.loads refuses it.
-            write_folder(folder, {clean_path(name): data.removeprefix(codecs.BOM_UTF8)})
-        except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
-            raise JobError("A file and a folder share this name. Rename one.", name) from error
-        except OSError as error:
-            raise InfraError(f"The job could not be written to {folder}: {error}.") from error
-    # A container may run as another user. The parent folder keeps everyone else out.
-    for path in [folder, *folder.rglob("*")]:
-        path.chmod(0o755 if path.is_dir() else 0o644)
 
 
 def _prompts(chats: Any) -> tuple[Chat, ...]:

@@ -1,11 +1,12 @@
 """A job's files: which names and sizes are allowed, and reading and writing the folder."""
 
+import codecs
 import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from aitai.errors import ConfigError, JobError
+from aitai.errors import ConfigError, InfraError, JobError
 
 MAX_FILES = 200
 MAX_BYTES = 64 * 2**20
@@ -64,6 +65,22 @@ def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
     for name, data in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)
+
+
+def write_job(folder: Path, files: Mapping[str, str | bytes]) -> None:
+    """Make `folder`, with a job's files in it as a sandbox needs them."""
+    folder.mkdir()
+    for name, data in encoded(files).items():
+        try:
+            # Some editors add this mark, and json.loads refuses it.
+            write_folder(folder, {clean_path(name): data.removeprefix(codecs.BOM_UTF8)})
+        except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
+            raise JobError("A file and a folder share this name. Rename one.", name) from error
+        except OSError as error:
+            raise InfraError(f"The job could not be written to {folder}: {error}.") from error
+    # A container may run as another user. The parent folder keeps everyone else out.
+    for path in [folder, *folder.rglob("*")]:
+        path.chmod(0o755 if path.is_dir() else 0o644)
 
 
 def encoded(files: Mapping[str, str | bytes]) -> dict[str, bytes]:

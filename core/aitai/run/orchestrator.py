@@ -15,7 +15,6 @@ from structlog.contextvars import bound_contextvars
 
 from aitai.episode.brief import opening
 from aitai.episode.play import Conversation, Draft
-from aitai.episode.probes import Probes
 from aitai.episode.record import record, score
 from aitai.episode.research import Research, drop_adapters
 from aitai.errors import AitaiError, ConfigError, Problem, redact
@@ -28,7 +27,7 @@ from aitai.job.task import TaskInstance
 from aitai.job.validate import validate
 from aitai.run import logs, schedule
 from aitai.run.budget import Budget
-from aitai.run.setup import Setup
+from aitai.run.setup import Setup, extra_tools
 from aitai.store.folders import results_folder
 from aitai.store.writer import RunWriter, open_run
 from aitai.types.backend import Backend, Job
@@ -37,6 +36,7 @@ from aitai.types.money import Context, Paid, Quote
 from aitai.types.policy import Policy, PolicyTrainer
 from aitai.types.sandbox import SandboxExecutor
 from aitai.types.tasks import Item
+from aitai.types.tools import ToolRequest
 
 log = structlog.get_logger()
 
@@ -206,10 +206,15 @@ class Orchestrator:
         self, instance: TaskInstance, files: Mapping[str, str | bytes]
     ) -> Job | list[Problem]:
         """The job that these files make, or what is wrong with it. This needs no `open`."""
+        return await retrying(lambda: self._validate(instance, files))
+
+    async def _validate(
+        self, instance: TaskInstance, files: Mapping[str, str | bytes]
+    ) -> Job | list[Problem]:
         _, sandbox = await self.sandbox()
         more = functools.partial(self.setup.registry.collect, "aitai_job_problems")
         async with self._probes:
-            return await retrying(lambda: validate(encoded(files), instance.task, sandbox, more))
+            return await validate(encoded(files), instance.task, sandbox, more)
 
     async def train(
         self, instance: TaskInstance, job: Job, folder: Path, seed: int | None = None
@@ -250,13 +255,19 @@ class Orchestrator:
         return await self._runner(instance).answer("hidden", model, adapter, items)
 
     def conversation(self, instance: TaskInstance, folder: Path) -> Conversation:
-        config, validator = self._config.episode, functools.partial(self.validate, instance)
-        runner = self._runner(instance)
+        config, runner = self._config.episode, self._runner(instance)
         research = Research(runner, config, folder) if config.experiments > 1 else None
         assert self._sandbox, "The plugins are not open."
-        probes = Probes(instance.task, folder.name, self._sandbox[1], self.plugins["backend"])
+        context = ToolRequest(
+            episode=folder.name,
+            task=instance.task,
+            sandbox=self._sandbox[1],
+            backend=self.plugins["backend"],
+            validate=functools.partial(self._validate, instance),
+        )
+        extras = extra_tools(self.setup)
         prompt, policy = opening(instance.task, config, self._reward), self.plugins["policy"]
-        return Conversation(prompt, config, policy, validator, probes, research)
+        return Conversation(prompt, config, policy, context, extras, research)
 
     async def finish(
         self, instance: TaskInstance, draft: Draft, folder: Path, **place: Any

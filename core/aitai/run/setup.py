@@ -23,6 +23,7 @@ from aitai.store.reader import DATABASE, RunReader
 from aitai.types.policy import Chat, Tool
 from aitai.types.sandbox import SandboxExecutor
 from aitai.types.tasks import PLAIN, Family
+from aitai.types.tools import ExtraTool
 
 log = structlog.get_logger()
 
@@ -96,7 +97,7 @@ class Setup:
     @property
     def tools(self) -> tuple[Tool, ...]:
         """The tools that the agent has in an episode."""
-        return tuple(offered(self.config.episode).values())
+        return tuple(offered(self.config.episode, extra_tools(self).values()).values())
 
     def create(self, table: str) -> Any:
         """The object of the plugin that a table of the config, such as "backend", chooses."""
@@ -171,6 +172,14 @@ def resumed_setup(
             f"run:{''.join(refused)}"
         )
     return new
+
+
+def extra_tools(setup: Setup) -> dict[str, ExtraTool]:
+    """The tools that plugins offer, by name. The first to offer a name keeps it."""
+    found: dict[str, ExtraTool] = {}
+    for each in setup.registry.collect("aitai_tools", settings=setup.settings):
+        found.setdefault(each.tool.name, each)
+    return {name: each for name, each in found.items() if each.calls}
 
 
 def _registry(plugins: Iterable[object]) -> Registry:
