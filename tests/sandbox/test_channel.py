@@ -47,6 +47,14 @@ def test_prompts_become_chats_and_rewards_are_weighted_sums(landlock, taskset):
     assert rewards == [1.5, 0.5, 2.0]
 
 
+def test_verifiers_loads_without_its_clients_and_a_job_can_still_import_one(landlock, taskset):
+    source = taskset(
+        "import sys; skipped = not {'openai', 'httpx'} & set(sys.modules); "
+        "import httpx; return skipped and httpx.codes.OK == 200"
+    )
+    assert play(landlock, source)[1] == [1.0]
+
+
 def test_files_load_as_windows_saves_them_and_never_shadow_a_library(landlock, taskset):
     source = taskset(
         "import colorsys, parts.words; return parts.words.SCORE + colorsys.ONE_THIRD",

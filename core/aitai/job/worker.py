@@ -53,12 +53,12 @@ rollouts: Any = ModuleType("rollouts")
 
 
 class Placeholder(type):
-    """A class that can be subclassed, caught or annotated with, as can each of its attributes."""
+    """A class that can be called, subclassed, caught or annotated with, as can its attributes."""
 
     def __getattr__(cls, name: str) -> type:
         if name.startswith("_"):
             raise AttributeError(name)
-        return Placeholder(name, (Exception,), {})
+        return Placeholder(name, (Exception,), {"__init__": lambda *_, **__: None})
 
     def __get_pydantic_core_schema__(cls, *_: object) -> dict[str, str]:
         return {"type": "any"}
@@ -91,18 +91,22 @@ def import_verifiers() -> ModuleType:
     """Most of the import goes on clients of services, which a sandbox could never reach.
 
     verifiers gets placeholders for those. A job that imports one itself gets the real thing.
+    Much of the rest goes on pydantic's validators, so each is built only when it is first used.
     """
-    libraries = ["aiohttp", "anthropic", "openai", "prime_sandboxes"]
+    libraries = ["aiohttp", "anthropic", "httpx", "openai", "prime_sandboxes", "renderers"]
     sources = [each.read_bytes() for each in FOLDER.rglob("*.py") if each.is_file()]
     if not any(b"verify_boxed_math_answer" in each for each in sources):
         libraries.append("math_verify")
     skip: Any = Skip(libraries)
     sys.meta_path.insert(0, skip)
+    defaults = importlib.import_module("pydantic._internal._config").config_defaults
+    defaults["defer_build"] = True
     try:
         importlib.import_module("verifiers.v1")
     except Exception:
         # Another release may need more of them. It still works, only slower.
         forget(["verifiers"])
+    defaults["defer_build"] = False
     sys.meta_path.remove(skip)
     forget(libraries)
     return importlib.import_module("verifiers.v1")
