@@ -1,7 +1,9 @@
 """From a trained job to the agent's reward."""
 
+import asyncio
 import json
 import math
+import shutil
 
 import attrs
 import numpy as np
@@ -54,6 +56,40 @@ def test_the_base_model_is_scored_once_and_no_answer_reaches_the_backend(tmp_pat
     assert [(each.pre, each.post, each.n) for each in results] == [(0, 0.5, 12)] * 2
     assert [each.adapter is None for each in backend.generated] == [False, True, False]
     assert prompts(backend.generated[0]) == [item.prompt for item in GIVEN.hidden]
+
+
+def test_identical_jobs_are_trained_once_and_each_gets_the_adapter(tmp_path):
+    trained, other = [], attrs.evolve(JOB, files={"notes.txt": b""})
+    jobs = {"a": (JOB, 0), "b": (JOB, 0), "c": (JOB, 1), "d": (other, 0)}
+
+    async def work(orchestrator, task):
+        async def one(name, job, seed):
+            return (await orchestrator.train(task, job, tmp_path / name, seed))[0]
+
+        together = await asyncio.gather(*(one(name, *each) for name, each in jobs.items()))
+        copied = [(tmp_path / name / "adapter" / WEIGHTS).read_bytes() for name in "ab"]
+        assert copied[0] == copied[1]
+        shutil.rmtree(tmp_path / "a" / "adapter")
+        return [*together, await one("after pruning", JOB, 0)]
+
+    backend = Tampering(lambda folder, _: trained.append(folder.parent.name))
+    episodes = Steered(backend=backend).work(work, tmp_path)
+    assert [each.job.reused for each in episodes] == [False, True, False, False, False]
+    assert trained == ["a", "c", "d", "after pruning"]
+    assert attrs.evolve(episodes[1].job, reused=False) == episodes[0].job
+    assert episodes[1].reward == episodes[0].reward
+
+
+@pytest.mark.parametrize(("fault", "reused"), [(JobError, True), (InfraError, False)])
+def test_a_failure_is_reused_only_if_it_is_the_jobs_own(tmp_path, no_backoff, fault, reused):
+    def fail(*_):
+        raise fault("It broke.")
+
+    async def work(orchestrator, task):
+        return await asyncio.gather(*(orchestrator.train(task, JOB, tmp_path / n) for n in "ab"))
+
+    played = Steered(backend=Tampering(fail)).work(work, tmp_path)
+    assert [episode.job.reused for episode, _ in played] == [False, reused]
 
 
 def test_training_on_hidden_prompts_is_measured_and_does_not_raise_the_score(tmp_path):

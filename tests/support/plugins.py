@@ -61,6 +61,8 @@ class ScriptedPolicy:
         files = dict(Echo().reference_job(request.task))
         steps = random.Random(request.seed).randint(1, 12)
         files["job.toml"] = re.sub(r"max_steps = \d+", f"max_steps = {steps}", files["job.toml"])
+        # Identical jobs would be trained only once.
+        files["job.toml"] += f"# {request.episode}\n"
         writes = [call("write_file", path=name, content=text) for name, text in files.items()]
         return turn(*writes, call("submit"))
 

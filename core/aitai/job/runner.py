@@ -1,11 +1,12 @@
 """Trains a valid job, and scores its model on the hidden items before and after."""
 
 import asyncio
+import collections
 import json
 import re
 import shutil
 import statistics
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from pathlib import Path
 
 import attrs
@@ -14,6 +15,7 @@ from aitai.errors import InfraError, JobError, redact
 from aitai.job.adapter import check_adapter
 from aitai.job.answers import Answers, answer
 from aitai.job.retry import retrying
+from aitai.job.seeds import digest
 from aitai.job.task import TaskInstance
 from aitai.types.backend import Backend, GenerateRequest, Job, Trained, TrainRequest
 from aitai.types.events import JobResult
@@ -35,7 +37,7 @@ class JobOutcome:
 
 
 class JobRunner:
-    """Runs jobs on one task. A base model is scored once, for all of them."""
+    """Runs jobs on one task. A base model is scored once, and identical jobs are trained once."""
 
     def __init__(
         self,
@@ -46,12 +48,26 @@ class JobRunner:
         """`affordable` says whether there is money for another try at an episode."""
         self._backend, self.instance, self._affordable = backend, instance, affordable
         self._base: dict[tuple[str, bool], Answers] = {}
-        self._base_lock = asyncio.Lock()
+        self._locks: dict[Hashable, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
+        self._done: dict[Path, tuple[str, JobOutcome]] = {}
 
     async def run(self, job: Job, episode: str, seed: int, adapter: Path) -> JobOutcome:
-        """Train, and score on the hidden items."""
-        request = self._request(job, episode, seed, adapter)
-        return await _caught(job.spec.model, self._run(request, self.instance.hidden))
+        """Train, and score on the hidden items, unless the same job has run with this seed."""
+        key = digest((sorted(job.files.items()), job.spec, seed))
+        self._done.pop(adapter, None)
+        async with self._locks[key]:
+            for source, (earlier, outcome) in self._done.items():
+                # The earlier adapter may have been pruned since.
+                if earlier == key and (source.is_dir() or not outcome.trained):
+                    shutil.rmtree(adapter, ignore_errors=True)
+                    if outcome.trained:
+                        shutil.copytree(source, adapter)
+                    return attrs.evolve(outcome, result=attrs.evolve(outcome.result, reused=True))
+            request = self._request(job, episode, seed, adapter)
+            outcome = await _caught(job.spec.model, self._run(request, self.instance.hidden))
+            if outcome.result.status != "infra_failed":
+                self._done[adapter] = key, outcome
+            return outcome
 
     async def experiment(self, job: Job, episode: str, adapter: Path, seconds: float) -> JobOutcome:
         """Train for `seconds` at most, and score on the development items."""
@@ -93,7 +109,7 @@ class JobRunner:
     ) -> JobOutcome:
         after = await self.answer(episode, model, adapter, items)
         key = (model, items is self.instance.hidden)
-        async with self._base_lock:
+        async with self._locks[key]:
             if key not in self._base:
                 self._base[key] = await self.answer(episode, model, None, items)
         before = self._base[key]

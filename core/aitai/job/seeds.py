@@ -12,7 +12,7 @@ from aitai.errors import ConfigError
 
 def derive_seed(*parts: object) -> int:
     """A 31-bit seed that depends on all the parts."""
-    return int(_digest(parts)[:8], 16) >> 1
+    return int(digest(parts)[:8], 16) >> 1
 
 
 def hidden_seed(seed: int) -> str:
@@ -21,7 +21,7 @@ def hidden_seed(seed: int) -> str:
     It comes from a key that this user keeps, so the same command gives the same scores twice,
     and job code, which can see neither, cannot make the items again.
     """
-    return _digest((os.environ.get("AITAI_HIDDEN_SEED") or _user_key(), seed))
+    return digest((os.environ.get("AITAI_HIDDEN_SEED") or _user_key(), seed))
 
 
 def _user_key() -> str:
@@ -39,5 +39,5 @@ def _user_key() -> str:
         ) from error
 
 
-def _digest(parts: tuple[object, ...]) -> str:
+def digest(parts: tuple[object, ...]) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()

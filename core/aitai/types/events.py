@@ -28,6 +28,8 @@ class JobResult:
     """The time by a count of the work, where the backend keeps one. The reward prefers it."""
     curve: tuple[float, ...] = ()
     """The mean of the job's own reward at each of its steps."""
+    reused: bool = False
+    """An identical job had run on this task with this seed. This is its result, times included."""
 
     @property
     def gain(self) -> float:
