@@ -43,6 +43,7 @@ from aitai.run.intervals import bootstrap as bootstrap
 from aitai.run.orchestrator import Orchestrator as Orchestrator
 from aitai.run.setup import Setup as Setup
 from aitai.run.setup import load_setup as load_setup
+from aitai.run.setup import resumed_setup as resumed_setup
 from aitai.run.single_episode import SingleEpisode as SingleEpisode
 from aitai.run.single_job import SingleJob as SingleJob
 from aitai.run.status import Run as Run

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from aitai.config.run import Settings
 from aitai.errors import ConfigError, Problem
 from aitai.hookspecs import Check, Kind, Plugin
 from aitai.registry import installed
@@ -26,7 +27,7 @@ def train_agent(
     config: StrPath | None = None,
     *,
     out: StrPath | None = None,
-    settings: Mapping[str, Any] | None = None,
+    settings: Settings | None = None,
     resume: bool = False,
     plugins: Iterable[object] = (),
 ) -> RunStatus:

@@ -12,11 +12,8 @@ from typing import Any
 
 import click
 
-from aitai.cli.eval import evaluate
 from aitai.cli.plugins import plugins
-from aitai.cli.run import run
 from aitai.cli.shared import echo
-from aitai.cli.status import episodes, status
 from aitai.errors import AitaiError, ConfigError, redact
 from aitai.registry import installed
 from aitai.run import logs
@@ -80,7 +77,8 @@ def _stop(number: int, frame: object) -> None:
 def main() -> None:
     """The `aitai` command."""
     os.environ.setdefault("AITAI_PROGRESS", "1")
-    for command in [*installed().commands, run, status, episodes, evaluate, plugins]:
+    # As with any name, the first plugin to offer a command keeps it.
+    for command in [*reversed(installed().commands), plugins]:
         root.add_command(command)
     for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
         # `nohup` asks for the command to go on.

@@ -3,7 +3,6 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import click
 from rich.console import Console
@@ -13,7 +12,6 @@ from rich.text import Text
 from aitai.errors import printable
 from aitai.types.events import Episode
 
-PATH = click.Path(path_type=Path)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 set_option = click.option(
     "--set", "settings", multiple=True, metavar="KEY=VALUE", help="Override a config key."
@@ -46,15 +44,11 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     Console(width=None if sys.stdout.isatty() else 1000).print(table)
 
 
-def number(value: float | None, form: str = ".3f") -> str:
-    return "-" if value is None else format(value, form)
-
-
 def describe_episode(episode: Episode) -> str:
     """One line, for showing progress."""
     job = episode.job
     detail = printable(job.error or "").split("\n")[0][:100]
     if job.status == "ok":
         detail = f"{job.pre:.2f} -> {job.post:.2f} in {job.seconds:.0f} s"
-    total = number(episode.reward.total if episode.reward else None)
+    total = f"{episode.reward.total:.3f}" if episode.reward else "-"
     return f"{episode.id:<12} {episode.family:<10} reward {total}  {job.status}  {detail}"

@@ -48,6 +48,11 @@ class Setup:
         return configs.to_keys(self.config)
 
     @property
+    def config_table(self) -> Mapping[str, Any]:
+        """The same in nested tables, as a TOML file has them."""
+        return configs.to_table(self.config)
+
+    @property
     def agent(self) -> str:
         """The agent, in a few words."""
         policy = self.config.policy

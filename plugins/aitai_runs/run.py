@@ -6,16 +6,11 @@ from pathlib import Path
 import attrs
 import click
 
-from aitai.cli.shared import PATH, json_option, print_json, set_option
-from aitai.cli.status import show_status
-from aitai.config.run import to_table
-from aitai.errors import ConfigError
-from aitai.run import loop
-from aitai.run.blocking import block_on
-from aitai.run.orchestrator import Orchestrator
-from aitai.run.setup import load_setup, resumed_setup
-from aitai.store.folders import new_folder
-from aitai.store.reader import DATABASE
+from aitai import ConfigError, Orchestrator, load_setup, resumed_setup, train_agent
+from aitai.cli import json_option, new_folder, print_json, set_option
+from aitai_runs.status import show_status
+
+PATH = click.Path(path_type=Path)
 
 
 @click.command()
@@ -37,33 +32,33 @@ def run(
     if resume and out is None:
         raise ConfigError("--resume needs the run's folder: add --out RUN.")
     folder = out or new_folder()
-    setup = resumed_setup(folder, config, settings) if resume else load_setup(config, settings)
     if dry_run:
+        setup = resumed_setup(folder, config, settings) if resume else load_setup(config, settings)
         _show_plan(Orchestrator.for_run(setup), as_json)
         return
     quoted = shlex.quote(str(folder))
     again = f"aitai run --out {quoted} --resume"
     try:
-        block_on(loop.train(setup, folder, resume=resume))
+        status = train_agent(config, out=folder, settings=settings, resume=resume)
     except BaseException as error:
-        if not isinstance(error, ConfigError) and (folder / DATABASE).exists():
+        if not isinstance(error, ConfigError) and (folder / "run.sqlite").exists():
             error.add_note(f"Finished work is kept. Resume with: {again}")
         raise
-    show_status(folder, as_json)
+    show_status(status, as_json)
     click.echo(
         f"\nNext:\n  aitai episodes {quoted}    # each job and its scores\n"
         f"  aitai report {quoted}    # plots and transcripts, as a page\n"
-        f"  {again} --set steps={setup.config.steps * 3}    # train further",
+        f"  {again} --set steps={status.planned_steps * 3}    # train further",
         err=as_json,
     )
 
 
 def _show_plan(plan: Orchestrator, as_json: bool) -> None:
-    config, work = plan.setup.config, plan.workload
+    config, work = plan.setup.config_table, plan.workload
     if as_json:
         print_json(
             {
-                "config": to_table(config),
+                "config": config,
                 "episodes": work.episodes,
                 "expected_usd": plan.expected_usd,
                 "least_budget_usd": plan.most_usd,
@@ -71,14 +66,14 @@ def _show_plan(plan: Orchestrator, as_json: bool) -> None:
             }
         )
         return
-    tasks = config.tasks
+    tasks, policy = config["tasks"], config["policy"]
     click.echo(
-        f"{config.steps} steps of {config.tasks_per_step} x {config.group_size} episodes; "
+        f"{config['steps']} steps of {config['tasks_per_step']} x {config['group_size']} episodes; "
         f"{work.episodes} with evaluations, up to {work.in_flight} at once\n"
-        f"Families ({tasks.level}): {', '.join(tasks.train)}; "
-        f"held out: {', '.join(tasks.held_out) or 'none'}\n"
-        f"Agent: {config.policy.options.get('model', '')} on {config.policy.name}\n"
-        f"Jobs: {', '.join(work.models)} on {config.backend.name}, "
+        f"Families ({tasks['level']}): {', '.join(tasks['train'])}; "
+        f"held out: {', '.join(tasks['held_out']) or 'none'}\n"
+        f"Agent: {policy.get('model', '')} on {policy['name']}\n"
+        f"Jobs: {', '.join(work.models)} on {config['backend']['name']}, "
         f"up to {work.job_seconds:g} s each"
     )
     for table, quote in plan.quotes.items():
@@ -86,7 +81,7 @@ def _show_plan(plan: Orchestrator, as_json: bool) -> None:
     if not plan.quotes:
         click.echo("Cost: nothing")
         return
-    budget = "not set" if config.budget_usd is None else f"${config.budget_usd:,.2f}"
+    budget = f"${config['budget_usd']:,.2f}" if "budget_usd" in config else "not set"
     click.echo(
         f"Total: about ${plan.expected_usd:,.2f}. budget_usd is {budget}; the run stops once less "
         f"than a step's worst case, up to ${plan.most_usd:,.2f}, is left."

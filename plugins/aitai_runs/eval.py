@@ -5,14 +5,10 @@ from pathlib import Path
 import attrs
 import click
 
-from aitai.cli import shared
-from aitai.cli.shared import PATH, describe_episode, echo, print_json, print_table
-from aitai.run.blocking import block_on
-from aitai.run.evaluation import Evaluation, EvaluationReport
-from aitai.run.setup import load_setup
-from aitai.store.folders import new_folder
-from aitai.types.tasks import Level
+from aitai import Evaluation, EvaluationReport, Level, block_on, cli, load_setup
+from aitai.cli import describe_episode, echo, new_folder, print_json, print_table
 
+PATH = click.Path(path_type=Path)
 COUNT = click.IntRange(1)
 
 
@@ -21,13 +17,13 @@ COUNT = click.IntRange(1)
 @click.option("--family", multiple=True, help="Family to score on.  [default: the held-out ones]")
 @click.option("--tasks", type=COUNT, default=8, help="Tasks of each family.  [default: 8]")
 @click.option("--episodes", type=COUNT, default=1, help="Episodes on each task.  [default: 1]")
-@shared.level_option
-@shared.kind_option
+@cli.level_option
+@cli.kind_option
 @click.option("--out", type=PATH, help="Folder to write results to.  [default: runs/evals/TIME]")
 @click.option("--config", type=PATH, help="Run config to take plugins, limits and reward from.")
-@shared.set_option
+@cli.set_option
 @click.option("--dry-run", is_flag=True, help="Show the work and its cost, and start nothing.")
-@shared.json_option
+@cli.json_option
 def evaluate(
     agent: str | None,
     family: tuple[str, ...],

@@ -5,10 +5,10 @@ from pathlib import Path
 import attrs
 import click
 
-from aitai.cli.shared import PATH, echo, json_option, number, print_json, print_table
-from aitai.run.status import read_status
-from aitai.store.reader import RunReader
-from aitai.types.events import Summary
+from aitai import RunStatus, Summary, read_run, read_status
+from aitai.cli import echo, json_option, print_json, print_table
+
+PATH = click.Path(path_type=Path)
 
 
 @click.command()
@@ -16,17 +16,16 @@ from aitai.types.events import Summary
 @json_option
 def status(run: Path, as_json: bool) -> None:
     """Show how far a run is, and its rewards by step."""
-    show_status(run, as_json)
+    show_status(read_status(run), as_json)
 
 
-def show_status(folder: Path, as_json: bool) -> None:
-    run = read_status(folder)
+def show_status(run: RunStatus, as_json: bool) -> None:
     if as_json:
         print_json(attrs.asdict(run))
         return
     mode = f", {run.mode} mode" if run.mode else ""
     click.echo(
-        f"{folder}: {run.state}, {len(run.steps)} of {run.planned_steps} steps, "
+        f"{run.folder}: {run.state}, {len(run.steps)} of {run.planned_steps} steps, "
         f"{run.updates} updates{mode}, ${run.spent_usd:,.2f} spent"
     )
     rows = [_row(str(each.step), each) for each in run.steps]
@@ -41,12 +40,16 @@ def show_status(folder: Path, as_json: bool) -> None:
         click.echo(f"The agent's latest checkpoint: {run.checkpoint}")
 
 
+def _number(value: float | None, form: str = ".3f") -> str:
+    return "-" if value is None else format(value, form)
+
+
 def _row(label: str, summary: Summary) -> list[str]:
     lost = f" ({summary.infra_failed} not scored)" if summary.infra_failed else ""
     means = [
-        number(summary.reward),
-        number(summary.valid_rate, ".0%"),
-        number(summary.gain, "+.3f"),
+        _number(summary.reward),
+        _number(summary.valid_rate, ".0%"),
+        _number(summary.gain, "+.3f"),
     ]
     return [label, f"{summary.episodes}{lost}", *means]
 
@@ -56,8 +59,7 @@ def _row(label: str, summary: Summary) -> list[str]:
 @json_option
 def episodes(run: Path, as_json: bool) -> None:
     """List a run's episodes. With --json, one object a line."""
-    with RunReader(run) as store:
-        found = list(store.episodes())
+    found = read_run(run).episodes
     if as_json:
         for each in found:
             record = attrs.asdict(each)
@@ -73,10 +75,10 @@ def episodes(run: Path, as_json: bool) -> None:
                 each.id,
                 each.family,
                 each.job.status,
-                number(each.reward.total if each.reward else None),
-                number(each.job.pre),
-                number(each.job.post),
-                number(each.job.gain, "+.3f"),
+                _number(each.reward.total if each.reward else None),
+                _number(each.job.pre),
+                _number(each.job.post),
+                _number(each.job.gain, "+.3f"),
                 (each.job.error or "").split("\n")[0][:120],
             ]
             for each in found
