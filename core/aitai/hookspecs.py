@@ -91,9 +91,16 @@ def aitai_task_kinds() -> Mapping[str, TaskKind]:
     """Other ways to set any family's task, by the names that `tasks.kinds` takes."""
 
 
+@hookspec(firstresult=True)
+def aitai_brief(
+    task: Task, settings: Mapping[str, Any], reward: RewardFunction, compute_seconds: float
+) -> Chat:
+    """The messages with which an episode starts. `settings` is the whole config by dotted key."""
+
+
 @hookspec
 def aitai_tools(settings: Mapping[str, Any]) -> Sequence[ExtraTool]:
-    """More tools for the agent, given the whole config by dotted key."""
+    """More tools for the agent, beside those that edit and submit its job."""
 
 
 @hookspec

@@ -16,6 +16,7 @@ from aitai import hookspecs
 from aitai.errors import ConfigError, suggest
 from aitai.hookspecs import Check, Kind, Plugin
 from aitai.types.events import Event
+from aitai.types.policy import Chat
 from aitai.types.tasks import TaskKind
 
 log = structlog.get_logger()
@@ -143,6 +144,13 @@ class Registry:
     def collect(self, hook: str, **arguments: Any) -> list[Any]:
         """What all the plugins give for a hook, in one list."""
         return [each for found in getattr(self._manager.hook, hook)(**arguments) for each in found]
+
+    def brief(self, **arguments: Any) -> Chat:
+        if not (messages := self._manager.hook.aitai_brief(**arguments)):
+            raise ConfigError(
+                " ".join(["No plugin briefs the agent. Reinstall aitai.", *self.faults])
+            )
+        return tuple(messages)
 
     def emit(self, event: Event) -> None:
         _observe("a wrapper", lambda: self._manager.hook.aitai_event(event=event))

@@ -1,13 +1,12 @@
-"""Tools for writing families and jobs: `aitai family`, `aitai job`, and the agent's probes."""
+"""Tools for writing task families and jobs by hand: `aitai family` and `aitai job`."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Any
 
 import click
 
-from aitai import Check, ExtraTool, Family, Plugin, hookimpl
-from aitai_authoring import checks, family_commands, family_file, job_commands, probes
+from aitai import Check, Family, Plugin, hookimpl
+from aitai_authoring import checks, family_commands, family_file, job_commands
 from aitai_authoring.blind import trivial_score
 
 __all__ = ["trivial_score"]
@@ -16,11 +15,6 @@ __all__ = ["trivial_score"]
 @hookimpl
 def aitai_commands() -> list[click.Command]:
     return [family_commands.family, job_commands.job]
-
-
-@hookimpl
-def aitai_tools(settings: Mapping[str, Any]) -> list[ExtraTool]:
-    return probes.tools(settings)
 
 
 @hookimpl

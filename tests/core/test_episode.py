@@ -112,7 +112,7 @@ def test_validating_shows_the_faults_and_costs_no_reward(play):
 
 
 def test_a_script_reads_the_workspace_and_nothing_else(play, monkeypatch):
-    monkeypatch.setattr("aitai_authoring.probes.SCRIPT_SECONDS", 1)
+    monkeypatch.setattr("aitai_briefing.probes.SCRIPT_SECONDS", 1)
     scripts = [
         "import mine; print(mine.X, len(open('train.jsonl').readlines()))",
         "print('a')\nimport aitai_families",
@@ -147,17 +147,18 @@ def test_the_base_model_is_sampled_as_the_test_asks_and_a_bad_call_is_free(tmp_p
     assert asked == [(good["model"], None, TASK.lead_in, TASK.reply_tokens)]
 
 
-def test_the_guides_plugin_gives_the_agent_a_tool(tmp_path):
+def test_the_guides_plugin_gives_the_agent_a_hint_and_a_tool(tmp_path):
     page = {"__name__": __name__}
     for code in guides.blocks("docs/plugins.md", "python"):
         exec(code, page)
     calls = [call("count_lines", path=each) for each in (7, "train.jsonl", "none", "none")]
     steered = Steered(Script([turn(*calls)]))
-    steered.plugins.append(type("Plugin", (), {"aitai_tools": staticmethod(page["aitai_tools"])}))
+    steered.plugins.append(type("Plugin", (), {k: page[k] for k in ("aitai_brief", "aitai_tools")}))
     steered.work(
         lambda o, task: o.play(task, 0, tmp_path / "0"), tmp_path, {"episode.max_turns": 2}
     )
     request = steered.policy.requests[1]
+    assert request.messages[1].content.endswith("then submit.\nUse few steps.")
     assert "Count the lines of a file. Calls allowed: 2." in [t.description for t in request.tools]
     wrong, *counts, spent = (each.content for each in request.messages[3:])
     assert "takes path (string)" in wrong and counts == ["12", "0"] and "No call" in spent

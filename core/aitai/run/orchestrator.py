@@ -13,7 +13,6 @@ from typing import Any, Self
 import structlog
 from structlog.contextvars import bound_contextvars
 
-from aitai.episode.brief import opening
 from aitai.episode.play import Conversation, Draft
 from aitai.episode.record import record, score
 from aitai.episode.research import Research, drop_adapters
@@ -266,7 +265,7 @@ class Orchestrator:
             validate=functools.partial(self._validate, instance),
         )
         extras = extra_tools(self.setup)
-        prompt, policy = opening(instance.task, config, self._reward), self.plugins["policy"]
+        prompt, policy = self.setup.prompt(instance, self._reward), self.plugins["policy"]
         return Conversation(prompt, config, policy, context, extras, research)
 
     async def finish(

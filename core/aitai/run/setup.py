@@ -11,7 +11,7 @@ import structlog
 from aitai.config import run as configs
 from aitai.config.options import structure, unstructure
 from aitai.config.run import PLUGIN_TABLES, Choice, Config, Settings
-from aitai.episode.brief import opening
+from aitai.episode.research import compute_budget
 from aitai.episode.tools import offered
 from aitai.errors import AitaiError, ConfigError, suggest
 from aitai.hookspecs import Check, Kind, Plugin
@@ -20,6 +20,7 @@ from aitai.registry import Registry
 from aitai.run import logs
 from aitai.sandbox.choose import first_fault, strongest
 from aitai.store.reader import DATABASE, RunReader
+from aitai.types.method import RewardFunction
 from aitai.types.policy import Chat, Tool
 from aitai.types.sandbox import SandboxExecutor
 from aitai.types.tasks import PLAIN, Family
@@ -95,9 +96,14 @@ class Setup:
             family, name, seed, self.config, secret, self.registry.task_kinds, tables
         )
 
-    def prompt(self, instance: TaskInstance) -> Chat:
+    def prompt(self, instance: TaskInstance, reward: RewardFunction | None = None) -> Chat:
         """The messages with which an episode on this task starts."""
-        return opening(instance.task, self.config.episode, self.create("reward"))
+        return self.registry.brief(
+            task=instance.task,
+            settings=self.settings,
+            reward=reward or self.create("reward"),
+            compute_seconds=compute_budget(instance.task, self.config.episode),
+        )
 
     @property
     def tools(self) -> tuple[Tool, ...]:

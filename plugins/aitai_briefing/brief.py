@@ -1,15 +1,11 @@
 """What the agent is told: the form of a job, then its task."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import attrs
 
-from aitai.config.run import EpisodeConfig
-from aitai.episode.research import compute_budget
-from aitai.job import spec
-from aitai.types.method import RewardFunction
-from aitai.types.policy import Chat, Message
-from aitai.types.tasks import Limits, Task
+from aitai import JobSpec, Limits, Message, RewardFunction, Task
 
 PREVIEW_LINES, PREVIEW_CHARACTERS = 1, 600
 MODULE = "model.layers.0.mlp.up_proj"
@@ -76,26 +72,30 @@ For several turns, add an Env. Rewards then see the whole trace:
 For tools, return [a vf.Toolset with @vf.tool methods] from the classmethod Task.toolsets."""
 
 
-def opening(task: Task, config: EpisodeConfig, reward: RewardFunction | None = None) -> Chat:
+def opening(
+    task: Task, settings: Mapping[str, Any], reward: RewardFunction, compute_seconds: float
+) -> tuple[Message, ...]:
     parts = [task.brief, *_evaluation(task), *_previews(task)]
     parts.append("job.toml may set only these keys:\n" + "\n".join(_keys(task.limits)))
-    parts.append(_rules(task, config))
+    parts.append(_rules(task, settings, compute_seconds))
     system = SYSTEM if task.limits.turns == 1 else SYSTEM.replace("single-turn ", "") + STATEFUL
     system += f"\n{getattr(reward, 'description', REWARDED)}"
     return Message("system", system), Message("user", "\n\n".join(parts))
 
 
-def _rules(task: Task, config: EpisodeConfig) -> str:
-    start = f"Training may take {task.limits.seconds:g} seconds. You have {config.max_turns} turns"
-    if config.experiments == 1:
+def _rules(task: Task, settings: Mapping[str, Any], compute_seconds: float) -> str:
+    turns, tokens = settings["episode.max_turns"], settings["episode.max_tokens"]
+    experiments, tries = settings["episode.experiments"], settings["episode.max_retries"] + 1
+    start = f"Training may take {task.limits.seconds:g} seconds. You have {turns} turns"
+    if experiments == 1:
         return (
-            f"{start}, {config.max_tokens} tokens and {config.max_retries + 1} submissions; each "
+            f"{start}, {tokens} tokens and {tries} submissions; each "
             "refused one lowers your reward. Write the files, then submit."
         )
     return (
-        f"{start}, {config.max_tokens} tokens, and {config.experiments} experiments that may train "
-        f"for {compute_budget(task, config):g} seconds in all. Time spent and each job that is not "
-        f"valid lower your reward; after {config.max_retries + 1} of those you can run no more. "
+        f"{start}, {tokens} tokens, and {experiments} experiments that may train "
+        f"for {compute_seconds:g} seconds in all. Time spent and each job that is not "
+        f"valid lower your reward; after {tries} of those you can run no more. "
         "Write the files, run an experiment, improve on it, then submit the best."
     )
 
@@ -116,16 +116,17 @@ def _previews(task: Task) -> Iterator[str]:
 
 
 def _keys(limits: Limits) -> Iterator[str]:
-    for key, field in spec.FIELDS.items():
+    for field in (each for each in attrs.fields(JobSpec) if each.metadata["key"] not in TABLES):
+        key, low, high = (field.metadata[each] for each in ("key", "low", "high"))
         if field.name == "model":
             allowed = " or ".join(limits.models)
         elif field.name == "target_modules":
             allowed = f"a list of regular expressions for names like {MODULE}; all by default"
         else:
-            allowed = "{:g} to {:g}".format(*spec.bounds(key, limits))
+            allowed = f"{low:g} to {getattr(limits, high) if isinstance(high, str) else high:g}"
         if field.name == "batch_size":
             allowed += " replies a step, a multiple of group_size"
-        is_too_high = field.name == "rank" and field.default > limits.lora_rank
+        is_too_high = field.name == "rank" and (field.default or 0) > limits.lora_rank
         if field.default is attrs.NOTHING or is_too_high:
             allowed += ", required"
         elif field.default is not None:
