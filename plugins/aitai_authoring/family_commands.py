@@ -55,7 +55,7 @@ def show(
     as_json: bool,
 ) -> None:
     """Show all that the agent is told of one task: its messages and its tools."""
-    setup = _setup(settings, level, kinds)
+    setup = aitai.load_setup(None, settings + cli.task_settings(level, kinds))
     instance = setup.task(name, seed)
     if as_json:
         print_json(
@@ -76,11 +76,6 @@ def show(
     cli.echo("--- tools ---")
     for tool in setup.tools:
         cli.echo(f"{tool.name}({', '.join(tool.parameters['properties'])}): {tool.description}")
-
-
-def _setup(settings: tuple[str, ...], level: Level | None, kinds: tuple[str, ...]) -> Setup:
-    flags = {"tasks.level": level, "tasks.kinds": list(kinds)}
-    return aitai.load_setup(None, [*settings, *(f"{k}={v}" for k, v in flags.items() if v)])
 
 
 @family.command()
@@ -119,7 +114,7 @@ def check(
     as_json: bool,
 ) -> None:
     """Test a family for the mistakes that would make its scores meaningless."""
-    setup = _setup((*settings, f"seed={seed}"), None, kinds)
+    setup = aitai.load_setup(None, [*settings, f"seed={seed}", *cli.task_settings(None, kinds)])
     checks = aitai.block_on(_check(setup, name, seed, learn))
     passed = all(each.passed for each in checks)
     if as_json:

@@ -36,8 +36,8 @@ def _with_setup(command: Callable[..., None]) -> Callable[..., None]:
         settings: tuple[str, ...],
         **rest: Any,
     ) -> None:
-        flags = {"tasks.level": level, "tasks.kinds": list(kinds), "sandbox.name": sandbox}
-        settings += tuple(f"{key}={value}" for key, value in flags.items() if value)
+        settings += cli.task_settings(level, kinds)
+        settings += (f"sandbox.name={sandbox}",) if sandbox else ()
         command(load_setup(None, [*settings, f"seed={seed}"]), **rest)
 
     return wrapper

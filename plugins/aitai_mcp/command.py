@@ -36,6 +36,5 @@ def mcp(
     from aitai_mcp.stdio import StdioEpisode
 
     settings += (f"tasks.train={json.dumps([family], ensure_ascii=False)}", f"seed={seed}")
-    settings += (f"tasks.level={level}",) if level else ()
-    settings += (f"tasks.kinds={json.dumps(kinds)}",) if kinds else ()
+    settings += cli.task_settings(level, kinds)
     block_on(StdioEpisode(out or cli.new_folder(Path("runs/mcp")), config, settings).serve())

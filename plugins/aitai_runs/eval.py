@@ -42,9 +42,7 @@ def evaluate(
     AGENT is a run, one of its checkpoints, a PEFT adapter, or the URL of an OpenAI-compatible
     chat server. Without it, the config's policy is scored untrained.
     """
-    settings += (f"tasks.level={level}",) if level else ()
-    settings += (f"tasks.kinds={list(kinds)}",) if kinds else ()
-    setup = load_setup(config, settings, agent=agent)
+    setup = load_setup(config, settings + cli.task_settings(level, kinds), agent=agent)
     work = Evaluation(setup, family, tasks, episodes)
     plan, count = work.orchestrator, work.orchestrator.workload.episodes
     summary = f"{setup.agent}: {count} episodes on {', '.join(work.families)}. {plan.cost}"

@@ -1,21 +1,15 @@
 """The folder that a training writes to. One that was stopped is taken up again."""
 
 import contextlib
-import fcntl
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from aitai import ConfigError, cli
+from aitai import cli
 from aitai_table.saved import ADAPTER, FILE, HEAD, SNIPPET, Saved, is_model
 from aitai_table.snippet import snippet
 
-UNFINISHED, CHECKPOINT, EARLIER, CANDIDATES = (
-    ".unfinished",
-    "checkpoint.pt",
-    "earlier",
-    "candidates",
-)
+UNFINISHED, CHECKPOINT, CANDIDATES = ".unfinished", "checkpoint.pt", "candidates"
 
 
 def default_folder(parent: Path, fingerprint: str) -> Path:
@@ -28,37 +22,22 @@ def default_folder(parent: Path, fingerprint: str) -> Path:
 @contextlib.contextmanager
 def claimed(folder: Path, fingerprint: str) -> Iterator[None]:
     """It stays marked as unfinished unless the work succeeds. Other work's remains move aside."""
-    if not (folder / UNFINISHED).is_file():
-        cli.require_empty(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / UNFINISHED).open("ab", buffering=0) as mark:
-        try:
-            fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ConfigError(f"Another aitai is writing to {folder}. Give another name.") from None
-        is_same = (folder / UNFINISHED).read_bytes() == fingerprint.encode()
-        _move_aside(folder.glob(CANDIDATES if is_same else "*"), folder / EARLIER)
-        mark.truncate(0)
-        mark.write(fingerprint.encode())
+    with contextlib.ExitStack() as stack:
+        if not folder.exists():
+            stack.callback(_remove_if_empty, folder)
+        stack.enter_context(cli.results_folder(folder, fingerprint, redone=CANDIDATES))
         try:
             yield
         except BaseException as error:
             if is_model(folder):
                 error.add_note(f"{folder} holds the best model so far. The same command goes on.")
-            elif len(list(folder.iterdir())) == 1:
-                (folder / UNFINISHED).unlink()
-                with contextlib.suppress(OSError):
-                    folder.rmdir()
             raise
         (folder / CHECKPOINT).unlink(missing_ok=True)
-        (folder / UNFINISHED).unlink()
 
 
-def _move_aside(paths: Iterable[Path], parent: Path) -> None:
-    aside = cli.new_folder(parent)
-    for each in [each for each in paths if each.name not in (UNFINISHED, EARLIER)]:
-        aside.mkdir(parents=True, exist_ok=True)
-        each.rename(aside / each.name)
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()
 
 
 def keep(folder: Path, saved: Saved, save: Callable[[Path], object]) -> None:

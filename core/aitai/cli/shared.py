@@ -28,6 +28,12 @@ kind_option = click.option(
 seed_option = click.option("--seed", default=0, show_default=True, help="Seed that picks the task.")
 
 
+def task_settings(level: str | None, kinds: Sequence[str]) -> tuple[str, ...]:
+    """What `level_option` and `kind_option` were given, in the form of `set_option`'s values."""
+    flags = {"tasks.level": level, "tasks.kinds": kinds}
+    return tuple(f"{key}={json.dumps(value)}" for key, value in flags.items() if value)
+
+
 def echo(text: str, *, err: bool = False) -> None:
     """Print text that may come from a job or an agent, and so must not drive the terminal."""
     click.echo(printable(text), err=err)

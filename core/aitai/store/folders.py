@@ -25,24 +25,29 @@ def require_empty(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def results_folder(folder: Path) -> Iterator[None]:
+def results_folder(folder: Path, fingerprint: str = "", redone: str = "*") -> Iterator[None]:
     """Take a folder for results. It stays marked as unfinished unless the work succeeds.
 
-    So a command that was stopped can be given again. What it left is then moved aside.
+    So a command that was stopped can be given again. What it left is then moved aside: if it had
+    the same `fingerprint`, only what matches the pattern `redone`.
     """
     if not (folder / UNFINISHED).is_file():
         require_empty(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / UNFINISHED).open("a") as mark:
+    with (folder / UNFINISHED).open("ab", buffering=0) as mark:
         try:
             fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise ConfigError(f"Another aitai is writing to {folder}. Give another name.") from None
-        left = [each for each in folder.iterdir() if each.name not in (UNFINISHED, EARLIER)]
+        is_same = (folder / UNFINISHED).read_bytes() == fingerprint.encode()
+        found = folder.glob(redone if is_same else "*")
+        left = [each for each in found if each.name not in (UNFINISHED, EARLIER)]
         aside = new_folder(folder / EARLIER)
         for each in left:
             aside.mkdir(parents=True, exist_ok=True)
             each.rename(aside / each.name)
+        mark.truncate(0)
+        mark.write(fingerprint.encode())
         try:
             yield
             (folder / UNFINISHED).unlink()
