@@ -1,15 +1,17 @@
-"""The `local` backend: jobs train one at a time, on base models that stay loaded."""
+"""The `local` backend: a job on each core, or one on the GPU, on base models that stay loaded."""
 
 import asyncio
+import contextlib
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 
+import psutil
 import structlog
 import torch
 
 from aitai import Context, GenerateRequest, JobError, Taskset, Trained, TrainRequest, open_taskset
-from aitai_local import compute, inner, lora, models
+from aitai_local import compute, inner, lora, models, packed
 from aitai_local.options import BackendOptions
 from aitai_local.prefix_cache import PrefixCache
 from aitai_local.sampling import Diverged
@@ -18,6 +20,8 @@ log = structlog.get_logger()
 
 LOADED_MODELS = 2
 CACHE_BYTES = 800 * 2**20
+JOB_BYTES = 2.5e9
+"""The machine's memory for each job that trains at once, with a share of the models and cache."""
 DIVERGED = "Training diverged: the model's numbers are not finite. Lower trainer.optim.lr."
 
 
@@ -27,9 +31,12 @@ def _prompt(chat: inner.Chat) -> str:
 
 class LocalBackend:
     def __init__(self, options: BackendOptions) -> None:
-        load = functools.partial(models.load, device=options.device)
-        self._model = functools.lru_cache(LOADED_MODELS)(load)
-        self._one_job = asyncio.Lock()
+        self._device = device = models.resolve(options.device)
+        self._bfloat16 = options.precision == "auto" and packed.has_bfloat16()
+        self._keep = functools.lru_cache(LOADED_MODELS)(lambda name: models.borrow(name, device))
+        fit = max(1, int(psutil.virtual_memory().total / JOB_BYTES))
+        self._jobs = min(options.jobs or fit, torch.get_num_threads()) if device == "cpu" else 1
+        self._training, self._computing = (asyncio.Semaphore(self._jobs) for _ in range(2))
         self._cache = PrefixCache(CACHE_BYTES)
 
     async def open(self, context: Context) -> None:
@@ -37,28 +44,37 @@ class LocalBackend:
         async with compute.lock():
             await compute.run(lambda: [models.depth(name) for name in context.models])
 
+    @contextlib.asynccontextmanager
+    async def _lane(self) -> AsyncIterator[None]:
+        """With one job at a time, the agent also waits for it."""
+        async with self._computing, compute.lane() if self._jobs > 1 else compute.lock():
+            yield
+
+    def _model(self, name: str) -> models.Model:
+        self._keep(name)
+        return models.borrow(name, self._device, bfloat16=self._bfloat16)
+
     async def train(self, request: TrainRequest) -> Trained:
         job = request.job
-        # The sandbox starts before the device is free, while the last job's model is evaluated.
+        # The sandbox starts before a lane is free, while an earlier job's model is evaluated.
         async with (
-            self._one_job,
+            self._training,
             open_taskset(
                 job.files, self._sandbox, seconds=request.seconds, seed=request.seed
             ) as taskset,
-            compute.lock(),
+            self._lane(),
         ):
             model = await compute.run(lambda: self._model(job.spec.model))
             try:
                 return await self._train(model, taskset, request)
             finally:
-                lora.detach(model)
                 compute.release_memory()
 
     async def _train(self, model: models.Model, taskset: Taskset, request: TrainRequest) -> Trained:
         spec, curve, losses, start = request.job.spec, [], [], time.monotonic()
         prompts, rollouts = set(map(_prompt, taskset.prompts)), []
         try:
-            async with asyncio.timeout(request.seconds):
+            async with compute.timeout(request.seconds):
                 training = await compute.run(
                     lambda: inner.Training(
                         model, spec, taskset.prompts, request.lead_in, request.seed, self._cache
@@ -114,7 +130,7 @@ class LocalBackend:
         )
 
     async def generate(self, request: GenerateRequest) -> Sequence[str]:
-        async with compute.lock():
+        async with self._lane():
             return await compute.run(lambda: self._generate(request))
 
     def _generate(self, request: GenerateRequest) -> Sequence[str]:
@@ -127,9 +143,7 @@ class LocalBackend:
             )
         except Diverged:
             raise JobError(DIVERGED) from None
-        finally:
-            lora.detach(model)
 
     async def close(self) -> None:
-        self._model.cache_clear()
+        self._keep.cache_clear()
         self._cache = PrefixCache(CACHE_BYTES)

@@ -1,6 +1,6 @@
 """What sampling and training need from a model's forward pass."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 import torch
@@ -22,11 +22,13 @@ class Forward(Protocol):
     """How many distinct tokens one call to `at` should hold, to bound memory."""
     sample_tokens: int
     """The same for one batch of calls to `last`."""
-    flops: int
-    """The arithmetic of the linear layers so far, counting the backward passes to come."""
+
+    @property
+    def flops(self) -> int:
+        """The arithmetic of the linear layers so far, counting the backward passes to come."""
 
     def preload(self, prompts: Sequence[Tokens], cache: PrefixCache) -> None:
-        """As the first call: say which prompts will be used, to share their work between jobs."""
+        """As the first call: give the prompts in order of use, to share their work between jobs."""
 
     def start_from(self, prompt: Tokens) -> None:
         """Forget all earlier work but that on `prompt`, so that none of it affects the rounding."""
@@ -38,6 +40,13 @@ class Forward(Protocol):
         self, sequences: Sequence[Tokens], positions: Sequence[Sequence[int]]
     ) -> tuple[Tensor, list[int]]:
         """Features at the given positions of each sequence, in order, with gradients."""
+
+    def passes(self, sequences: Sequence[Tokens], firsts: Sequence[int]) -> Iterator[list[int]]:
+        """Split the sequences' indices into calls to `at`, for positions from `firsts` on.
+
+        Go back through each call's features before taking the next. The gradient is whole only
+        once the iterator has ended.
+        """
 
     def rehearse(self, sequences: Sequence[Tokens]) -> None:
         """Say that `last`, then `at`, will ask for the ends of these, so one pass can do both."""

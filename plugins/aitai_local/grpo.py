@@ -17,7 +17,7 @@ from torch import Tensor
 
 from aitai import Update
 from aitai_local import compute
-from aitai_local.forward import Forward, Tokens, batches
+from aitai_local.forward import Forward, Tokens
 from aitai_local.sampling import Diverged, log_distribution
 
 LOGIT_ROWS = 192
@@ -64,7 +64,7 @@ def accumulate(
     count = sum(len(sample.choices) for sample in samples)
     inputs = [sample.tokens[: sample.choices[-1].position] for sample in samples]
     ratios = drift = 0.0
-    for batch in batches(forward, inputs, forward.train_tokens):
+    for batch in forward.passes(inputs, [sample.choices[0].position - 1 for sample in samples]):
         compute.check()
         features, rows = forward.at(
             [inputs[i] for i in batch],

@@ -1,6 +1,7 @@
 """The inner loop: one job's supervised stage and GRPO, on one LoRA adapter, a step at a time."""
 
 import functools
+import itertools
 import random
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
@@ -42,7 +43,7 @@ class Training:
     ) -> None:
         self._model, self._spec, self._chats, self._lead_in = model, spec, chats, lead_in
         self._seed, self._rng = seed, random.Random(seed)
-        self._order = epochs(len(chats), self._rng.random())
+        self._order, self._preview = itertools.tee(epochs(len(chats), self._rng.random()))
         self._replies: list[tuple[int, Reply]] = []
         self._room = min(spec.seq_len, model.context)
         targets = lora.matching(model, spec.target_modules)
@@ -56,8 +57,8 @@ class Training:
         """Made as RL begins, so that a job without RL never pays for its prompts."""
         spec, count, forward = self._spec, len(self._chats), self._model.forward()
         visits = spec.max_steps * spec.batch_size // spec.group_size
-        if count <= min(visits * 5 // 4, PRELOADED_PROMPTS):
-            forward.preload([self._prompt(index) for index in range(count)], self._cache)
+        first = itertools.islice(self._preview, min(count, visits, PRELOADED_PROMPTS))
+        forward.preload([self._prompt(index) for index in first], self._cache)
         return forward
 
     @property
@@ -75,9 +76,9 @@ class Training:
             examples.append(sft.example(self._model, self._encode(self._chats[index]), text))
             if (length := len(examples[-1].tokens) - 1) >= self._room:
                 raise problems.too_long(index, length, self._room, with_completion=True)
-        inputs = [each.tokens[:-1] for each in examples]
-        forward = self._for_examples(inputs, stage.max_steps * stage.batch_size)
-        order = epochs(len(examples), self._seed)
+        order, preview = itertools.tee(epochs(len(examples), self._seed))
+        first = itertools.islice(preview, min(len(examples), stage.max_steps * stage.batch_size))
+        forward = self._for_examples([examples[index].tokens[:-1] for index in first])
         optimizer = self.adapter.optimizer(stage.weight_decay)
         for step in range(stage.max_steps):
             loss = sft.accumulate(forward, [examples[next(order)] for _ in range(stage.batch_size)])
@@ -86,11 +87,10 @@ class Training:
             self._supervised_flops = forward.flops
             yield loss
 
-    def _for_examples(self, inputs: Sequence[Tokens], visits: int) -> Forward:
-        """If all will be used and they fit, the frozen layers' work is shared between jobs."""
+    def _for_examples(self, inputs: Sequence[Tokens]) -> Forward:
+        """If they fit, the frozen layers' work is shared between jobs."""
         forward = self._model.forward()
-        fit = len(batches(forward, inputs, forward.sample_tokens * 3 // 4)) == 1
-        if not (fit and len(inputs) <= visits * 5 // 4):
+        if len(batches(forward, inputs, forward.sample_tokens * 3 // 4)) > 1:
             return self._model.forward(whole=True)
         forward.preload(inputs, self._cache)
         return forward
@@ -168,6 +168,6 @@ def answer(
     encoded = [model.encode(model.render(chat) + lead_in) for chat in chats]
     replies = [Reply(each, min(max_tokens, model.context - len(each))) for each in encoded]
     forward = model.forward()
-    forward.preload(encoded, cache)
+    forward.preload(sorted(encoded), cache)
     generate(forward, replies, model.stops)
     return [model.decode(reply.tokens) for reply in replies]

@@ -13,8 +13,8 @@ import torch
 from transformers.pytorch_utils import Conv1D
 
 from aitai import InfraError
-from aitai_local import problems
-from aitai_local.models import Model
+from aitai_local import compute, problems
+from aitai_local.models import BUILDING, Model
 
 WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
 VARIANTS = ("use_rslora", "use_dora", "alpha_pattern", "rank_pattern", "alora_invocation_tokens")
@@ -57,7 +57,11 @@ class Adapter:
             "target_modules": list(targets),
             "fan_in_fan_out": isinstance(model.network.get_submodule(targets[0]), Conv1D),
         }
-        with torch.random.fork_rng(), warnings.catch_warnings(action="ignore"):
+        with (
+            compute.holding(BUILDING),
+            torch.random.fork_rng(),
+            warnings.catch_warnings(action="ignore"),
+        ):
             torch.manual_seed(seed)
             peft.inject_adapter_in_model(peft.LoraConfig(**self._config), model.network)
         model.network.eval()
@@ -115,6 +119,7 @@ class Adapter:
 
 def merge(model: Model) -> None:
     """Add the adapter into the model's own weights, for good."""
+    assert not model.lender, "Others use these weights."
     for module in model.network.modules():
         if isinstance(module, peft.tuners.lora.LoraLayer):
             module.merge()

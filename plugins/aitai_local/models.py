@@ -1,6 +1,9 @@
 """Loads a Hugging Face causal model, and speaks its chat template."""
 
 import contextlib
+import copy
+import threading
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,13 +14,17 @@ import transformers
 from huggingface_hub import try_to_load_from_cache
 
 from aitai import ConfigError, Message
-from aitai_local import linear, tree
+from aitai_local import compute, linear, packed, tree
 from aitai_local.forward import Forward, Tokens
+from aitai_local.layers import Layers
 from aitai_local.plain import PlainForward
 
 FALLBACK_TEMPLATE = (
     "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}\n{% endfor %}assistant:"
 )
+
+BUILDING = threading.Lock()
+"""Held to load a model or add layers to it: both use PyTorch's global random state and defaults."""
 
 
 @attrs.frozen
@@ -27,6 +34,12 @@ class Model:
     tokenizer: Any
     stops: frozenset[int]
     context: int
+    matrices: dict[int, packed.Matrix] | None = None
+    """The packed weights, filled as they are needed. None if the network's own layers are used."""
+    bfloat16: bool = False
+    """Whether large products with packed weights are done in bfloat16."""
+    lender: "Model | None" = None
+    """Kept loaded for as long as this borrows its weights."""
 
     @property
     def end(self) -> int:
@@ -41,7 +54,9 @@ class Model:
         """
         if not tree.supports(self.network):
             return PlainForward(self.network)
-        return (tree.WholeForward if whole else tree.TreeForward)(self.network)
+        kind = tree.WholeForward if whole else tree.TreeForward
+        layers = Layers(self.network, self.matrices, self.bfloat16)
+        return kind(self.name, self.network.config, layers)
 
     def render(self, messages: Sequence[Message], *, thinking: bool = False) -> str:
         """The chat as text, up to the start of the next reply."""
@@ -64,24 +79,51 @@ class Model:
         return text
 
 
-def load(name: str, device: str) -> Model:
+_lenders: weakref.WeakValueDictionary[tuple[str, str], Model] = weakref.WeakValueDictionary()
+
+
+def resolve(device: str) -> str:
     if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    if device == "cuda" and not torch.cuda.is_available():
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    return device
+
+
+def borrow(name: str, device: str, *, bfloat16: bool = False) -> Model:
+    """A model that takes an adapter of its own, on base weights that others share.
+
+    It is quicker than one from `load`, but an adapter must never be merged into it.
+    """
+    with compute.holding(BUILDING):
+        key = (name, resolve(device))
+        lender = _lenders[key] = _lenders.get(key) or load(*key, pack=packed.available())
+    network = lender.network
+    shared = {
+        id(each): each for each in (*network.parameters(), *network.buffers(), network.config)
+    }
+    network = copy.deepcopy(network, shared)
+    return attrs.evolve(lender, network=network, bfloat16=bfloat16, lender=lender)
+
+
+def load(name: str, device: str, *, pack: bool = False) -> Model:
+    """With `pack`, a model that was saved in 16 bits stays so, if the CPU can use it that way."""
+    if (device := resolve(device)) == "cuda" and not torch.cuda.is_available():
         raise ConfigError(
             'PyTorch sees no CUDA device. Set device = "cpu", or install its CUDA build.'
         )
     half = device == "cuda" and torch.cuda.is_bf16_supported()
-    dtype = torch.bfloat16 if half else torch.float32
-    network = _pretrained(transformers.AutoModelForCausalLM, name, dtype=dtype)
+    dtype, pack = torch.bfloat16 if half else torch.float32, pack and device == "cpu"
+    network = _pretrained(transformers.AutoModelForCausalLM, name, dtype="auto" if pack else dtype)
     tokenizer = _pretrained(transformers.AutoTokenizer, name)
     network.to(device).eval().requires_grad_(False)
-    if device == "cpu" and tree.supports(network):
-        linear.accelerate(network)
+    pack = pack and tree.supports(network) and network.dtype in (torch.bfloat16, torch.float16)
+    if device == "cpu" and not pack:
+        network.float()
+        if tree.supports(network):
+            linear.accelerate(network)
     ends = network.generation_config.eos_token_id
     stops = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
     context = getattr(network.config, "max_position_embeddings", None) or 2**20
-    return Model(name, network, tokenizer, frozenset(stops), context)
+    return Model(name, network, tokenizer, frozenset(stops), context, {} if pack else None)
 
 
 def config(name: str) -> Any:

@@ -32,3 +32,7 @@ class PolicyOptions:
 @attrs.frozen(kw_only=True)
 class BackendOptions:
     device: Device = "auto"
+    jobs: int = attrs.field(default=0, validator=ge(0))
+    """The most jobs that train at once on a CPU. 0 is one for each core, if memory allows."""
+    precision: Literal["auto", "float32"] = "auto"
+    """With "auto", a CPU that has instructions for bfloat16 does its large products in that."""

@@ -1,13 +1,13 @@
 """The model's own forward pass on padded batches: right for any causal model."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from aitai_local.forward import Tokens, cost
+from aitai_local.forward import Tokens, batches, cost
 from aitai_local.prefix_cache import PrefixCache
 
 
@@ -71,6 +71,9 @@ class PlainForward:
         logits = self._model(input_ids=ids, attention_mask=torch.ones_like(ids)).logits
         flat = [row * width + each for row, wanted in enumerate(positions) for each in wanted]
         return logits.flatten(0, 1)[flat], list(range(len(flat)))
+
+    def passes(self, sequences: Sequence[Tokens], firsts: Sequence[int]) -> Iterator[list[int]]:
+        return iter(batches(self, sequences, self.train_tokens))
 
     def logits(self, features: Tensor) -> Tensor:
         return features.float()

@@ -41,7 +41,7 @@ class LocalPolicy:
 
     def _open(self, context: Context) -> None:
         options = self._options
-        self._model = model = models.load(options.model, options.device)
+        self._model = model = models.borrow(options.model, options.device)
         self._adapter = self._attach(context.seed)
         self._forward = model.forward()
         # That loss has a minimum to stop at, and long momentum would carry it past.

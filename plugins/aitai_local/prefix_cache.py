@@ -1,18 +1,21 @@
-"""Keeps, from job to job, what a base model's layers give for a set of prompts.
+"""Keeps, from job to job, what a base model's layers give for some prompts.
 
-The jobs of a group are tested on the same prompts, and mostly trained on the same ones. An entry is
-always computed whole, from the base weights and its key alone. So a job gets the very same numbers
-whether or not it finds one, and no job can affect another through it.
+The jobs of a group are tested on the same prompts, and mostly trained on the same ones in the same
+order. An entry holds a few prompts, and is computed from the base weights and its key alone. So a
+job gets the same numbers whether or not it finds one, and no job can affect another through it.
 """
 
 import collections
+import threading
 from collections.abc import Hashable
 
 import attrs
 from torch import Tensor
 
-STRIDE = 4
-"""Hidden states are kept at every fourth layer, counted from the top."""
+
+def keeps(layers_above: int) -> bool:
+    """Whether hidden states are kept there. A job that starts elsewhere redoes a few layers."""
+    return layers_above <= 2 or layers_above % 4 == 0
 
 
 @attrs.frozen
@@ -22,6 +25,8 @@ class Entry:
     states: dict[int, Tensor]
     """What goes into some of the layers, by layer."""
     size: int
+    lock: threading.Lock = attrs.Factory(threading.Lock)
+    """Held by whoever reads or fills it."""
 
 
 class PrefixCache:
@@ -29,14 +34,14 @@ class PrefixCache:
         """`capacity` is in bytes. The entry that was used longest ago makes room."""
         self.capacity = capacity
         self._entries: collections.OrderedDict[Hashable, Entry] = collections.OrderedDict()
+        self._lock = threading.Lock()
 
-    def entry(self, key: Hashable, kv: Tensor, embedded: Tensor) -> Entry | None:
-        """The entry for `key`, begun if need be with room like `kv`. None if it would not fit."""
-        size = kv.nbytes + embedded.nbytes * (len(kv) // STRIDE + 2)
-        if size > self.capacity:
-            return None
-        entry = self._entries.pop(key, None) or Entry(kv.new_empty(kv.shape), {0: embedded}, size)
-        while size + sum(each.size for each in self._entries.values()) > self.capacity:
-            self._entries.popitem(last=False)
-        self._entries[key] = entry
+    def entry(self, key: Hashable, kv: Tensor, embedded: Tensor) -> Entry:
+        """The entry for `key`, begun if need be with room like `kv`."""
+        size = kv.nbytes + embedded.nbytes * (1 + sum(map(keeps, range(len(kv)))))
+        with self._lock:
+            entry = self._entries.pop(key, None)
+            self._entries[key] = entry = entry or Entry(kv.new_empty(kv.shape), {0: embedded}, size)
+            while sum(each.size for each in self._entries.values()) > self.capacity:
+                self._entries.popitem(last=False)
         return entry

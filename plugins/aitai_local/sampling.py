@@ -12,6 +12,9 @@ from aitai_local import compute
 from aitai_local.forward import Forward, Tokens, batches
 
 MAX_ROWS = 256
+STRETCH = 512
+"""Most replies end long before their limit, so a batch has room for only this many more tokens.
+Those that go on are then batched again."""
 
 
 class Diverged(Exception):
@@ -56,13 +59,17 @@ def generate(
     temperature: float = 1.0,
 ) -> None:
     """Fill in the replies. Either all have a guide, or none."""
-    longest = max(reply.max_tokens for reply in replies)
-    for batch in batches(forward, [r.prompt for r in replies], forward.sample_tokens, longest):
-        for start in range(0, len(batch), MAX_ROWS):
-            active = [replies[index] for index in batch[start : start + MAX_ROWS]]
-            while active := [reply for reply in active if _needs_a_choice(reply, stops)]:
-                compute.check()
-                _draw(forward, active, temperature)
+    while replies := [reply for reply in replies if _needs_a_choice(reply, stops)]:
+        stretch = min(max(each.max_tokens - len(each.tokens) for each in replies), STRETCH)
+        sequences = [each.prompt + tuple(each.tokens) for each in replies]
+        for batch in batches(forward, sequences, forward.sample_tokens, stretch):
+            for start in range(0, len(batch), MAX_ROWS):
+                active = [replies[index] for index in batch[start : start + MAX_ROWS]]
+                for _ in range(stretch):
+                    compute.check()
+                    _draw(forward, active, temperature)
+                    if not (active := [each for each in active if _needs_a_choice(each, stops)]):
+                        break
 
 
 def _needs_a_choice(reply: Reply, stops: Collection[int]) -> bool:

@@ -8,28 +8,28 @@ The layers below the lowest trained one never change, so what they give is kept 
 step. What the upper layers give is kept until the weights change.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import hashlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import attrs
-import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from aitai_local import compute
-from aitai_local.forward import Tokens, batches, cost
-from aitai_local.prefix_cache import STRIDE, PrefixCache
+from aitai_local import attention, compute, prefix_cache
+from aitai_local.attention import Chunk, Path
+from aitai_local.forward import Tokens, batches
+from aitai_local.layers import Layers, Remember
 
 CPU_CACHE_BYTES = 900 * 2**20
 CPU_ACTIVATION_BYTES = 600 * 2**20
-BLOCK_SPREAD = 192
-"""Sequences share an attention call until it has this many keys beyond its longest path."""
 CHUNK = 1024
 """The most tokens that go through the layers at once when there is no gradient."""
-
-Path = list[int]
-Remember = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
+CPU_ENTRY_PROMPTS, GPU_ENTRY_PROMPTS = 8, 128
+"""How many prompts share an entry of the prefix cache."""
+TRUNK = 256
+"""A prompt of at least this many tokens is computed once for all the batches that start with it."""
 
 
 def supports(model: Any) -> bool:
@@ -43,15 +43,6 @@ def supports(model: Any) -> bool:
 
 
 @attrs.frozen
-class Block:
-    """Consecutive nodes that attend together."""
-
-    queries: slice
-    keys: Tensor
-    mask: Tensor
-
-
-@attrs.frozen
 class Pass:
     """Features that have their gradients, and the row of each node."""
 
@@ -59,29 +50,40 @@ class Pass:
     rows: dict[int, int]
 
 
-class TreeForward:
-    def __init__(self, model: Any) -> None:
-        self._model, self._body = model, model.model
-        config, depth = model.config, len(self._body.layers)
-        trained = [any(p.requires_grad for p in each.parameters()) for each in self._body.layers]
-        self._frozen = trained.index(True) if any(trained) else depth
-        self._kv_shape = (config.num_key_value_heads, self._body.layers[0].self_attn.head_dim)
+@attrs.frozen
+class Trunk:
+    """A common start's keys and values in each trained layer. Their gradients add up in them."""
 
+    length: int = 0
+    kv: dict[int, tuple[Tensor, Tensor]] = attrs.Factory(dict)
+
+    def remember(self, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        if layer not in self.kv:
+            return key, value
+        return torch.cat([self.kv[layer][0], key]), torch.cat([self.kv[layer][1], value])
+
+
+class TreeForward:
+    def __init__(self, name: str, config: Any, layers: Layers) -> None:
+        self._name, self._layers, like = name, layers, layers.like
+        self._lower, self._upper = range(layers.frozen), range(layers.frozen, layers.depth)
         cache_bytes, activation_bytes = CPU_CACHE_BYTES, CPU_ACTIVATION_BYTES
-        if model.device.type == "cuda":
-            cache_bytes = activation_bytes = torch.cuda.mem_get_info(model.device)[0] // 4
+        if like.is_cuda:
+            cache_bytes = activation_bytes = torch.cuda.mem_get_info(like.device)[0] // 4
         self._cache_bytes: int = cache_bytes
-        size = model.dtype.itemsize
-        kept = 2 * size * (depth * self._kv_shape[0] * self._kv_shape[1] + config.hidden_size)
+        size, (heads, width) = like.dtype.itemsize, layers.kv_shape
+        kept = 2 * size * (layers.depth * heads * width + config.hidden_size)
         saved = size * (14 * config.hidden_size + 4 * config.intermediate_size)
         self.sample_tokens: int = min(cache_bytes // kept, 2**17)
-        self.train_tokens: int = min(
-            activation_bytes // (saved * max(depth - self._frozen, 1)), 2**13
-        )
-        self.flops = 0
+        self.train_tokens: int = min(activation_bytes // (saved * max(len(self._upper), 1)), 2**13)
         self._rehearsed: Pass | None = None
+        self._trunk = Trunk()
         self._forget()
         self._allocate(0)
+
+    @property
+    def flops(self) -> int:
+        return self._layers.flops
 
     def _forget(self) -> None:
         self._children: dict[tuple[int, int], int] = {}
@@ -93,51 +95,62 @@ class TreeForward:
 
     def _allocate(self, capacity: int) -> None:
         """On a CPU, empty memory costs nothing until it is written."""
-        like = self._body.norm.weight
-        self._kv: Tensor = like.new_empty(len(self._body.layers), 2, capacity, *self._kv_shape)
+        like = self._layers.like
+        self._kv: Tensor = like.new_empty(self._layers.depth, 2, capacity, *self._layers.kv_shape)
         self._middle: Tensor = like.new_empty(capacity, len(like))
         self._top: Tensor = like.new_empty(capacity, len(like))
 
     @torch.no_grad()
-    def preload(self, prompts: Sequence[Tokens], cache: PrefixCache) -> None:
-        paths = [self._insert(each) for each in prompts]
-        size, depth = len(self._tokens), len(self._body.layers)
+    def preload(self, prompts: Sequence[Tokens], cache: prefix_cache.PrefixCache) -> None:
         self._allocate(self.sample_tokens)
-        entry = None
-        if size <= self.sample_tokens * 3 // 4:
-            key = (self._model.name_or_path, tuple(prompts))
-            embedded = self._body.embed_tokens(self._tensor(self._tokens))
-            entry = cache.entry(key, self._kv[:, :, :size], embedded)
-        if entry is None:
-            self._forget()
+        count = CPU_ENTRY_PROMPTS if self._middle.is_cpu else GPU_ENTRY_PROMPTS
+        # An entry's nodes attend to those of the entries before it, so its key covers them all.
+        key = hashlib.sha256(self._name.encode())
+        for start in range(0, len(prompts), count):
+            some, known = prompts[start : start + count], len(self._tokens)
+            if known + sum(map(len, some)) > self.sample_tokens * 3 // 4:
+                break
+            key.update(repr(some).encode())
+            paths = [self._insert(each) for each in some]
+            if (new := slice(known, len(self._tokens))).stop > known:
+                embedded = self._layers.embed(self._tensor(self._tokens[new]))
+                entry = cache.entry(key.digest(), self._kv[:, :, new], embedded)
+                with compute.holding(entry.lock):
+                    self._take(entry, paths, new)
+
+    def _take(self, entry: prefix_cache.Entry, paths: Sequence[Path], new: slice) -> None:
+        """Copy the frozen layers' output from the entry, and add to it what it lacks."""
+        layers = self._layers
+        start = max(layer for layer in entry.states if layer <= layers.frozen)
+        self._kv[:start, :, new], self._middle[new] = entry.kv[:start], entry.states[start]
+        layers.flops += layers.cost(range(start), new.stop - new.start)
+        if start == layers.frozen:
             return
-        start = max(layer for layer in entry.states if layer <= self._frozen)
-        self._kv[:start, :, :size], self._middle[:size] = entry.kv[:start], entry.states[start]
-        self.flops += start * cost(self._body.layers[0], size)
-        plan = self._plan(paths, lambda _: False, CHUNK) if start < self._frozen else []
-        for layer in range(start, self._frozen):
-            for nodes, blocks in plan:
-                index = self._tensor(nodes)
+        plan = self._plan(paths, new.start.__gt__)
+        for layer in range(start, layers.frozen):
+            for chunk in plan:
+                index = self._tensor(chunk.nodes)
                 x, one = self._middle[index], range(layer, layer + 1)
-                self._middle[index] = self._run(one, x, nodes, blocks, self._store(index))
-            entry.kv[layer] = self._kv[layer, :, :size]
-            if (depth - layer - 1) % STRIDE == 0:
-                entry.states[layer + 1] = self._middle[:size].clone()
+                self._middle[index] = self._run(one, x, chunk, self._store(index))
+            entry.kv[layer] = self._kv[layer, :, new]
+            if prefix_cache.keeps(layers.depth - layer - 1):
+                entry.states[layer + 1] = self._middle[new].clone()
 
     @torch.no_grad()
     def last(self, sequences: Sequence[Tokens]) -> tuple[Tensor, list[int]]:
         paths = self._grow(sequences)
         ends, rows = _distinct(path[-1] for path in paths)
+        if not self._upper:
+            return self._middle[self._tensor(ends)], rows
         missing = set(ends) - self._topped
         self._current -= missing
         stale = [path for path in paths if path[-1] in missing]
-        upper = range(self._frozen, len(self._body.layers))
-        for nodes, blocks in self._plan(stale, self._current.__contains__, CHUNK):
-            index = self._tensor(nodes)
+        for chunk in self._plan(stale, self._current.__contains__):
+            index = self._tensor(chunk.nodes)
             x, store = self._middle[index], self._store(index)
-            wanted = self._tensor([row for row, node in enumerate(nodes) if node in missing])
-            self._top[index[wanted]] = self._run(upper, x, nodes, blocks, store, wanted)
-            self._current.update(nodes)
+            wanted = self._tensor([row for row, node in enumerate(chunk.nodes) if node in missing])
+            self._top[index[wanted]] = self._run(self._upper, x, chunk, store, wanted)
+            self._current.update(chunk.nodes)
         self._topped |= missing
         return self._top[self._tensor(ends)], rows
 
@@ -151,36 +164,77 @@ class TreeForward:
         if rehearsed and rehearsed.rows.keys() >= set(asked):
             return rehearsed.features, [rehearsed.rows[node] for node in asked]
         wanted, rows = _distinct(asked)
-        return self._upper(paths, wanted), rows
+        return self._train(paths, wanted, self._trunk.remember), rows
+
+    def passes(self, sequences: Sequence[Tokens], firsts: Sequence[int]) -> Iterator[list[int]]:
+        if len(whole := batches(self, sequences, self.train_tokens)) == 1:
+            yield from whole
+            return
+        by_start: dict[Tokens, list[int]] = {}
+        for index, (sequence, first) in enumerate(zip(sequences, firsts, strict=True)):
+            by_start.setdefault(sequence[:first] if first >= TRUNK else (), []).append(index)
+        rest = []
+        for start, indices in by_start.items():
+            some = [sequences[each] for each in indices]
+            if start and len(batches(self, some, self.train_tokens)) > 1:
+                for batch in self._passes_from(start, some):
+                    yield [indices[each] for each in batch]
+            else:
+                rest += indices
+        for batch in batches(self, [sequences[each] for each in rest], self.train_tokens):
+            yield [rest[each] for each in batch]
+
+    def _passes_from(self, start: Tokens, sequences: Sequence[Tokens]) -> Iterator[list[int]]:
+        """Go forward through `start` before the first batch, and back through it after the last."""
+        made: list[Tensor] = []
+        trunk = Trunk(len(start))
+
+        def remember(layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+            made.extend((key, value))
+            trunk.kv[layer] = key.detach().requires_grad_(), value.detach().requires_grad_()
+            return key, value
+
+        self._train(self._grow([start]), [], remember)
+        budget = max(self.train_tokens - len(start), self.train_tokens // 2)
+        self._trunk = trunk
+        try:
+            yield from batches(self, [each[len(start) :] for each in sequences], budget)
+        finally:
+            self._trunk = Trunk()
+        pairs = zip(made, itertools.chain(*trunk.kv.values()), strict=True)
+        if found := {
+            x: leaf.grad for x, leaf in pairs if x.requires_grad and leaf.grad is not None
+        }:
+            torch.autograd.backward(list(found), list(found.values()))
 
     def rehearse(self, sequences: Sequence[Tokens]) -> None:
         self._rehearsed = None
         if len(batches(self, sequences, self.train_tokens)) == 1:
             paths = self._grow(sequences)
             ends, _ = _distinct(path[-1] for path in paths)
-            features = self._upper(paths, ends)
+            features = self._train(paths, ends, self._trunk.remember)
             self._top[self._tensor(ends)] = features.detach()
             self._topped.update(ends)
             self._rehearsed = Pass(features, {node: row for row, node in enumerate(ends)})
 
-    def _upper(self, paths: Sequence[Path], wanted: list[int]) -> Tensor:
+    def _train(self, paths: Sequence[Path], wanted: list[int], remember: Remember) -> Tensor:
         """The trained layers' output for the wanted nodes, with gradients."""
-        nodes, blocks, row_of = self._alone(paths)
-        upper = range(self._frozen, len(self._body.layers))
-        x, kept = self._middle[self._tensor(nodes)], row_of[self._tensor(wanted)]
-        return self._run(upper, x, nodes, blocks, lambda _, k, v: (k, v), kept)
+        given = paths[0][: self._trunk.length]
+        chunk, row_of = self._alone(paths, given)
+        x, kept = self._middle[self._tensor(chunk.nodes)], row_of[self._tensor(wanted)] - len(given)
+        return self._run(self._upper, x, chunk, remember, kept)
 
-    def _alone(self, paths: Sequence[Path]) -> tuple[list[int], list[Block], Tensor]:
-        """A plan whose keys are a call's own rows, not those of the cache, and each node's row."""
-        [(nodes, blocks)] = self._plan(paths, lambda _: False, None)
-        row_of = torch.empty(len(self._tokens), dtype=torch.long, device=self._model.device)
+    def _alone(self, paths: Sequence[Path], given: Path) -> tuple[Chunk, Tensor]:
+        """A chunk whose keys are the `given` nodes and then its own, and each node's row there."""
+        [chunk] = attention.chunks(attention.pieces(paths, set(given).__contains__), self._middle)
+        row_of = torch.empty(len(self._tokens), dtype=torch.long, device=self._middle.device)
+        nodes = given + chunk.nodes
         row_of[self._tensor(nodes)] = self._tensor(range(len(nodes)))
-        return nodes, [attrs.evolve(each, keys=row_of[each.keys]) for each in blocks], row_of
+        blocks = [attrs.evolve(each, keys=row_of[each.keys]) for each in chunk.blocks]
+        return Chunk(chunk.nodes, blocks), row_of
 
     def logits(self, features: Tensor) -> Tensor:
-        self.flops += cost(self._model.lm_head, len(features))
-        logits: Tensor = self._model.lm_head(self._body.norm(features))
-        return logits.float()
+        return self._layers.logits(features)
 
     def start_from(self, prompt: Tokens) -> None:
         size = len(prompt) if self._start == prompt else 0
@@ -215,15 +269,19 @@ class TreeForward:
             if needed > len(self._middle):
                 self._allocate(needed)
         self._recent = dict(zip(sequences, paths, strict=True))
-        self._run_frozen([path for path in paths if path[-1] >= known], known)
+        try:
+            self._run_frozen([path for path in paths if path[-1] >= known], known)
+        except BaseException:
+            # The new nodes would pass for computed.
+            self._forget()
+            raise
         return paths
 
     def _run_frozen(self, paths: Sequence[Path], known: int) -> None:
-        for nodes, blocks in self._plan(paths, known.__gt__, CHUNK):
-            index = self._tensor(nodes)
-            hidden = self._body.embed_tokens(self._tensor([self._tokens[n] for n in nodes]))
-            lower = range(self._frozen)
-            self._middle[index] = self._run(lower, hidden, nodes, blocks, self._store(index))
+        for chunk in self._plan(paths, known.__gt__):
+            index = self._tensor(chunk.nodes)
+            x = self._layers.embed(self._tensor([self._tokens[each] for each in chunk.nodes]))
+            self._middle[index] = self._run(self._lower, x, chunk, self._store(index))
 
     def _insert(self, sequence: Tokens) -> Path:
         path = list(self._recent.get(sequence[:-1], ()))
@@ -236,49 +294,13 @@ class TreeForward:
             path.append(node)
         return path
 
-    def _plan(
-        self, paths: Sequence[Path], done: Callable[[int], bool], chunk: int | None
-    ) -> list[tuple[list[int], list[Block]]]:
-        """Order the nodes that are not done, parents first, in chunks of attention blocks."""
-        chunks: list[list[list[tuple[Path, int]]]] = []
-        taken: set[int] = set()
-        keys: set[int] = set()
-        size = 0
-        for path in sorted(paths):
-            start = len(path)
-            while start and not (path[start - 1] in taken or done(path[start - 1])):
-                start -= 1
-            taken.update(path[start:])
-            while start < len(path):
-                piece = path[: start + chunk] if chunk else path
-                size += len(piece) - start
-                keys.update(piece)
-                if not chunks or (chunk and size > chunk):
-                    chunks.append([[]])
-                    size, keys = len(piece) - start, set(piece)
-                elif len(keys) > len(piece) + BLOCK_SPREAD:
-                    chunks[-1].append([])
-                    keys = set(piece)
-                chunks[-1][-1].append((piece, start))
-                start = len(piece)
-        return [self._blocks(each) for each in chunks]
-
-    def _blocks(self, groups: list[list[tuple[Path, int]]]) -> tuple[list[int], list[Block]]:
-        nodes: list[int] = []
-        blocks = []
-        for group in groups:
-            first = len(nodes)
-            keys = np.unique(np.concatenate([path for path, _ in group]))
-            masks = []
-            for path, start in group:
-                mask = np.full((len(path) - start, len(keys)), -np.inf, dtype=np.float32)
-                sees = np.tri(len(mask), len(path), start, dtype=bool)
-                mask[:, np.searchsorted(keys, path)] = np.where(sees, 0, -np.inf)
-                masks.append(mask)
-                nodes += path[start:]
-            bias = torch.from_numpy(np.concatenate(masks)).to(self._middle)
-            blocks.append(Block(slice(first, len(nodes)), self._tensor(keys.tolist()), bias))
-        return nodes, blocks
+    def _plan(self, paths: Sequence[Path], done: Callable[[int], bool]) -> list[Chunk]:
+        """The nodes that are not done, in chunks whose keys are the cache's."""
+        work, like = attention.pieces(paths, done), self._middle
+        is_step = 0 < len(work) <= CHUNK and all(start == len(path) - 1 for path, start in work)
+        if is_step and like.is_cpu and like.dtype == torch.float32:
+            return [attention.step([path for path, _ in work], self._layers.kv_shape[0])]
+        return attention.chunks(work, like, CHUNK)
 
     def _store(self, index: Tensor) -> Remember:
         def remember(layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
@@ -291,39 +313,13 @@ class TreeForward:
         self,
         layers: range,
         x: Tensor,
-        nodes: list[int],
-        blocks: list[Block],
+        chunk: Chunk,
         remember: Remember,
         wanted: Tensor | None = None,
     ) -> Tensor:
-        """The output for the `wanted` rows. Of the last layer, the others need only their keys."""
         compute.check()
-        depths = self._tensor([self._depths[node] for node in nodes])
-        cos, sin = (each[0, :, None] for each in self._body.rotary_emb(x, depths[None]))
-        half = cos.shape[-1] // 2
-        sin = torch.cat([-sin[..., :half], sin[..., half:]], dim=-1)
-        if not layers:
-            return x if wanted is None else x[wanted]
-        self.flops += len(layers) * cost(self._body.layers[layers[0]], len(x))
-        for number in layers:
-            layer = self._body.layers[number]
-            attention, normed = layer.self_attn, layer.input_layernorm(x)
-            q, k, v = (
-                project(normed).view(len(x), -1, attention.head_dim)
-                for project in (attention.q_proj, attention.k_proj, attention.v_proj)
-            )
-            if hasattr(attention, "q_norm"):
-                q, k = attention.q_norm(q), attention.k_norm(k)
-            q, k = (each * cos + each.roll(half, -1) * sin for each in (q, k))
-            keys, values = remember(number, k, v)
-            mixed = torch.cat([_attend(q, keys, values, block) for block in blocks])
-            if wanted is not None and number == layers[-1]:
-                x, mixed = x[wanted], mixed[wanted]
-                if not len(x):
-                    break
-            x = x + attention.o_proj(mixed.flatten(1))
-            x = x + layer.mlp(layer.post_attention_layernorm(x))
-        return x
+        turns = self._layers.turns(self._tensor([self._depths[node] for node in chunk.nodes]))
+        return self._layers.run(layers, x, turns, chunk, remember, wanted)
 
     def _tensor(self, values: Sequence[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self._middle.device)
@@ -332,26 +328,19 @@ class TreeForward:
 class WholeForward(TreeForward):
     """For `at` alone. No sequence grows, so it keeps no keys, and has room for far more tokens."""
 
-    def __init__(self, model: Any) -> None:
-        super().__init__(model)
-        self.sample_tokens = min(self._cache_bytes // self._body.norm.weight.nbytes, 2**20)
+    def __init__(self, name: str, config: Any, layers: Layers) -> None:
+        super().__init__(name, config, layers)
+        self.sample_tokens = min(self._cache_bytes // layers.like.nbytes, 2**20)
 
     def _allocate(self, capacity: int) -> None:
-        like = self._body.norm.weight
-        self._middle = like.new_empty(capacity, len(like))
+        self._middle = self._layers.like.new_empty(capacity, len(self._layers.like))
 
     def _run_frozen(self, paths: Sequence[Path], known: int) -> None:
         if paths:
-            nodes, blocks, _ = self._alone(paths)
-            x = self._body.embed_tokens(self._tensor([self._tokens[each] for each in nodes]))
-            x = self._run(range(self._frozen), x, nodes, blocks, lambda _, k, v: (k, v))
-            self._middle[self._tensor(nodes)] = x
-
-
-def _attend(queries: Tensor, keys: Tensor, values: Tensor, block: Block) -> Tensor:
-    parts = (queries[block.queries], *(each.index_select(0, block.keys) for each in (keys, values)))
-    q, k, v = (each.transpose(0, 1)[None] for each in parts)
-    return F.scaled_dot_product_attention(q, k, v, block.mask, enable_gqa=True)[0].transpose(0, 1)
+            chunk, _ = self._alone(paths, [])
+            x = self._layers.embed(self._tensor([self._tokens[each] for each in chunk.nodes]))
+            x = self._run(self._lower, x, chunk, lambda _, k, v: (k, v))
+            self._middle[self._tensor(chunk.nodes)] = x
 
 
 def _distinct(nodes: Iterable[int]) -> tuple[list[int], list[int]]:

@@ -6,7 +6,7 @@ import transformers
 
 
 def load(model, adapter):
-    base = transformers.AutoModelForCausalLM.from_pretrained(model)
+    base = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
     return peft.PeftModel.from_pretrained(base, adapter, is_trainable=True).eval()
 
 

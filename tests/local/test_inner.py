@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from aitai import InfraError, JobError, JobSpec, Message
-from aitai_local import grpo, inner, linear, lora, models, tree
+from aitai_local import attention, grpo, inner, linear, lora, models, sampling, tree
 from aitai_local.prefix_cache import PrefixCache
 from aitai_local.sampling import Reply, generate
 from local import naive
@@ -33,11 +33,11 @@ SPEC = JobSpec(
     temperature=0.7,
     max_completion_tokens=6,
 )
-ARCHITECTURES = ["llama", "qwen3", "gpt2"]
+ARCHITECTURES = ["llama", "qwen3", "gpt2", "16-bit"]
 
 
 def start(folder, cache=None, **changes):
-    model = models.load(folder, "cpu")
+    model = models.borrow(folder, "cpu")
     return model, inner.Training(
         model, attrs.evolve(SPEC, **changes), CHATS, "It is", 0, cache or PrefixCache(2**30)
     )
@@ -48,7 +48,11 @@ def squeeze(monkeypatch):
     for name, value in {"CPU_CACHE_BYTES": 60_000, "CPU_ACTIVATION_BYTES": 200_000}.items():
         monkeypatch.setattr(tree, name, value)
     monkeypatch.setattr(tree, "CHUNK", 7)
-    monkeypatch.setattr(tree, "BLOCK_SPREAD", 3)
+    monkeypatch.setattr(tree, "TRUNK", 4)
+    monkeypatch.setattr(tree, "CPU_ENTRY_PROMPTS", 1)
+    for name, value in {"CPU_SPREAD": 3, "CPU_SPAN": 5, "FAN_CALL_KEYS": 2, "FAN_KEYS": 20}.items():
+        monkeypatch.setattr(attention, name, value)
+    monkeypatch.setattr(sampling, "STRETCH", 4)
     monkeypatch.setattr(grpo, "LOGIT_ROWS", 5)
 
 
@@ -88,7 +92,7 @@ def test_logprobs_and_gradient_match_the_naive_ones(
 def test_one_pass_samples_and_trains_one_token_replies_while_most_groups_learn(tiny_model):
     model, training = start(tiny_model, max_completion_tokens=1)
     passes, counts = [], []
-    model.network.model.layers[-1].mlp.register_forward_hook(lambda *_: passes.append(1))
+    model.network.model.layers[-1].mlp.act_fn.register_forward_hook(lambda *_: passes.append(1))
     for learning in (4, 4, 1, 1):
         passes.clear()
         sample(training)
@@ -134,13 +138,13 @@ def test_the_onednn_layer_matches_the_plain_one():
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_greedy_replies_are_those_of_transformers(tiny_models, architecture):
-    model = models.load(tiny_models[architecture], "cpu")
+    model, plain = (each(tiny_models[architecture], "cpu") for each in (models.borrow, models.load))
     prompts = [chat[0].content for chat in CHATS]
     for prompt, reply in zip(
         prompts, inner.answer(model, CHATS, "It is", 40, PrefixCache(2**30)), strict=True
     ):
         ids = torch.tensor([model.encode(model.render([Message("user", prompt)]) + "It is")])
-        tokens = model.network.generate(ids, do_sample=False, max_new_tokens=40, pad_token_id=0)
+        tokens = plain.network.generate(ids, do_sample=False, max_new_tokens=40, pad_token_id=0)
         assert reply == model.decode(tokens[0, ids.shape[1] :].tolist())
 
 
@@ -248,10 +252,11 @@ def test_an_adapter_that_does_not_fit_is_never_taken_for_the_base_model(
 
 @pytest.mark.parametrize("capacity", [2**30, 90_000], ids=["roomy", "evicting"])
 def test_a_job_gives_the_same_bits_whatever_ran_before_it(tiny_model, monkeypatch, capacity):
-    monkeypatch.setattr(tree, "STRIDE", 1)
+    monkeypatch.setattr(tree, "CPU_ENTRY_PROMPTS", 1)
 
-    def job(cache, layer):
-        model, training = start(tiny_model, cache, target_modules=(rf"\.{layer}\.",))
+    def job(cache, layer, prompts):
+        settings = {"target_modules": (rf"\.{layer}\.",), "batch_size": 4 * prompts}
+        model, training = start(tiny_model, cache, **settings)
         training.learn([float(len(text)) for _, text in sample(training)])
         replies = inner.answer(model, chats("my bill", "b" * 70), "", 9, cache)
         weights = [each.tolist() for each in training.adapter.weights.values()]
@@ -259,8 +264,8 @@ def test_a_job_gives_the_same_bits_whatever_ran_before_it(tiny_model, monkeypatc
 
     shared = PrefixCache(capacity)
     inner.answer(models.load(tiny_model, "cpu"), chats("my bill", "b" * 70), "", 9, shared)
-    for layer in (1, 0, 1):
-        assert job(shared, layer) == job(PrefixCache(capacity), layer)
+    for settings in (1, 2), (0, 4), (1, 4), (1, 1):
+        assert job(shared, *settings) == job(PrefixCache(capacity), *settings)
         assert 0 < sum(each.size for each in shared._entries.values()) <= capacity
 
 

@@ -43,11 +43,11 @@ class Pairs(vf.Taskset[vf.Task[Pair], vf.TasksetConfig]):
 
 
 def start(folder, **changes):
-    model, spec = models.load(folder, "cpu"), attrs.evolve(SPEC, **changes)
+    model, spec = models.borrow(folder, "cpu"), attrs.evolve(SPEC, **changes)
     return model, inner.Training(model, spec, CHATS, "It is", 0, PrefixCache(2**30))
 
 
-@pytest.mark.parametrize("architecture", ["llama", "qwen3", "gpt2"])
+@pytest.mark.parametrize("architecture", ["llama", "qwen3", "gpt2", "16-bit"])
 @pytest.mark.parametrize("room", [2**30, 9000], ids=["roomy", "squeezed"])
 def test_the_loss_and_gradient_are_those_of_plain_cross_entropy(
     tiny_models, tmp_path, monkeypatch, architecture, room
@@ -70,15 +70,19 @@ def test_the_loss_and_gradient_are_those_of_plain_cross_entropy(
 
 
 def test_a_later_job_reuses_the_frozen_layers_and_gets_the_same_numbers(tiny_model, monkeypatch):
-    monkeypatch.setattr(tree, "STRIDE", 1)
+    monkeypatch.setattr(tree, "CPU_ENTRY_PROMPTS", 1)
     cache, results = PrefixCache(2**30), []
-    for _ in range(2):
+    for steps in (2, 1, 3):
         model, passes = models.load(tiny_model, "cpu"), []
-        model.network.model.layers[0].mlp.register_forward_hook(lambda *_, x=passes: x.append(1))
-        spec = attrs.evolve(SPEC, target_modules=(r"\.1\.",))
+        model.network.model.layers[0].mlp.act_fn.register_forward_hook(
+            lambda *_, x=passes: x.append(1)
+        )
+        stage = attrs.evolve(SFT, max_steps=steps, batch_size=1)
+        spec = attrs.evolve(SPEC, sft=stage, target_modules=(r"\.1\.",))
         losses = list(inner.Training(model, spec, CHATS, "", 0, cache).supervise(COMPLETIONS))
         results.append((losses, len(passes)))
-    assert results[1] == (results[0][0], 0) and results[0][1]
+    losses = results[-1][0]
+    assert results == [(losses[:2], 2), (losses[:1], 0), (losses, 1)]
 
 
 COSINE = Scheduler(type="cosine", warmup_steps=1)

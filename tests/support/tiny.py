@@ -54,4 +54,13 @@ def make_models(folder):
         torch.manual_seed(0)
         transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder / name)
         tokenizer.save_pretrained(folder / name)
-    return {name: str(folder / name) for name in configs}
+    # As real models are published. Qwen2 has biases.
+    half = transformers.AutoModelForCausalLM.from_config(
+        transformers.Qwen2Config(**common, **sizes)
+    )
+    for name, weight in half.named_parameters():
+        if name.endswith("bias"):
+            torch.nn.init.normal_(weight, std=0.1)
+    half.bfloat16().save_pretrained(folder / "16-bit")
+    tokenizer.save_pretrained(folder / "16-bit")
+    return {name: str(folder / name) for name in [*configs, "16-bit"]}
