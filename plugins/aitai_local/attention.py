@@ -67,18 +67,18 @@ class Fan:
 
 @attrs.frozen
 class Chunk:
-    """Nodes that go through the layers at once, parents first, and how they attend."""
+    """Nodes that go through the layers at once: those of the blocks, then those of the fans."""
 
     nodes: list[int]
     blocks: Sequence[Block] = ()
     fans: Sequence[Fan] = ()
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        parts = queries.split_with_sizes([each.size for each in self.fans or self.blocks])
-        if self.fans:
-            mixed = [fan.attend(q, keys, values) for fan, q in zip(self.fans, parts, strict=True)]
-        else:
-            mixed = list(map(Block.attend, self.blocks, parts, *map(self._pick, (keys, values))))
+        groups: list[Block | Fan] = [*self.blocks, *self.fans]
+        parts = queries.split_with_sizes([each.size for each in groups])
+        mixed = list(map(Block.attend, self.blocks, parts, self._pick(keys), self._pick(values)))
+        for fan, part in zip(self.fans, parts[len(self.blocks) :], strict=True):
+            mixed.append(fan.attend(part, keys, values))
         return torch.cat(mixed)
 
     def _pick(self, rows: Tensor) -> Iterator[Tensor]:

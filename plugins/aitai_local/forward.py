@@ -6,6 +6,7 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
+from aitai_local.drafts import Drafts
 from aitai_local.prefix_cache import PrefixCache
 
 Tokens = tuple[int, ...]
@@ -22,6 +23,8 @@ class Forward(Protocol):
     """How many distinct tokens one call to `at` should hold, to bound memory."""
     sample_tokens: int
     """The same for one batch of calls to `last`."""
+    drafts: Drafts | None
+    """What its long replies have said so far. None if it cannot check guesses."""
 
     @property
     def flops(self) -> int:
@@ -33,8 +36,13 @@ class Forward(Protocol):
     def start_from(self, prompt: Tokens) -> None:
         """Forget all earlier work but that on `prompt`, so that none of it affects the rounding."""
 
-    def last(self, sequences: Sequence[Tokens]) -> tuple[Tensor, list[int]]:
-        """Features at the end of each sequence, without gradients. Reuses earlier calls' work."""
+    def last(
+        self, sequences: Sequence[Tokens], guessed: Sequence[int] = ()
+    ) -> tuple[Tensor, list[int]]:
+        """Features at the end of each sequence, without gradients. Reuses earlier calls' work.
+
+        For a sequence whose last few tokens are `guessed`, those before each of them come first.
+        """
 
     def at(
         self, sequences: Sequence[Tokens], positions: Sequence[Sequence[int]]

@@ -35,7 +35,7 @@ class Matrix:
 
     def __init__(self, layers: Sequence[nn.Linear]) -> None:
         self._weights: list[Tensor] = [each.weight for each in layers]
-        biases = [each.bias for each in layers if each.bias is not None]
+        biases: list[Tensor] = [each.bias for each in layers if each.bias is not None]
         self._bias = torch.cat(biases).float() if biases else None
         self._packed: dict[bool, Any] = {}
         self._packing = threading.Lock()

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from aitai_local.drafts import Drafts
 from aitai_local.forward import Tokens, batches, cost
 from aitai_local.prefix_cache import PrefixCache
 
@@ -14,6 +15,7 @@ from aitai_local.prefix_cache import PrefixCache
 class PlainForward:
     train_tokens = 512
     sample_tokens = 8192
+    drafts: Drafts | None = None
 
     def __init__(self, model: Any) -> None:
         self._model = model
@@ -35,7 +37,9 @@ class PlainForward:
         self._cache = None
 
     @torch.no_grad()
-    def last(self, sequences: Sequence[Tokens]) -> tuple[Tensor, list[int]]:
+    def last(
+        self, sequences: Sequence[Tokens], guessed: Sequence[int] = ()
+    ) -> tuple[Tensor, list[int]]:
         rows = {sequence: row for row, sequence in enumerate(dict.fromkeys(sequences))}
         if self._cache is not None and all(each[:-1] in self._rows for each in rows):
             parents = self._tensor([self._rows[each[:-1]] for each in rows])

@@ -1,5 +1,7 @@
 """Generates replies, and records the log-probability of each token as it is drawn."""
 
+import itertools
+import math
 import random
 from collections.abc import Collection, Sequence
 from typing import Protocol
@@ -9,9 +11,12 @@ import torch
 from torch import Tensor
 
 from aitai_local import compute
+from aitai_local.drafts import Drafts
 from aitai_local.forward import Forward, Tokens, batches
 
 MAX_ROWS = 256
+LONG = 64
+"""A reply that may be this long has its next tokens guessed, up to this many at a time."""
 STRETCH = 512
 """Most replies end long before their limit, so a batch has room for only this many more tokens.
 Those that go on are then batched again."""
@@ -65,11 +70,12 @@ def generate(
         for batch in batches(forward, sequences, forward.sample_tokens, stretch):
             for start in range(0, len(batch), MAX_ROWS):
                 active = [replies[index] for index in batch[start : start + MAX_ROWS]]
-                for _ in range(stretch):
+                ends = {each: len(each.tokens) + stretch for each in active}
+                while active:
                     compute.check()
-                    _draw(forward, active, temperature)
-                    if not (active := [each for each in active if _needs_a_choice(each, stops)]):
-                        break
+                    _draw(forward, active, temperature, stops)
+                    active = [each for each in active if len(each.tokens) < ends[each]]
+                    active = [each for each in active if _needs_a_choice(each, stops)]
 
 
 def _needs_a_choice(reply: Reply, stops: Collection[int]) -> bool:
@@ -84,8 +90,29 @@ def _needs_a_choice(reply: Reply, stops: Collection[int]) -> bool:
     return is_open()
 
 
-def _draw(forward: Forward, replies: list[Reply], temperature: float) -> None:
-    features, rows = forward.last([reply.prompt + tuple(reply.tokens) for reply in replies])
+def _drafts(forward: Forward, reply: Reply) -> Drafts | None:
+    return None if reply.guide or reply.max_tokens < LONG else forward.drafts
+
+
+def _guesses(forward: Forward, replies: list[Reply]) -> list[list[int]]:
+    if not any(_drafts(forward, each) for each in replies):
+        return [[] for _ in replies]
+    most = min(MAX_ROWS // len({(*each.prompt, *each.tokens) for each in replies}), LONG)
+    return [
+        drafts.guess(each.tokens, min(most, each.max_tokens - len(each.tokens)) - 1)
+        if (drafts := _drafts(forward, each))
+        else []
+        for each in replies
+    ]
+
+
+def _draw(
+    forward: Forward, replies: list[Reply], temperature: float, stops: Collection[int]
+) -> None:
+    """Add a token to each reply, and more for as long as they are the ones that were guessed."""
+    guesses = _guesses(forward, replies)
+    sequences = [(*r.prompt, *r.tokens, *g) for r, g in zip(replies, guesses, strict=True)]
+    features, rows = forward.last(sequences, list(map(len, guesses)))
     logits, masks = forward.logits(features), None
     if guides := [reply.guide for reply in replies if reply.guide]:
         logits, rows = logits[rows], list(range(len(rows)))
@@ -93,21 +120,31 @@ def _draw(forward: Forward, replies: list[Reply], temperature: float) -> None:
     logprobs = log_distribution(logits, temperature, masks)
     if logprobs[:, 0].isnan().any():
         raise Diverged
-    if all(reply.rng is None for reply in replies):
-        tokens = logprobs.argmax(-1)[rows]
-    else:
-        # Each reply has its own random numbers, so it does not depend on its neighbours.
-        sums = logprobs.exp().cumsum(-1)
-        draws = [(reply.rng or random).random() * (1 - 1e-6) for reply in replies]
-        tokens = torch.stack(
-            [
-                torch.searchsorted(sums[row], sums[row, -1] * draw, right=True)
-                for row, draw in zip(rows, draws, strict=True)
-            ]
-        )
-    drawn = zip(replies, tokens.tolist(), logprobs[rows, tokens].tolist(), strict=True)
-    for reply, token, logprob in drawn:
-        reply.tokens.append(token)
-        reply.logprobs.append(logprob)
-        if reply.guide:
-            reply.guide.take(token)
+    is_greedy = all(reply.rng is None for reply in replies)
+    table = logprobs.argmax(-1) if is_greedy else logprobs.exp().cumsum_(-1)
+    firsts = itertools.accumulate((len(each) + 1 for each in guesses), initial=0)
+    going = list(zip(replies, guesses, firsts, strict=False))
+    while going:
+        some = [rows[place] for _, _, place in going]
+        tokens = table[some] if is_greedy else _pick(table, some, [each for each, _, _ in going])
+        drawn, going = zip(going, tokens.tolist(), logprobs[some, tokens].tolist(), strict=True), []
+        for (reply, guess, place), token, logprob in drawn:
+            if drafts := _drafts(forward, reply):
+                drafts.record(reply.tokens, token, math.exp(logprob))
+            reply.tokens.append(token)
+            reply.logprobs.append(logprob)
+            if reply.guide:
+                reply.guide.take(token)
+            if guess and token == guess[0] and token not in stops:
+                going.append((reply, guess[1:], place + 1))
+
+
+def _pick(sums: Tensor, rows: list[int], replies: list[Reply]) -> Tensor:
+    """Each reply has its own random numbers, so it does not depend on its neighbours."""
+    draws = [(reply.rng or random).random() * (1 - 1e-6) for reply in replies]
+    return torch.stack(
+        [
+            torch.searchsorted(sums[row], sums[row, -1] * draw, right=True)
+            for row, draw in zip(rows, draws, strict=True)
+        ]
+    )

@@ -19,6 +19,7 @@ from torch import Tensor
 
 from aitai_local import attention, compute, prefix_cache
 from aitai_local.attention import Chunk, Path
+from aitai_local.drafts import Drafts
 from aitai_local.forward import Tokens, batches
 from aitai_local.layers import Layers, Remember
 
@@ -78,6 +79,7 @@ class TreeForward:
         self.train_tokens: int = min(activation_bytes // (saved * max(len(self._upper), 1)), 2**13)
         self._rehearsed: Pass | None = None
         self._trunk = Trunk()
+        self.drafts = Drafts() if like.is_cpu else None
         self._forget()
         self._allocate(0)
 
@@ -137,14 +139,20 @@ class TreeForward:
                 entry.states[layer + 1] = self._middle[new].clone()
 
     @torch.no_grad()
-    def last(self, sequences: Sequence[Tokens]) -> tuple[Tensor, list[int]]:
+    def last(
+        self, sequences: Sequence[Tokens], guessed: Sequence[int] = ()
+    ) -> tuple[Tensor, list[int]]:
         paths = self._grow(sequences)
-        ends, rows = _distinct(path[-1] for path in paths)
+        tails = [path[-1 - n :] for path, n in zip(paths, guessed or [0] * len(paths), strict=True)]
+        ends, rows = _distinct(itertools.chain(*tails))
         if not self._upper:
             return self._middle[self._tensor(ends)], rows
         missing = set(ends) - self._topped
-        self._current -= missing
-        stale = [path for path in paths if path[-1] in missing]
+        stale = []
+        for path, tail in zip(paths, tails, strict=True):
+            if not missing.isdisjoint(tail):
+                self._current.difference_update(tail)
+                stale.append(path)
         for chunk in self._plan(stale, self._current.__contains__):
             index = self._tensor(chunk.nodes)
             x, store = self._middle[index], self._store(index)
@@ -263,6 +271,8 @@ class TreeForward:
         known = len(self._tokens)
         paths = [self._insert(each) for each in sequences]
         if len(self._tokens) > len(self._middle):
+            known, paths = self._prune(paths, known), [self._insert(each) for each in sequences]
+        if len(self._tokens) > len(self._middle):
             self._forget()
             known, paths = 0, [self._insert(each) for each in sequences]
             needed = max(self.sample_tokens, len(self._tokens) * 5 // 4)
@@ -276,6 +286,30 @@ class TreeForward:
             self._forget()
             raise
         return paths
+
+    def _prune(self, paths: Sequence[Path], known: int) -> int:
+        """Of the `known` nodes, keep those on `paths` and the newer half. Say how many that is."""
+        parents = {node: parent for (parent, _), node in self._children.items()}
+        kept = {*range(known // 2, known), *itertools.chain(*paths)}
+        for node in reversed(range(known)):
+            if node in kept:
+                kept.add(parents[node])
+        nodes = [node for node in range(known) if node in kept]
+        new = {-1: -1} | {node: number for number, node in enumerate(nodes)}
+        index = self._tensor(nodes)
+        for rows in self._stores():
+            rows[: len(nodes)] = rows[index]
+        self._children = {(new[parents[n]], self._tokens[n]): new[n] for n in nodes}
+        self._tokens = [self._tokens[node] for node in nodes]
+        self._depths = [self._depths[node] for node in nodes]
+        self._current = {new[node] for node in self._current & kept}
+        self._topped = {new[node] for node in self._topped & kept}
+        self._recent, self._start, self._rehearsed = {}, (), None
+        return len(nodes)
+
+    def _stores(self) -> Iterable[Tensor]:
+        """Everything that has a row for each node."""
+        return self._middle, self._top, *self._kv.flatten(0, 1)
 
     def _run_frozen(self, paths: Sequence[Path], known: int) -> None:
         for chunk in self._plan(paths, known.__gt__):
@@ -297,10 +331,14 @@ class TreeForward:
     def _plan(self, paths: Sequence[Path], done: Callable[[int], bool]) -> list[Chunk]:
         """The nodes that are not done, in chunks whose keys are the cache's."""
         work, like = attention.pieces(paths, done), self._middle
-        is_step = 0 < len(work) <= CHUNK and all(start == len(path) - 1 for path, start in work)
-        if is_step and like.is_cpu and like.dtype == torch.float32:
-            return [attention.step([path for path, _ in work], self._layers.kv_shape[0])]
-        return attention.chunks(work, like, CHUNK)
+        steps = [path for path, start in work if start == len(path) - 1]
+        is_small = sum(len(path) - start for path, start in work) <= CHUNK
+        if not (steps and is_small and like.is_cpu and like.dtype == torch.float32):
+            return attention.chunks(work, like, CHUNK)
+        longer = [(path, start) for path, start in work if start < len(path) - 1]
+        [rest] = attention.chunks(longer, like) or [Chunk([])]
+        step = attention.step(steps, self._layers.kv_shape[0])
+        return [Chunk(rest.nodes + step.nodes, rest.blocks, step.fans)]
 
     def _store(self, index: Tensor) -> Remember:
         def remember(layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
@@ -334,6 +372,9 @@ class WholeForward(TreeForward):
 
     def _allocate(self, capacity: int) -> None:
         self._middle = self._layers.like.new_empty(capacity, len(self._layers.like))
+
+    def _stores(self) -> Iterable[Tensor]:
+        return [self._middle]
 
     def _run_frozen(self, paths: Sequence[Path], known: int) -> None:
         if paths:

@@ -165,6 +165,42 @@ def test_tokens_are_drawn_as_often_as_their_recorded_odds_say(tiny_model):
         assert count / 3000 == pytest.approx(torch.e**logprob, abs=0.03)
 
 
+@pytest.mark.parametrize("squeezed", [False, True], ids=["roomy", "squeezed"])
+def test_guessing_ahead_saves_passes_and_changes_no_reply(tiny_models, monkeypatch, squeezed):
+    if squeezed:
+        squeeze(monkeypatch)
+    model, training = start(tiny_models["16-bit"], target_modules=(r"\.1\.",))
+    naive.disturb(training.adapter)
+
+    def play(forward):
+        passes, last = [], forward.last
+        forward.last = lambda *given: passes.append(1) or last(*given)
+        replies = [Reply((1, 5, 9 + n % 2), 70, random.Random(n)) for n in range(8)]
+        for some in replies[:2], replies[2:]:
+            generate(forward, some, model.stops, 0.03)
+        return replies, len(passes)
+
+    plain = model.forward()
+    plain.drafts = None
+    (expected, slow), (replies, quick) = play(plain), play(model.forward())
+    assert len({tuple(each.tokens) for each in expected}) > 4 and quick < slow
+    for ours, theirs in zip(replies, expected, strict=True):
+        assert ours.tokens == theirs.tokens
+        assert ours.logprobs == pytest.approx(theirs.logprobs, abs=1e-3)
+
+
+def test_a_full_tree_keeps_its_newer_half(tiny_model, monkeypatch):
+    monkeypatch.setattr(tree, "CPU_CACHE_BYTES", 60_000)
+    model = models.load(tiny_model, "cpu")
+    forward = model.forward()
+    sequences = [(1, 2, *[token] * (forward.sample_tokens // 5)) for token in range(3, 9)]
+    features = [forward.last([each])[0] for each in sequences]
+    flops = forward.flops
+    assert forward.last([sequences[3]])[0].equal(features[3]) and forward.flops == flops
+    longer = [(*each, 7) for each in sequences[2:]]
+    torch.testing.assert_close(forward.last(longer), model.forward().last(longer))
+
+
 def test_a_rewarded_token_becomes_likely(tiny_model):
     _, training = start(tiny_model, max_completion_tokens=1, batch_size=128, group_size=32)
     curve = [

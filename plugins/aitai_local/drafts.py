@@ -1,0 +1,42 @@
+"""Guesses how a reply will go on, from what followed the same tokens in earlier replies.
+
+One pass can check many guessed tokens. A guess is kept only where it equals the token that is then
+drawn, so guesses change the time that sampling takes, and not what it gives.
+"""
+
+from collections.abc import Sequence
+
+TRUST = {24: 1.0, 8: 0.99, 3: 0.95, 1: 0.6}
+"""How far a guess is believed, by the number of tokens that matched. Longest first."""
+WORTH = 0.5
+"""A guess ends before the chance that all of it is right falls below this."""
+MOST_CONTEXTS = 100_000
+
+
+class Drafts:
+    def __init__(self) -> None:
+        self._odds: dict[tuple[int, ...], dict[int, float]] = {}
+
+    def record(self, before: Sequence[int], token: int, probability: float) -> None:
+        """Half of a token's odds come from the last time that its context was seen."""
+        if len(self._odds) > MOST_CONTEXTS:
+            self._odds.clear()
+        for context in {tuple(before[-length:]) for length in TRUST}:
+            earlier = self._odds.get(context)
+            odds = {each: p / 2 for each, p in (earlier or {}).items() if p > 0.05}
+            odds[token] = odds.get(token, 0) + (probability / 2 if earlier else probability)
+            self._odds[context] = odds
+
+    def guess(self, before: Sequence[int], most: int) -> list[int]:
+        tokens, chance = list(before[-max(TRUST) :]), 1.0
+        given = len(tokens)
+        while len(tokens) - given < most:
+            for length, trust in TRUST.items():
+                if odds := self._odds.get(tuple(tokens[-length:])):
+                    token = max(odds, key=odds.__getitem__)
+                    chance *= trust * odds[token]
+                    break
+            if not odds or chance < WORTH:
+                break
+            tokens.append(token)
+        return tokens[given:]
