@@ -1,14 +1,13 @@
 import json
+import tempfile
 from pathlib import Path
 
 import attrs
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aitai import ConfigError, ExtraTool, InfraError, JobError, ToolCall, hookimpl, load_setup
-from aitai.episode.tools import Workspace, parse_arguments
-from aitai.job import files
+from aitai import ConfigError, ExtraTool, InfraError, ToolCall, hookimpl, load_setup
 from support import guides
 from support.plugins import Echo, ScriptedPolicy, call, turn
 from support.steered import Steered, first_request, validate
@@ -200,37 +199,54 @@ JSON = st.recursive(
 )
 
 
-@given(st.sampled_from([*TOOLS, "", "__init__"]), st.text() | JSON.map(json.dumps))
-def test_any_call_is_answered_or_refused(name, arguments):
-    try:
-        parsed = parse_arguments(ToolCall(name, arguments), TOOLS)
-        assert name in TOOLS
-        if method := getattr(Workspace({"": "a"}, {}), name, None):
-            assert type(method(**parsed)) is str
-    except JobError as error:
-        assert str(error).endswith((".", "?"))
+def answered(calls):
+    """The reply to each call, and the size of each file that the episode leaves, by its path."""
+    turns = [turn(*calls[start : start + 16]) for start in range(0, len(calls), 16)]
+    steered, caps = (
+        Steered(Script(turns)),
+        {"max_turns": len(turns), "max_retries": 99, "scripts": 0},
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        out = Path(scratch, "out")
+        steered.work(lambda o, task: o.play(task, 0, out / "0"), out, {"episode": caps})
+        messages = json.loads((out / "0/transcript.json").read_text())
+        files = (each for each in Path(scratch).rglob("*") if each.is_file())
+        left = {str(each.relative_to(scratch)): each.stat().st_size for each in files}
+    assert left.pop("out/0/transcript.json") and left.pop("out/0/job/train.jsonl")
+    return [each["content"] for each in messages if each["role"] == "tool"], left
 
 
-@given(
-    st.lists(st.sampled_from(["..", ".", "/", "\\", "~", "\0", "a", "b"]) | st.text()).map("".join)
+CALLS = st.builds(
+    ToolCall, st.sampled_from([*TOOLS, "", "__init__"]), st.text() | JSON.map(json.dumps)
 )
-def test_an_accepted_path_stays_inside_the_workspace(path):
-    try:
-        name = files.clean_path(path)
-    except JobError:
-        return
-    assert Path("/job") in Path("/job", name).resolve().parents
-    assert files.clean_path(f"./{name}") == name
+PATHS = st.lists(st.sampled_from(["..", ".", "/", "\\", "~", "\0", "a", "b"]) | st.text()).map(
+    "".join
+)
 
 
-def test_a_workspace_past_its_limits_refuses_the_write_and_keeps_the_rest():
-    workspace = Workspace({}, {})
-    for number in range(files.MAX_FILES):
-        workspace.write_file(f"{number}.txt", "")
-    for path, content in ("one-more", ""), ("0.txt", "x" * (files.MAX_BYTES + 1)), ("0.txt/a", ""):
-        with pytest.raises(JobError):
-            workspace.write_file(path, content)
-    assert list(workspace.files.values()) == [""] * files.MAX_FILES
+@settings(max_examples=10)
+@given(st.lists(CALLS, min_size=32, max_size=32))
+def test_any_call_is_answered_or_refused(calls):
+    replies, _ = answered(calls)
+    for each, reply in zip(calls, replies, strict=True):
+        assert reply.endswith((".", "?")) if reply.startswith("Error: ") else each.name in TOOLS
+
+
+@settings(max_examples=10)
+@given(st.lists(PATHS, min_size=32, max_size=32))
+def test_an_accepted_path_stays_inside_the_workspace(paths):
+    replies, left = answered([call("write_file", path=each, content="") for each in paths])
+    names = {each[len("Wrote ") : -1] for each in replies if not each.startswith("Error: ")}
+    assert set(left) == {f"out/0/job/{name}" for name in names}
+
+
+def test_a_workspace_past_its_limits_refuses_the_write_and_keeps_the_rest(monkeypatch):
+    monkeypatch.setattr("aitai.job.files.MAX_BYTES", 100_000)
+    writes = [(f"{number}.txt", "") for number in range(199)]
+    writes += [("one-more", ""), ("0.txt", "x" * 100_001), ("0.txt/a", "")]
+    replies, left = answered([call("write_file", path=p, content=text) for p, text in writes])
+    assert [each.startswith("Error: ") for each in replies] == [False] * 199 + [True] * 3
+    assert list(left.values()) == [0] * 199
 
 
 @pytest.mark.parametrize(("most", "told"), [(10, "1 to 10, required"), (16, "1 to 16, default 16")])

@@ -7,8 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aitai import JobSpec, Limits, Scheduler, SftSpec, read_spec
-from aitai.job.spec import FIELDS, bounds
+from support.plugins import job_keys
 
+FIELDS = {
+    key: field for key, field in job_keys().items() if "sft." not in key and "scheduler" not in key
+}
 LIMITS = Limits(models=("small", "large"))
 JOB = """\
 max_steps = 40
@@ -153,7 +156,8 @@ def test_whatever_is_set_a_job_is_refused_or_honoured_within_the_limits(changes)
     for key, field in FIELDS.items():
         value = attrs.asdict(spec)[field.name]
         if isinstance(value, int | float):
-            low, high = bounds(key, LIMITS)
+            low, high = field.metadata["low"], field.metadata["high"]
+            high = getattr(LIMITS, high) if isinstance(high, str) else high
             assert low <= value <= high and value == changes.get(key, value)
 
 

@@ -1,21 +1,23 @@
 import asyncio
 import json
+import operator
 import random
 import re
+import runpy
 import statistics
 import sys
+import tempfile
 
 import attrs
 import pytest
-from click.testing import CliRunner
 
 import aitai as api
 from aitai import Item, create_plugin, open_taskset
-from aitai_authoring import checks, family_commands, trivial_score
-from aitai_authoring.template import Template, item
-from aitai_families import shared
+from aitai_authoring import trivial_score
+from aitai_families import score, score_number
+from support.cli import call, sets
 from support.plugins import InstantBackend, encoded, prompts
-from support.steered import Steered
+from support.steered import CHOSEN, Steered
 
 NAMES = ["triage", "multi-hop", "extraction", "normalising", "arithmetic", "tool-choice"]
 INTERACTIVE = ["lookup", "guessing"]
@@ -44,7 +46,7 @@ def test_any_seed_gives_a_new_task_on_which_guessing_scores_little(name):
 
 @pytest.mark.parametrize("name", NAMES + INTERACTIVE)
 def test_a_bundled_family_passes_every_check_at_both_levels(name, monkeypatch):
-    monkeypatch.setattr(checks, "SEEDS", [0])
+    monkeypatch.setattr("aitai_authoring.checks.SEEDS", [0])
     assert faults(create_plugin("task_family", name)) == {}
 
 
@@ -143,15 +145,15 @@ def test_triage_routes_the_same_topic_differently_from_task_to_task():
 
 
 @pytest.mark.parametrize(
-    ("reply", "score"),
+    ("reply", "earns"),
     [(" Red.", 1), ("Blue?\n**Answer:** red", 1), ("red, blue", 0), ("redder", 0), ("not red", 0)],
 )
-def test_a_reply_must_start_with_the_answer_and_offer_no_other(reply, score):
-    assert shared.score(Item("", "red", ("red", "blue")), reply) == score
+def test_a_reply_must_start_with_the_answer_and_offer_no_other(reply, earns):
+    assert score(Item("", "red", ("red", "blue")), reply) == earns
 
 
 @pytest.mark.parametrize(
-    ("reply", "score"),
+    ("reply", "earns"),
     [
         ("1200.", 1),
         ("Answer: $1,200.00", 1),
@@ -162,8 +164,18 @@ def test_a_reply_must_start_with_the_answer_and_offer_no_other(reply, score):
         ("1200 or 1300", 0),
     ],
 )
-def test_a_number_must_be_exact_and_alone(reply, score):
-    assert shared.score_number(Item("", "1200"), reply) == score
+def test_a_number_must_be_exact_and_alone(reply, earns):
+    assert score_number(Item("", "1200"), reply) == earns
+
+
+def new_family():
+    """The names in the file that `aitai family new` writes."""
+    with tempfile.TemporaryDirectory() as scratch:
+        call("family", "new", f"{scratch}/template")
+        return runpy.run_path(f"{scratch}/template.py")
+
+
+Template, item = operator.itemgetter("TemplateFamily", "item")(new_family())
 
 
 def public_items(self, seed, level, rng):
@@ -338,13 +350,12 @@ class ByHeart(InstantBackend):
     ("known", "failed"),
     [(20, ["reference job learns"]), (96, ["variant: names", "variant: order"])],
 )
-def test_a_reference_must_learn_and_hold_up_under_the_variants(known, failed, monkeypatch):
+def test_a_reference_must_learn_and_hold_up_under_the_variants(
+    known, failed, monkeypatch, tmp_path
+):
     steered = Steered(backend=ByHeart(api.load_setup().task("multi-hop", 0).hidden[:known]))
-    monkeypatch.setattr(checks, "SEEDS", [0])
-    setup = steered.setup()
-    monkeypatch.setattr(api, "load_setup", lambda *_: setup)
-    result = CliRunner().invoke(family_commands.check, ["multi-hop", "--learn", "--json"])
-    found = json.loads(result.stdout)["checks"]
-    assert (
-        result.exit_code == 1 and [each["name"] for each in found if not each["passed"]] == failed
-    )
+    monkeypatch.setattr("aitai_authoring.checks.SEEDS", [0])
+    steered.install(monkeypatch, tmp_path)
+    done = call("family", "check", "multi-hop", "--learn", "--json", *sets(CHOSEN), code=1)
+    found = json.loads(done.stdout)["checks"]
+    assert [each["name"] for each in found if not each["passed"]] == failed

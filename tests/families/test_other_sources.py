@@ -5,10 +5,9 @@ import json
 import random
 
 import pytest
-from click.testing import CliRunner
 
 from aitai import ConfigError, Job, Orchestrator, block_on, create_plugin, load_setup, run_checks
-from aitai_authoring import checks, family_commands
+from support.cli import call
 from support.guides import commands
 
 TICKETS = "table:tickets.csv?input=text&target=queue"
@@ -32,7 +31,7 @@ def public(instance):
 
 
 def test_a_generator_passes_the_checks_and_its_reference_is_valid(monkeypatch):
-    monkeypatch.setattr(checks, "SEEDS", [0])
+    monkeypatch.setattr("aitai_authoring.checks.SEEDS", [0])
     instance = load_setup().task("gym:chain_sum", 0)
     assert failed(instance.family) == [] and instance.version.startswith("0.1.")
     assert reference_is_valid(instance)
@@ -108,7 +107,6 @@ def test_a_changed_table_is_a_new_version(tables):
 
 
 def test_the_table_commands_of_the_guide_run(tables, monkeypatch):
-    monkeypatch.setattr(checks, "SEEDS", [0])
+    monkeypatch.setattr("aitai_authoring.checks.SEEDS", [0])
     for _, _, command, name in commands("docs/outside-families.md")[2:]:
-        arguments = [command, name, "--set", "sandbox.name=landlock"]
-        assert CliRunner().invoke(family_commands.family, arguments).exit_code == 0
+        call("family", command, name, "--set", "sandbox.name=landlock")

@@ -10,10 +10,9 @@ import pytest
 from safetensors.numpy import load_file
 
 from aitai import load_setup
-from aitai.job.spec import KEYS
 from support import guides
 from support.cli import sets
-from support.plugins import QUICK
+from support.plugins import QUICK, job_keys
 
 LANDLOCK = ["--sandbox", "landlock"]
 
@@ -92,5 +91,5 @@ def test_the_docs_give_the_real_defaults_and_every_key_of_a_job():
     [text] = guides.blocks("docs/config.md", "toml")
     assert load_setup(None, tomllib.loads(text)).settings == load_setup().settings
     page = (guides.ROOT / "docs/jobs.md").read_text()
-    keys = {re.sub(r"\w+\.scheduler\.", "", key) for key in KEYS}
+    keys = {re.sub(r"\w+\.scheduler\.", "", key) for key in job_keys()}
     assert [key for key in keys if f"| `{key}` |" not in page] == []

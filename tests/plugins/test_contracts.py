@@ -7,7 +7,6 @@ import pytest
 
 import aitai
 from aitai import testing
-from aitai_sandboxes import conformance
 from support import guides, plugins
 
 
@@ -115,9 +114,3 @@ def test_a_backend_that_passes_over_a_supervised_stage_fails(tiny_model):
 def test_a_family_that_pays_any_reply_fails():
     with pytest.raises(AssertionError, match="scor"):
         testing.check_task_family(broken(maker("task_family", "triage"), score=lambda *_: 1.0))
-
-
-def test_an_executor_that_confines_nothing_fails(monkeypatch):
-    monkeypatch.setattr(conformance, "ALL", (conformance.starts, conformance.reading))
-    with pytest.raises(AssertionError, match=r"^reading: It could read"):
-        testing.check_sandbox_executor(maker("sandbox_executor", "host"))

@@ -14,11 +14,13 @@ from click.testing import CliRunner
 from aitai import AitaiError, ConfigError, Paid, Workload, create_plugin
 from aitai.testing import check_gpu_backend
 from aitai_runpod import aitai_commands
-from aitai_runpod.account import Account
 from pods.cloud import A40, KEY, RTX
 from pods.work import context, opened, until
+from support.guides import ROOT
 
 pytestmark = pytest.mark.anyio
+SWITCH = ROOT / "plugins/aitai_runpod/switch.py"
+"""The program with which a pod ends itself."""
 
 
 def backend(cloud, **options):
@@ -126,7 +128,7 @@ def test_a_pod_ends_itself_by_the_best_way_that_its_key_allows(cloud, rights, en
     cloud.graphql, cloud.pod_keys_may, pod = True, rights, cloud.add("any")
     env = cloud.environment | {"RUNPOD_API_KEY": f"pod-{pod.id}", "RUNPOD_POD_ID": pod.id}
     for action in ("check", "end"):
-        subprocess.run([sys.executable, "-S", Account.switch, action], env=env, check=True)
+        subprocess.run([sys.executable, "-S", SWITCH, action], env=env, check=True)
     assert (pod.ended_by, pod.status) == (ended_by, status)
 
 
@@ -241,13 +243,17 @@ def test_the_commands_see_and_end_only_aitais_pods_on_every_page(cloud):
     assert cloud.alive == theirs
 
 
-def test_the_plugin_loads_no_library_until_needed_and_then_leaves_logging_alone(cloud):
+def test_the_plugin_loads_no_library_until_needed_and_then_leaves_logging_alone(cloud, model):
     cloud.graphql = True
-    script = (
-        "import logging, sys, aitai_runpod\n"
-        "assert not {'runpod', 'asyncssh', 'numpy'} & set(sys.modules)\n"
-        "from aitai_runpod.account import Account, RunpodOptions\n"
-        "assert Account(RunpodOptions()).balance() == 100 and not logging.root.handlers"
+    script = f"""
+import asyncio, logging, sys, aitai_runpod
+assert not {{"runpod", "asyncssh", "numpy"}} & set(sys.modules)
+from aitai import Workload, create_plugin
+backend = create_plugin("gpu_backend", "runpod", image={cloud.image!r})
+assert asyncio.run(backend.preflight({workload(model)!r})) == []
+assert "runpod" in sys.modules and not logging.root.handlers
+"""
+    result = subprocess.run(
+        [sys.executable, "-W", "ignore", "-c", script], capture_output=True, text=True
     )
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")

@@ -1,10 +1,10 @@
 import json
+import re
 import socket
 
 import pytest
 
 import aitai as api
-from aitai_report import analysis, choices
 from run.harness import Harness
 from support import guides, plugins
 from support.cli import sets, written
@@ -12,9 +12,10 @@ from support.cli import sets, written
 
 def test_before_and_after_are_compared_on_the_same_tasks(story):
     run = api.read_run(story)
-    change = analysis.held_out_change(run)["reward"]
-    assert (change.before, change.after) == pytest.approx([run.held_out[i].reward for i in (0, -1)])
-    assert change.difference.n == 6 and change.difference.low > 0 and change.clear
+    pattern = r"Held-out reward: (\S+) to (\S+), a change of \S+ \((\S+) to .* the same 6 tasks"
+    before, after, low = map(float, re.search(pattern, written("retro", story)).groups())
+    assert [before, after] == pytest.approx([run.held_out[i].reward for i in (0, -1)], abs=1e-3)
+    assert low > 0
 
 
 def test_a_retro_keeps_the_users_notes_and_never_takes_a_jobs_text_for_them(aitai, story, tmp_path):
@@ -63,18 +64,37 @@ def test_compare_shows_only_the_keys_that_differ(aitai, story, tmp_path):
     assert found["runs"][0]["late_gain"]["low"] > 0.3 and found["runs"][0]["late_gain"]["n"] == 8
 
 
-@pytest.mark.parametrize(
-    ("source", "design"),
-    [
-        ("def reward(a): return a == 1\n@vf.reward\nasync def f(t): return reward(t)", "a == 1"),
-        ("@vf.reward(weight=2)\ndef f(t): return 1.0\ndef other(): return 2", "1.0"),
-        ("(" * 5000, "unreadable"),
-        ("\0", "unreadable"),
-    ],
-    ids=["helper", "decorated", "deep", "binary"],
-)
-def test_a_reward_design_is_read_without_running_it(source, design):
-    assert choices.reward_design(source) == design
+def test_retro_and_compare_mark_a_new_version_of_a_family(aitai, tmp_path, monkeypatch):
+    old, changed = Harness(tmp_path / "old"), Harness(tmp_path / "changed")
+    for lab in (old, changed):
+        lab.run({"steps": 1, "evaluation.every": 1})
+    assert "version" not in written("retro", old.folder)
+    assert aitai.json("compare", "old", "changed")["differences"] == {}
+    monkeypatch.setattr(plugins.Echo, "version", 2, raising=False)
+    changed.run({"steps": 2}, resume=True)
+    text = written("retro", changed.folder)
+    assert "Step 2: the family `echo` changed from version `1` to `2`" in text
+    # The held-out tasks before and after are no longer the same ones.
+    assert "Held-out reward" in written("retro", old.folder) and "Held-out reward" not in text
+    assert aitai.json("compare", "old", "changed")["differences"] == {
+        "steps": [1, 2],
+        "version of echo": ["1", "1, 2"],
+        "version of echo-2": ["1", "1, 2"],
+    }
+
+
+def test_a_reward_design_is_read_without_running_it(tmp_path):
+    sources = [
+        "def reward(a): return a == 1\n@vf.reward\nasync def f(t): return reward(t)",
+        "@vf.reward(weight=2)\ndef f(t): return 1.0\ndef other(): return 2",
+        "(" * 5000,
+        "\0",
+    ]
+    (lab := Harness(tmp_path / "run")).run({"group_size": 2, "tasks.held_out": []})
+    for path, source in zip(lab.folder.glob("episodes/*/job/taskset.py"), sources, strict=True):
+        path.write_text(source)
+    names = re.findall(r'"name": ?"(.*?)"', written("report", lab.folder))
+    assert {"a == 1", "1.0", "unreadable"} <= set(names)
 
 
 def test_metrics_reach_tensorboard_and_wandb(aitai, tmp_path):

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from aitai_table import open_output
 from run.harness import Harness
 
 
@@ -52,7 +53,9 @@ def test_a_link_is_written_through_and_a_pipe_is_written_into(aitai, run, tmp_pa
 
 
 def test_outputs_written_at_once_do_not_collide(tmp_path):
-    from aitai_report.output import save
+    def save(path, text):
+        with open_output(path) as file:
+            file.write(text.encode())
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda n: save(tmp_path / "out", str(n % 10) * 100_000), range(200)))

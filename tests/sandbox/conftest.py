@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from aitai import SandboxLimits, create_plugin, list_plugins
-from aitai_sandboxes import container
+from support.cli import command_tree
 
 HEAD = """\
 import verifiers.v1 as vf
@@ -37,10 +37,10 @@ def podman_store():
     config = root / "storage.conf"
     config.write_text(f'[storage]\ndriver = "vfs"\ngraphroot = "{root}/g"\nrunroot = "{root}/r"\n')
     environment = {"CONTAINERS_STORAGE_CONF": str(config), "DOCKER_HOST": f"unix://{root}/none"}
-    built = CliRunner(env=environment).invoke(container.commands, ["build"])
+    built = CliRunner(env=environment).invoke(command_tree(), ["container", "build"])
     need(built.exception and str(built.exception))
     yield environment
-    remove = ["podman", "rmi", "--force", container.IMAGE]
+    remove = ["podman", "rmi", "--force", "localhost/aitai-sandbox"]
     subprocess.run(remove, env=os.environ | environment, capture_output=True)
     shutil.rmtree(root, ignore_errors=True)
 

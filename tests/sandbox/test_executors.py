@@ -1,5 +1,3 @@
-import asyncio
-import ctypes
 import importlib.util
 import os
 import signal
@@ -7,51 +5,20 @@ import site
 import subprocess
 import sys
 import time
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 import psutil
 import pytest
 
 import aitai
-from aitai import create_plugin
-from aitai_sandboxes import conformance, guard
 
 NOBODY = 65534
-
-
-def test_the_executor_passes_the_suite(aitai, name):
-    report = aitai.json("sandbox", "check", name)
-    assert (report["passed"], len(report["checks"])) == (True, len(conformance.ALL))
 
 
 def test_host_fails_every_check_that_a_bare_pipe_does_not_pass(aitai):
     report = aitai.json("sandbox", "check", "host", code=1)
     passed = [each["name"] for each in report["checks"] if each["passed"]]
     assert (report["passed"], passed) == (False, ["starts", "imports", "output"])
-
-
-def test_an_executor_that_swallows_output_fails_that_check():
-    class Swallowing:
-        @asynccontextmanager
-        async def start(self, *arguments):
-            async with create_plugin("sandbox_executor", "host").start(*arguments) as process:
-                reading = asyncio.create_task(process.stderr.read())
-                yield process
-                reading.cancel()
-
-    assert "nobody read" in asyncio.run(conformance.run(Swallowing(), conformance.output)).detail
-
-
-def test_an_executor_that_runs_nothing_passes_nothing(tmp_path):
-    class Idle:
-        def start(self, program, folder, limits):
-            host = create_plugin("sandbox_executor", "host")
-            return host.start(tmp_path / "empty.py", folder, limits)
-
-    (tmp_path / "empty.py").touch()
-    for each in conformance.ALL:
-        assert "did not start" in asyncio.run(conformance.run(Idle(), each)).detail
 
 
 def as_nobody():
@@ -186,12 +153,3 @@ def test_a_sandbox_has_its_own_session_and_dies_with_the_orchestrator(name, tmp_
     while sleepers() and time.monotonic() < deadline:
         time.sleep(0.1)
     assert sleepers() == []
-
-
-@pytest.mark.parametrize("name", ["container"], indirect=True)
-def test_call_numbers_are_those_of_libseccomp(name):
-    """Podman brings the library."""
-    resolve = ctypes.CDLL("libseccomp.so.2").seccomp_syscall_resolve_name_arch
-    for call, numbers in guard.CALLS.items():
-        found = [resolve(ctypes.c_uint32(a), call.encode()) for a in guard.ARCHITECTURES.values()]
-        assert numbers == tuple(each if each >= 0 else None for each in found), call

@@ -8,10 +8,16 @@ import json
 import multiprocessing
 import os
 import runpy
+import shlex
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+import structlog
+from click.testing import CliRunner
+
+from compat.surface import command_tree
 
 HERE = Path(__file__).parent
 SECONDS = 900
@@ -95,3 +101,14 @@ def written(command, run):
     with tempfile.TemporaryDirectory() as scratch:
         Cli(Path(scratch))(command, run, "--out", "written")
         return Path(scratch, "written").read_text("utf-8")
+
+
+def call(*words, code=0, stdin=None):
+    """The command line in this process, where a test can steer it."""
+    logging = structlog.get_config()
+    try:
+        done = CliRunner().invoke(command_tree(), [*map(str, words), "--verbose"], stdin)
+    finally:
+        structlog.configure(**logging)
+    assert done.exit_code == code, f"{shlex.join(map(str, words))}\n{done.output}"
+    return done

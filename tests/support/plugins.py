@@ -177,3 +177,13 @@ def write_job(folder, files):
 
 def step_of(episode):
     return int(episode.partition("-")[0])
+
+
+def job_keys(kind=aitai.JobSpec, prefix=""):
+    """The field for each key of `job.toml`, by its dotted name."""
+    found = {}
+    for field in attrs.fields(kind):
+        key = prefix + field.metadata["key"]
+        table = {"sft": aitai.SftSpec, "scheduler": aitai.Scheduler}.get(field.name)
+        found |= job_keys(table, f"{key}.") if table else {key: field}
+    return found

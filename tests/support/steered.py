@@ -14,11 +14,13 @@ CHOSEN = {f"{table}.name": "steered" for table in ("policy", "backend", "sandbox
 
 
 class Steered:
-    def __init__(self, policy=None, backend=None, sandbox=None):
+    def __init__(
+        self, policy=None, backend=None, sandbox=None, job_tables=("sft", "trainer.scheduler")
+    ):
         self.policy = policy or plugins.ScriptedPolicy()
         self.backend = backend or plugins.InstantBackend()
         self.sandbox = sandbox or InstantSandbox()
-        self.plugins = [plugins, self]
+        self.plugins, self.job_tables = [plugins, self], job_tables
 
     @aitai.hookimpl
     def aitai_policy_trainers(self):
@@ -26,7 +28,7 @@ class Steered:
 
     @aitai.hookimpl
     def aitai_gpu_backends(self):
-        return [aitai.Plugin("steered", "", lambda _: self.backend, job_tables=["sft"])]
+        return [aitai.Plugin("steered", "", lambda _: self.backend, job_tables=self.job_tables)]
 
     @aitai.hookimpl(tryfirst=True)
     def aitai_sandbox_executors(self):
@@ -40,6 +42,17 @@ class Steered:
 
         suites = yield
         return [trusted()] if subject is self.sandbox else suites
+
+    def install(self, monkeypatch, folder):
+        """Be found as an installed package is, by commands in this process, for one test."""
+        # What is installed is listed once for the process, and that list must not have these.
+        aitai.list_plugins("reward")
+        (info := folder / "site" / "steered-0.dist-info").mkdir(parents=True)
+        (info / "METADATA").write_text("Metadata-Version: 2.1\nName: steered\nVersion: 0\n")
+        points = "[aitai]\nplugins = support.plugins\nsteered = support.steered:INSTALLED\n"
+        (info / "entry_points.txt").write_text(points)
+        monkeypatch.setitem(globals(), "INSTALLED", self)
+        monkeypatch.syspath_prepend(info.parent)
 
     def setup(self, settings=None):
         return aitai.load_setup(None, CHOSEN | (settings or {}), plugins=self.plugins)

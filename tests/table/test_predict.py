@@ -18,8 +18,7 @@ import transformers
 
 import aitai_table
 from aitai import ConfigError
-from aitai_local.fit.classifier import Classifier
-from aitai_table.reading import columns, encoding, objects
+from aitai_local import Classifier
 from table.work import LABELS, call, hidden, snippet, tickets, train, write_csv
 
 ROWS = [
@@ -132,12 +131,12 @@ def test_memory_does_not_grow_with_the_table(classifier, tmp_path, monkeypatch, 
         finally:
             tracemalloc.stop()
 
-    loaded = aitai_table.load_model(classifier)
-    monkeypatch.setattr("aitai_table.predict_command.load_model", lambda _: loaded)
     monkeypatch.setattr(Classifier, "predict", lambda _, texts: [("a", 1.0)] * len(texts))
-    monkeypatch.setattr(encoding, "PIECE", 1000)
-    for module in (columns, objects):
-        monkeypatch.setattr(module, "SECTION_ROWS", 50)
+    monkeypatch.setattr("aitai_table.reading.encoding.PIECE", 1000)
+    monkeypatch.setattr("aitai_table.reading.columns.SECTION_ROWS", 50)
+    monkeypatch.setattr("aitai_table.reading.objects.SECTION_ROWS", 50)
+    # The first call also fills caches.
+    peak(10)
     assert peak(6000) < peak(600) + 200_000
 
 

@@ -6,6 +6,7 @@ import io
 import json
 import lzma
 import re
+import unicodedata
 import zipfile
 
 import openpyxl
@@ -17,9 +18,8 @@ from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
 from aitai import ConfigError
-from aitai_table.reading import columns, encoding, files, objects, workbook
-from aitai_table.reading.columns import Columns
-from aitai_table.reading.read import read_table, stream_table
+from aitai_table import read_examples
+from table.work import call, hidden
 
 ROWS = [
     ("Où est mon colis, s'il vous plaît?", "007"),
@@ -27,7 +27,6 @@ ROWS = [
     ("=1+1", "None"),
     ("a\tb | c", "1.10"),
 ]
-TEXT = Columns(("text",))
 RECORDS = [{"id": i, "text": text, "label": label} for i, (text, label) in enumerate(ROWS)]
 
 
@@ -73,17 +72,36 @@ def calculated(book, value):
 
 
 @pytest.fixture
-def load(tmp_path):
-    def load(content, name="table.csv", **options):
-        data = content if isinstance(content, bytes) else content.encode()
-        (tmp_path / name).write_bytes(data)
-        return read_table(tmp_path / name, Columns(("text",), "label"), **options)
+def save(tmp_path):
+    def save(content, name="table.csv"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
 
-    return load
+    return save
 
 
-def pairs(table):
-    return [(row.input, row.target) for row in table.rows]
+@pytest.fixture
+def load(save):
+    """Gives the text and the label of each row."""
+    return lambda *file, **options: read_examples(save(*file), ["text"], "label", **options)
+
+
+def labels(rows):
+    return sorted({label for _, label in rows})
+
+
+def dry_run(path, *flags):
+    return call("train", path, "--target", "label", "--dry-run", "--json", *flags)
+
+
+def skipped(path):
+    return json.loads(dry_run(path, "--input", "text").stdout)["skipped"]
+
+
+def streamed(model, path):
+    """The rows that `aitai predict` reads."""
+    printed = call("predict", model, path, "--input", "text", "--json").stdout
+    return [dict(list(json.loads(line).items())[:-2]) for line in printed.splitlines()]
 
 
 COLUMNS = {key: [each[key] for each in RECORDS] for key in RECORDS[0]}
@@ -144,44 +162,53 @@ SAVED = {
 
 @pytest.mark.parametrize("name", SAVED)
 def test_a_table_reads_the_same_however_it_was_saved(load, name):
-    assert pairs(load(SAVED[name], name)) == ROWS
+    assert load(SAVED[name], name) == ROWS
 
 
 @pytest.mark.parametrize("name", [each for each in SAVED if not re.match("joined|to-|far", each)])
-def test_a_table_streams_the_same_in_short_pieces(tmp_path, monkeypatch, name):
-    for module in (columns, objects):
-        monkeypatch.setattr(module, "SECTION_ROWS", 2)
-    content = SAVED[name]
-    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    texts = (columns.clean(row.wanted[0]) for row in stream_table(tmp_path / name, TEXT))
-    assert list(filter(None, texts)) == [text for text, _ in ROWS]
+def test_a_table_streams_the_same_in_short_pieces(classifier, save, monkeypatch, name):
+    monkeypatch.setattr("aitai_table.reading.columns.SECTION_ROWS", 2)
+    monkeypatch.setattr("aitai_table.reading.objects.SECTION_ROWS", 2)
+    rows = streamed(classifier, save(SAVED[name], name))
+    cells = [cell or "" for row in rows for key, cell in row.items() if "text" in key.lower()]
+    texts = (
+        unicodedata.normalize("NFC", each).strip("\0 ").replace("\r\n", "\n") for each in cells
+    )
+    assert [each.replace("\r", "\n") for each in texts if each] == [text for text, _ in ROWS]
 
 
-def test_one_column_needs_no_quotes_and_its_name_may_be_a_cell(tmp_path):
-    (tmp_path / "one.csv").write_text('text\nwell, then\n"a, b"\ntext\n')
-    (tmp_path / "two.csv").write_text("kind,text\ntext,a\nchat,b\n")
-    one, two = (stream_table(tmp_path / each, TEXT) for each in ("one.csv", "two.csv"))
-    assert [row.cells for row in one] == [["well, then"], ["a, b"], ["text"]]
-    assert [row.wanted for row in two] == [["a"], ["b"]]
+def test_one_column_needs_no_quotes_and_its_name_may_be_a_cell(classifier, save):
+    one = streamed(classifier, save('text\nwell, then\n"a, b"\ntext\n'))
+    assert one == [{"text": "well, then"}, {"text": "a, b"}, {"text": "text"}]
+    two = streamed(classifier, save("kind,text\ntext,a\nchat,b\n"))
+    assert [row["text"] for row in two] == ["a", "b"]
 
 
 @pytest.mark.parametrize("name", ["utf-8", "cp1252"])
 @pytest.mark.parametrize("padding", range(110, 116))
 def test_the_encoding_is_found_wherever_its_first_sign_is(load, monkeypatch, name, padding):
-    monkeypatch.setattr(encoding, "PIECE", 64)
+    monkeypatch.setattr("aitai_table.reading.encoding.PIECE", 64)
     rows = [("x" * padding, "a"), ("été déjà éééé" * 20, "b")]
-    assert pairs(load(delimited(rows).encode(name))) == rows
+    assert load(delimited(rows).encode(name)) == rows
 
 
-def test_several_inputs_are_named_and_each_is_cut_by_itself(tmp_path):
-    (tmp_path / "t.csv").write_text("body,label,Title\nfar too long,x,Hello\nshort,y,\n,z,\n")
-    table = read_table(tmp_path / "t.csv", Columns(("title", "body"), "label"), characters=7)
-    assert pairs(table) == [("title: Hello\nbody: far too", "x"), ("body: short", "y")]
-    assert (table.cut, table.skipped) == (1, {"no input": 1})
+def test_several_inputs_are_named_and_each_is_cut_by_itself(save, tiny_model, tmp_path):
+    path = save("body,label,Title\nfar too long,x,Hello\nshort,y,\n,z,\n")
+    found = read_examples(path, ["title", "body"], "label")
+    assert found == [("title: Hello\nbody: far too long", "x"), ("body: short", "y")]
+    flags = "--input", "title", "--input", "body", "--cut", 7
+    done = dry_run(path, *flags)
+    assert "Cut 1 input to 7" in done.stderr and json.loads(done.stdout)["skipped"] == {
+        "no input": 1
+    }
+    data = save("body,label,Title\n" + "".join(f"{n},{n % 2},\n" for n in range(20)), "more.csv")
+    more = "--test", path, "--model", tiny_model, "--steps", 1, "--out", tmp_path / "out"
+    call("train", data, "--target", "label", *flags, *more)
+    assert hidden(tmp_path / "out")[0]["input"] == "title: Hello\nbody: far too"
 
 
 @pytest.mark.parametrize(
-    ("cells", "labels"),
+    ("cells", "texts"),
     [
         (pa.array([1.0, float("nan"), 0.1], pa.float32()), ["0.1", "1"]),
         (pa.array(["b", None, "a"]).dictionary_encode(), ["a", "b"]),
@@ -189,53 +216,52 @@ def test_several_inputs_are_named_and_each_is_cut_by_itself(tmp_path):
         ([True, None, False], ["false", "true"]),
     ],
 )
-def test_parquet_values_are_read_as_text(load, cells, labels):
-    assert load(parquet(text=list("abc"), label=cells), "t.parquet").labels == labels
+def test_parquet_values_are_read_as_text(load, cells, texts):
+    assert labels(load(parquet(text=list("abc"), label=cells), "t.parquet")) == texts
 
 
-def test_cells_read_as_excel_shows_them(load):
+def test_cells_read_as_excel_shows_them(load, tmp_path):
     rows = [["text", "label"], ["a", 7], ["b", 1.1], ["c", 3.0], ["d", True], ["e", "#N/A"]]
     table = load(xlsx({"B2": "000", "B3": "0.00"}, Data=[*rows, ["f_x000D_\ng", 0]]), "t.xlsx")
-    assert pairs(table) == [("a", "007"), ("b", "1.10"), ("c", "3"), ("d", "TRUE"), ("f\ng", "0")]
-    assert table.skipped == {"no target": 1}
+    assert table == [("a", "007"), ("b", "1.10"), ("c", "3"), ("d", "TRUE"), ("f\ng", "0")]
+    assert skipped(tmp_path / "t.xlsx") == {"no target": 1}
 
 
 def test_a_number_format_never_rounds_labels_together(load):
     book = xlsx({"B2": "0", "B3": "0"}, Data=[["text", "label"], ["a", 1.6], ["b", 2.4]])
-    assert load(book, "t.xlsx").labels == ["1.6", "2.4"]
+    assert labels(load(book, "t.xlsx")) == ["1.6", "2.4"]
 
 
 def test_a_merged_cell_holds_for_each_of_its_rows_but_not_across(load):
     rows = [["text", "label"], ["a", "x"], ["b"], ["c"], ["Part two"], ["d", "y"], ["e"]]
     table = load(xlsx(merged=["B2:B3", "A5:B5", "B6:B7"], Data=rows), "t.xlsx")
-    assert pairs(table) == [("a", "x"), ("b", "x"), ("d", "y"), ("e", "y")]
+    assert table == [("a", "x"), ("b", "x"), ("d", "y"), ("e", "y")]
 
 
 FORMULAS = xlsx(Data=[["text", "label"], ["a", "=LEN(A2)"], ["b", "=LEN(A3)"]])
 
 
 def test_a_formula_is_read_as_its_saved_value(load):
-    assert pairs(load(calculated(FORMULAS, 1), "t.xlsx")) == [("a", "1"), ("b", "1")]
+    assert load(calculated(FORMULAS, 1), "t.xlsx") == [("a", "1"), ("b", "1")]
     elsewhere = xlsx(Data=[["text", "label", "size"], ["a", "x", "=LEN(A2)"]])
-    assert pairs(load(elsewhere, "t.xlsx")) == [("a", "x")]
+    assert load(elsewhere, "t.xlsx") == [("a", "x")]
 
 
 def test_a_whole_number_is_one_label_with_or_without_its_decimal_point(load):
     table = load(delimited([("a", "2"), ("b", "2.0"), ("c", "2.10"), ("d", "2.1"), ("e", "3.0")]))
-    assert [row.target for row in table.rows] == ["2", "2", "2.10", "2.1", "3.0"]
+    assert [label for _, label in table] == ["2", "2", "2.10", "2.1", "3.0"]
 
 
 def test_quotes_are_text_in_a_tsv_that_has_no_quoting(load):
     rows = [('"Hi" she said', "a"), ('"unclosed', "b"), ('a 5"', "c")]
-    assert pairs(load("text\tlabel\n" + "\n".join(map("\t".join, rows)))) == rows
+    assert load("text\tlabel\n" + "\n".join(map("\t".join, rows))) == rows
 
 
-def test_skipped_rows_are_counted_by_reason(load):
-    table = load("text,label\na,x\n,y\nb,\nc\n,\ntext,label\n")
-    assert table.skipped == {"no input": 1, "no target": 2, "empty": 1, "repeated header": 1}
-    lines = '{"text":"a","label":false}\n{"text":"b","label":NaN}\n{"text":"c"}'
-    table = load(lines, "t.jsonl")
-    assert (pairs(table), table.skipped) == ([("a", "false")], {"no target": 2})
+def test_skipped_rows_are_counted_by_reason(load, save):
+    counts = skipped(save("text,label\na,x\n,y\nb,\nc\n,\ntext,label\n"))
+    assert counts == {"no input": 1, "no target": 2, "empty": 1, "repeated header": 1}
+    file = '{"text":"a","label":false}\n{"text":"b","label":NaN}\n{"text":"c"}', "t.jsonl"
+    assert (load(*file), skipped(save(*file))) == ([("a", "false")], {"no target": 2})
 
 
 POLISH = delimited([("Gdzie są łyżwy", "tak")]).encode("cp1250")
@@ -298,26 +324,26 @@ def test_a_guessed_encoding_is_shown_with_a_sample_of_what_it_gave(load, cell, s
 
 
 def test_an_option_settles_what_is_ambiguous(load):
-    assert pairs(load(POLISH, encoding="cp1250")) == [("Gdzie są łyżwy", "tak")]
-    assert pairs(load(delimited().encode("utf-16-le"), encoding="UTF16")) == ROWS
+    assert load(POLISH, encoding="cp1250") == [("Gdzie są łyżwy", "tak")]
+    assert load(delimited().encode("utf-16-le"), encoding="UTF16") == ROWS
     with pytest.raises(ConfigError, match="cannot be read as ascii"):
         load(POLISH, encoding="ascii")
-    assert pairs(load(TWO_SHEETS, sheet="B")) == [("b", "y")]
+    assert load(TWO_SHEETS, sheet="B") == [("b", "y")]
 
 
 def test_tables_past_a_limit_are_refused(load, tmp_path, monkeypatch):
     with (tmp_path / "huge.csv").open("wb") as file:
-        file.truncate(files.MAX_BYTES + 1)
+        file.truncate(100 * 2**20 + 1)
     with pytest.raises(ConfigError, match="limit of 100 MB"):
-        read_table(tmp_path / "huge.csv", Columns(("text",), "label"))
+        read_examples(tmp_path / "huge.csv", ["text"], "label")
     unpacked = sum(each.file_size for each in zipfile.ZipFile(io.BytesIO(TWO_SHEETS)).infolist())
-    monkeypatch.setattr(workbook, "MAX_UNPACKED_BYTES", unpacked - 1)
+    monkeypatch.setattr("aitai_table.reading.workbook.MAX_UNPACKED_BYTES", unpacked - 1)
     with pytest.raises(ConfigError, match="Unpacked"):
         load(TWO_SHEETS)
-    monkeypatch.setattr(files, "MAX_BYTES", 1000)
+    monkeypatch.setattr("aitai_table.reading.files.MAX_BYTES", 1000)
     with pytest.raises(ConfigError, match="over the limit"):
         load(gzip.compress(bytes(1001)))
-    monkeypatch.setattr(columns, "MAX_ROWS", len(ROWS) - 1)
+    monkeypatch.setattr("aitai_table.reading.columns.MAX_ROWS", len(ROWS) - 1)
     with pytest.raises(ConfigError, match="limit of 3 rows"):
         load(delimited())
 
@@ -331,7 +357,7 @@ def test_whatever_a_csv_writer_wrote_comes_back(tmp_path_factory, rows, by):
     path = tmp_path_factory.getbasetemp() / "written.csv"
     path.write_text(delimited(rows, delimiter=by), "utf-8")
     with capture_logs() as logs:
-        found = pairs(read_table(path, Columns(("text",), "label")))
+        found = read_examples(path, ["text"], "label")
     # Quoted lines that each hold a tab can also be read as several rows with bare quotes.
     ambiguous = by == "\t" and any("\t" in cell and "\n" in cell for row in rows for cell in row)
     assert found == rows or (ambiguous and logs)
@@ -349,5 +375,5 @@ def test_the_labels_tell_a_quoted_line_break_from_stray_quotes(load, name, lines
     text = f"text|label|note\n{lines}\n{LABELLED.replace(',', '|')}"
     with capture_logs() as logs:
         table = load(text.replace("|", "," if name == "t.csv" else "\t"), name)
-    assert pairs(table)[:-6] == rows
+    assert table[:-6] == rows
     assert [warning in each["event"] for each in logs] == [True] * bool(warning)

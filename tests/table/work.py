@@ -4,13 +4,10 @@ import csv
 import json
 import random
 import runpy
-import shlex
 
-import structlog
-from click.testing import CliRunner
+from support.cli import call
 
-from compat.surface import command_tree
-
+COLUMNS = "--input", "text", "--target", "queue"
 LABELS = {"bill": 'CRM "{0}"', "app": "CRD", "parcel": "=no", "login": "好"}
 FILLER = ("my", "the", "is", "a", "please", "help")
 
@@ -28,17 +25,6 @@ def write_csv(path, rows):
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows(rows)
     return path
-
-
-def call(*words, code=0, stdin=None):
-    """The command line in this process, which has PyTorch loaded already."""
-    logging = structlog.get_config()
-    try:
-        done = CliRunner().invoke(command_tree(), [*map(str, words), "--verbose"], stdin)
-    finally:
-        structlog.configure(**logging)
-    assert done.exit_code == code, f"{shlex.join(map(str, words))}\n{done.output}"
-    return done
 
 
 def train(data, out, model, *more, inputs=("text",)):

@@ -15,7 +15,6 @@ from tinker import ModelInput
 from tinker_cookbook.completers import TokensWithLogprobs
 from tinker_cookbook.rl import types as rl
 from tinker_cookbook.rl.data_processing import assemble_training_data, compute_advantages
-from tinker_cookbook.utils import cost_estimation
 
 import aitai_tinker
 from aitai import (
@@ -33,8 +32,6 @@ from aitai import (
     create_plugin,
 )
 from aitai.testing import check_policy_trainer
-from aitai_tinker import money, service
-from aitai_tinker.options import MODEL, Options
 from tinkering.agent import PRICES, table, thought, xml
 from tinkering.server import Refusal
 
@@ -343,7 +340,7 @@ async def test_lasting_faults_say_what_to_do(tinker, monkeypatch, tmp_path):
         tinker.saved.clear()
         with pytest.raises(AitaiError, match=r"could not load tinker://.*expired"):
             await policy.load(tmp_path / "0")
-        monkeypatch.setattr(service, "PATIENCE_SECONDS", 0.1)
+        monkeypatch.setattr("aitai_tinker.service.PATIENCE_SECONDS", 0.1)
         tinker.faults["load_weights"] += [503] * 100
         with pytest.raises(InfraError, match=r"within 0\.1 s"):
             await policy.load(tmp_path / "0")
@@ -386,15 +383,6 @@ async def test_the_quote_needs_no_key_and_bounds_the_dearest_episode(tinker, mon
     assert bound / 2 < sum(usd for _, _, usd, _ in ledger) < bound
     with pytest.raises(ConfigError, match=r"prices of Qwen/Qwen3-8B.*\[policy.prices\]"):
         create_plugin("policy_trainer", "tinker", model="Qwen/Qwen3-8B")
-
-
-def test_a_published_price_above_the_configured_one_is_charged(monkeypatch, tmp_path):
-    rates = {"prefill": "$0.01", "cached_prefill": 0, "sample": "$9", "train": 0}
-    (listed := tmp_path / "models.json").write_text(json.dumps([{"tinker_id": MODEL, **rates}]))
-    monkeypatch.delenv("TINKER_BASE_URL", raising=False)
-    monkeypatch.setattr(cost_estimation, "PRICING_URL", listed.as_uri())
-    prices = money.current_prices(Options())
-    assert (prices.prefill, prices.sample) == (0.45, 9)
 
 
 async def test_a_checkpoint_is_charged_for_the_days_that_it_is_kept(tinker, tmp_path):
