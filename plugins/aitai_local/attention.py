@@ -1,7 +1,5 @@
 """Attention over a tree of tokens: which nodes go together, and what each may see."""
 
-import bisect
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 import attrs
@@ -10,18 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from aitai_local.fans import Fan, Path, Piece
+
 CPU_SPREAD, GPU_SPREAD = 64, 192
 """Sequences share an attention call until it has this many keys beyond its longest path."""
 CPU_SPAN = 192
 """The most queries from one sequence in a call. Each is scored against every key, seen or not."""
-FAN_CALL_KEYS = 300
-"""Another call costs about as much as copying this many keys."""
-FAN_KEYS = 4096
-"""The most keys that one call copies, so that they stay in the processor's cache."""
-
-Path = list[int]
-Piece = tuple[Path, int]
-"""A path, and the place from which its nodes are to be computed."""
 
 
 @attrs.frozen
@@ -37,32 +29,6 @@ class Block:
         q, k, v = (each.transpose(0, 1)[None] for each in (queries, keys, values))
         mixed = F.scaled_dot_product_attention(q, k, v, self.mask, enable_gqa=True)
         return mixed[0].transpose(0, 1)
-
-
-@attrs.frozen
-class Fan:
-    """One new node on each of several paths, as in decoding. Their common start is read once."""
-
-    size: int
-    common: Tensor | slice
-    own: Tensor
-    """The rest of each path, padded to one length, as rows of the keys for each head."""
-    padding: Tensor
-
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        rows, (_, groups, width) = self.size, keys.shape
-        k, v = (
-            each.view(-1, width).index_select(0, self.own).view(groups * rows, -1, width)
-            for each in (keys, values)
-        )
-        q = (queries * width**-0.5).view(rows, groups, -1, width).transpose(0, 1).contiguous()
-        near = torch.baddbmm(self.padding, q.flatten(0, 1), k.mT)
-        far = q.flatten(1, 2) @ keys[self.common].permute(1, 2, 0)
-        odds = torch.cat([far, near.view(*far.shape[:2], -1)], -1).softmax(-1)
-        far, own = odds.split_with_sizes([far.shape[2], near.shape[2]], -1)
-        mixed = (own.view(near.shape) @ v).view(groups, -1, width)
-        mixed.baddbmm_(far, values[self.common].transpose(0, 1))
-        return mixed.view(q.shape).transpose(0, 1).reshape(queries.shape)
 
 
 @attrs.frozen
@@ -141,46 +107,3 @@ def _block(group: Sequence[Piece], like: Tensor) -> Block:
         masks.append(mask)
     bias = torch.from_numpy(np.concatenate(masks)).to(like)
     return Block(len(bias), torch.from_numpy(keys).to(like.device), bias)
-
-
-def step(paths: Sequence[Path], heads: int) -> Chunk:
-    """The last node of each of these sorted paths, on a CPU. `heads` counts those of the keys."""
-    groups, common, longest = [[paths[0]]], [len(paths[0]) - 1], len(paths[0])
-    for before, path in itertools.pairwise(paths):
-        shared, rows = min(common[-1], _in_common(before, path)), len(groups[-1])
-        longest = max(longest, len(path))
-        is_worth_it = (common[-1] - shared) * rows <= FAN_CALL_KEYS + shared
-        if is_worth_it and (longest - shared) * (rows + 1) <= FAN_KEYS:
-            groups[-1].append(path)
-            common[-1] = shared
-        else:
-            groups.append([path])
-            common.append(len(path) - 1)
-            longest = len(path)
-    fans = [_fan(group, shared, heads) for group, shared in zip(groups, common, strict=True)]
-    return Chunk([path[-1] for path in paths], fans=fans)
-
-
-def _in_common(one: Path, other: Path) -> int:
-    """Paths that have parted never meet again."""
-    places = range(min(len(one), len(other)))
-    return bisect.bisect(places, False, key=lambda place: one[place] != other[place])
-
-
-def _fan(paths: Sequence[Path], shared: int, heads: int) -> Fan:
-    own = np.empty((len(paths), max(map(len, paths)) - shared), dtype=np.int64)
-    padding = np.zeros(own.shape, dtype=np.float32)
-    for row, path in enumerate(paths):
-        # The padding is a real node, since empty memory may hold NaN.
-        length = len(path) - shared
-        own[row, :length], own[row, length:] = path[shared:], path[-1]
-        padding[row, length:] = -np.inf
-    start = paths[0][:shared]
-    first = start[0] if start else 0
-    is_run = not start or start[-1] - first == shared - 1
-    return Fan(
-        len(paths),
-        slice(first, first + shared) if is_run else torch.from_numpy(np.array(start)),
-        torch.from_numpy((own * heads + np.arange(heads)[:, None, None]).ravel()),
-        torch.from_numpy(np.tile(padding, (heads, 1)))[:, None],
-    )

@@ -17,9 +17,10 @@ import attrs
 import torch
 from torch import Tensor
 
-from aitai_local import attention, compute, prefix_cache
-from aitai_local.attention import Chunk, Path
+from aitai_local import attention, compute, fans, prefix_cache
+from aitai_local.attention import Chunk
 from aitai_local.drafts import Drafts
+from aitai_local.fans import Path
 from aitai_local.forward import Tokens, batches
 from aitai_local.layers import Layers, Remember
 
@@ -73,6 +74,7 @@ class TreeForward:
             cache_bytes = activation_bytes = torch.cuda.mem_get_info(like.device)[0] // 4
         self._cache_bytes: int = cache_bytes
         size, (heads, width) = like.dtype.itemsize, layers.kv_shape
+        self._heads: int = config.num_attention_heads // heads
         kept = 2 * size * (layers.depth * heads * width + config.hidden_size)
         saved = size * (14 * config.hidden_size + 4 * config.intermediate_size)
         self.sample_tokens: int = min(cache_bytes // kept, 2**17)
@@ -331,14 +333,14 @@ class TreeForward:
     def _plan(self, paths: Sequence[Path], done: Callable[[int], bool]) -> list[Chunk]:
         """The nodes that are not done, in chunks whose keys are the cache's."""
         work, like = attention.pieces(paths, done), self._middle
-        steps = [path for path, start in work if start == len(path) - 1]
+        steps = list(filter(fans.suits, work))
         is_small = sum(len(path) - start for path, start in work) <= CHUNK
         if not (steps and is_small and like.is_cpu and like.dtype == torch.float32):
             return attention.chunks(work, like, CHUNK)
-        longer = [(path, start) for path, start in work if start < len(path) - 1]
+        longer = list(itertools.filterfalse(fans.suits, work))
         [rest] = attention.chunks(longer, like) or [Chunk([])]
-        step = attention.step(steps, self._layers.kv_shape[0])
-        return [Chunk(rest.nodes + step.nodes, rest.blocks, step.fans)]
+        made = fans.fans(steps, self._heads)
+        return [Chunk(rest.nodes + [node for fan in made for node in fan.nodes], rest.blocks, made)]
 
     def _store(self, index: Tensor) -> Remember:
         def remember(layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:

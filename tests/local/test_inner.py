@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from aitai import InfraError, JobError, JobSpec, Message
-from aitai_local import attention, grpo, inner, linear, lora, models, sampling, tree
+from aitai_local import attention, fans, grpo, inner, linear, lora, models, sampling, tree
 from aitai_local.prefix_cache import PrefixCache
 from aitai_local.sampling import Reply, generate
 from local import naive
@@ -50,8 +50,10 @@ def squeeze(monkeypatch):
     monkeypatch.setattr(tree, "CHUNK", 7)
     monkeypatch.setattr(tree, "TRUNK", 4)
     monkeypatch.setattr(tree, "CPU_ENTRY_PROMPTS", 1)
-    for name, value in {"CPU_SPREAD": 3, "CPU_SPAN": 5, "FAN_CALL_KEYS": 2, "FAN_KEYS": 20}.items():
+    for name, value in {"CPU_SPREAD": 3, "CPU_SPAN": 5}.items():
         monkeypatch.setattr(attention, name, value)
+    for name, value in {"CALL_KEYS": 2, "MOST_KEYS": 20, "LONG_START": 2}.items():
+        monkeypatch.setattr(fans, name, value)
     monkeypatch.setattr(sampling, "STRETCH", 4)
     monkeypatch.setattr(grpo, "LOGIT_ROWS", 5)
 
@@ -169,6 +171,7 @@ def test_tokens_are_drawn_as_often_as_their_recorded_odds_say(tiny_model):
 def test_guessing_ahead_saves_passes_and_changes_no_reply(tiny_models, monkeypatch, squeezed):
     if squeezed:
         squeeze(monkeypatch)
+    monkeypatch.setattr(fans, "LONG_START", 9)
     model, training = start(tiny_models["16-bit"], target_modules=(r"\.1\.",))
     naive.disturb(training.adapter)
 
