@@ -36,7 +36,7 @@ def pytest_runtest_makereport(item):
 
 @pytest.fixture(scope="session")
 def tiny_models(tmp_path_factory):
-    """Folders of random two-layer models, by kind: llama, qwen3, gpt2 and 16-bit."""
+    """Folders of random models: llama, qwen3, gpt2 and 16-bit of two layers, and deep of six."""
     from support import tiny
 
     return tiny.make_models(tmp_path_factory.mktemp("models"))

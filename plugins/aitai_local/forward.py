@@ -30,8 +30,12 @@ class Forward(Protocol):
     def flops(self) -> int:
         """The arithmetic of the linear layers so far, counting the backward passes to come."""
 
-    def preload(self, prompts: Sequence[Tokens], cache: PrefixCache) -> None:
-        """As the first call: give the prompts in order of use, to share their work between jobs."""
+    def preload(self, prompts: Sequence[Tokens], cache: PrefixCache, use: str) -> None:
+        """As the first call: give the prompts in order of use, to share their work between jobs.
+
+        Only prompts of the same `use` share it. Job code can read the clock, and must not learn
+        from it what a hidden prompt starts with.
+        """
 
     def start_from(self, prompt: Tokens) -> None:
         """Forget all earlier work but that on `prompt`, so that none of it affects the rounding."""

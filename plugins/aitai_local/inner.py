@@ -58,7 +58,7 @@ class Training:
         spec, count, forward = self._spec, len(self._chats), self._model.forward()
         visits = spec.max_steps * spec.batch_size // spec.group_size
         first = itertools.islice(self._preview, min(count, visits, PRELOADED_PROMPTS))
-        forward.preload([self._prompt(index) for index in first], self._cache)
+        forward.preload([self._prompt(index) for index in first], self._cache, "training")
         return forward
 
     @property
@@ -92,7 +92,7 @@ class Training:
         forward = self._model.forward()
         if len(batches(forward, inputs, forward.sample_tokens * 3 // 4)) > 1:
             return self._model.forward(whole=True)
-        forward.preload(inputs, self._cache)
+        forward.preload(inputs, self._cache, "training")
         return forward
 
     def _encode(self, chat: Chat) -> Tokens:
@@ -168,6 +168,6 @@ def answer(
     encoded = [model.encode(model.render(chat) + lead_in) for chat in chats]
     replies = [Reply(each, min(max_tokens, model.context - len(each))) for each in encoded]
     forward = model.forward()
-    forward.preload(sorted(encoded), cache)
+    forward.preload(sorted(encoded), cache, "answering")
     generate(forward, replies, model.stops)
     return [model.decode(reply.tokens) for reply in replies]

@@ -27,7 +27,7 @@ class PlainForward:
         self._mask = torch.empty(0)
         self.flops = 0
 
-    def preload(self, prompts: Sequence[Tokens], cache: PrefixCache) -> None:
+    def preload(self, prompts: Sequence[Tokens], cache: PrefixCache, use: str) -> None:
         """Only the tree can run a model's lower layers apart from the rest."""
 
     def rehearse(self, sequences: Sequence[Tokens]) -> None:

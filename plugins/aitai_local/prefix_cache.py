@@ -1,47 +1,66 @@
-"""Keeps, from job to job, what a base model's layers give for some prompts.
+"""Keeps, from job to job, what a base model's layers give for the last token of a sequence.
 
-The jobs of a group are tested on the same prompts, and mostly trained on the same ones in the same
-order. An entry holds a few prompts, and is computed from the base weights and its key alone. So a
-job gets the same numbers whether or not it finds one, and no job can affect another through it.
+The jobs of a group are tested on the same prompts, and mostly trained on the same ones. An entry is
+computed from the base weights and its key alone, so no job can affect another through it, beyond
+the rounding that comes with the batch in which it was computed.
 """
 
 import collections
+import hashlib
 import threading
-from collections.abc import Hashable
+from collections.abc import Iterable, Sequence
 
 import attrs
 from torch import Tensor
 
 
-def keeps(layers_above: int) -> bool:
-    """Whether hidden states are kept there. A job that starts elsewhere redoes a few layers."""
-    return layers_above <= 2 or layers_above % 4 == 0
+def levels(depth: int) -> Sequence[int]:
+    """The layers whose input is kept. A job that trains from elsewhere redoes a few layers."""
+    return [
+        layer for layer in range(1, depth + 1) if depth - layer <= 2 or (depth - layer) % 4 == 0
+    ]
+
+
+def key(before: bytes, token: int) -> bytes:
+    """A job chooses its tokens, so the hash must be one in which it cannot find a collision."""
+    return hashlib.blake2b(before + token.to_bytes(4), digest_size=16).digest()
 
 
 @attrs.frozen
 class Entry:
     kv: Tensor
-    """Filled for the layers below the highest of `states`."""
-    states: dict[int, Tensor]
-    """What goes into some of the layers, by layer."""
-    size: int
-    lock: threading.Lock = attrs.Factory(threading.Lock)
-    """Held by whoever reads or fills it."""
+    """The keys and values of the layers below the highest of `states`."""
+    states: Tensor
+    """What goes into each of the first few `levels`."""
+
+    @property
+    def size(self) -> int:
+        return self.kv.nbytes + self.states.nbytes
 
 
 class PrefixCache:
     def __init__(self, capacity: int) -> None:
         """`capacity` is in bytes. The entry that was used longest ago makes room."""
-        self.capacity = capacity
-        self._entries: collections.OrderedDict[Hashable, Entry] = collections.OrderedDict()
+        self.capacity, self.size = capacity, 0
+        self.filling = threading.Lock()
+        """Held to compute what is missing, so that jobs which start together do it once."""
+        self._entries: collections.OrderedDict[bytes, Entry] = collections.OrderedDict()
         self._lock = threading.Lock()
 
-    def entry(self, key: Hashable, kv: Tensor, embedded: Tensor) -> Entry:
-        """The entry for `key`, begun if need be with room like `kv`."""
-        size = kv.nbytes + embedded.nbytes * (1 + sum(map(keeps, range(len(kv)))))
+    def get(self, keys: Iterable[bytes]) -> list[Entry | None]:
+        """The entries count as used from the last to the first, so give parents first."""
+        found = []
         with self._lock:
-            entry = self._entries.pop(key, None)
-            self._entries[key] = entry = entry or Entry(kv.new_empty(kv.shape), {0: embedded}, size)
-            while sum(each.size for each in self._entries.values()) > self.capacity:
-                self._entries.popitem(last=False)
-        return entry
+            for each in reversed(list(keys)):
+                found.append(self._entries.get(each))
+                if found[-1]:
+                    self._entries.move_to_end(each)
+        return found[::-1]
+
+    def put(self, key: bytes, entry: Entry) -> None:
+        with self._lock:
+            old = self._entries.pop(key, None)
+            self._entries[key] = entry = old if old and old.size > entry.size else entry
+            self.size += entry.size - (old.size if old else 0)
+            while self.size > self.capacity:
+                self.size -= self._entries.popitem(last=False)[1].size

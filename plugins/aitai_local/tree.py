@@ -8,7 +8,7 @@ The layers below the lowest trained one never change, so what they give is kept 
 step. What the upper layers give is kept until the weights change.
 """
 
-import hashlib
+import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -23,13 +23,14 @@ from aitai_local.drafts import Drafts
 from aitai_local.fans import Path
 from aitai_local.forward import Tokens, batches
 from aitai_local.layers import Layers, Remember
+from aitai_local.prefix_cache import Entry, PrefixCache
 
 CPU_CACHE_BYTES = 900 * 2**20
 CPU_ACTIVATION_BYTES = 600 * 2**20
 CHUNK = 1024
 """The most tokens that go through the layers at once when there is no gradient."""
-CPU_ENTRY_PROMPTS, GPU_ENTRY_PROMPTS = 8, 128
-"""How many prompts share an entry of the prefix cache."""
+PRELOAD_PROMPTS = 16
+"""How many prompts go into the prefix cache at a time."""
 TRUNK = 256
 """A prompt of at least this many tokens is computed once for all the batches that start with it."""
 
@@ -69,6 +70,7 @@ class TreeForward:
     def __init__(self, name: str, config: Any, layers: Layers) -> None:
         self._name, self._layers, like = name, layers, layers.like
         self._lower, self._upper = range(layers.frozen), range(layers.frozen, layers.depth)
+        self._levels = [each for each in prefix_cache.levels(layers.depth) if each <= layers.frozen]
         cache_bytes, activation_bytes = CPU_CACHE_BYTES, CPU_ACTIVATION_BYTES
         if like.is_cuda:
             cache_bytes = activation_bytes = torch.cuda.mem_get_info(like.device)[0] // 4
@@ -93,6 +95,7 @@ class TreeForward:
         self._children: dict[tuple[int, int], int] = {}
         self._tokens: list[int] = []
         self._depths: list[int] = []
+        self._parents: list[int] = []
         self._recent: dict[Tokens, Path] = {}
         self._start: Tokens = ()
         self.weights_changed()
@@ -105,40 +108,59 @@ class TreeForward:
         self._top: Tensor = like.new_empty(capacity, len(like))
 
     @torch.no_grad()
-    def preload(self, prompts: Sequence[Tokens], cache: prefix_cache.PrefixCache) -> None:
+    def preload(self, prompts: Sequence[Tokens], cache: PrefixCache, use: str) -> None:
         self._allocate(self.sample_tokens)
-        count = CPU_ENTRY_PROMPTS if self._middle.is_cpu else GPU_ENTRY_PROMPTS
-        # An entry's nodes attend to those of the entries before it, so its key covers them all.
-        key = hashlib.sha256(self._name.encode())
-        for start in range(0, len(prompts), count):
-            some, known = prompts[start : start + count], len(self._tokens)
+        keys = {-1: repr((self._name, use)).encode()}
+        for first in range(0, len(prompts), PRELOAD_PROMPTS):
+            some, known = prompts[first : first + PRELOAD_PROMPTS], len(self._tokens)
             if known + sum(map(len, some)) > self.sample_tokens * 3 // 4:
                 break
-            key.update(repr(some).encode())
             paths = [self._insert(each) for each in some]
-            if (new := slice(known, len(self._tokens))).stop > known:
-                embedded = self._layers.embed(self._tensor(self._tokens[new]))
-                entry = cache.entry(key.digest(), self._kv[:, :, new], embedded)
-                with compute.holding(entry.lock):
-                    self._take(entry, paths, new)
+            for node in range(known, len(self._tokens)):
+                keys[node] = prefix_cache.key(keys[self._parents[node]], self._tokens[node])
+            new = [keys[node] for node in range(known, len(self._tokens))]
+            is_ready = all(self._reach(each) == len(self._levels) for each in cache.get(new))
+            with contextlib.nullcontext() if is_ready else compute.holding(cache.filling):
+                for node, entry in self._take(cache.get(new), paths, known):
+                    cache.put(keys[node], entry)
+        # An entry is of no use without those before it, so they must be the last to go.
+        cache.get(keys.values())
 
-    def _take(self, entry: prefix_cache.Entry, paths: Sequence[Path], new: slice) -> None:
-        """Copy the frozen layers' output from the entry, and add to it what it lacks."""
-        layers = self._layers
-        start = max(layer for layer in entry.states if layer <= layers.frozen)
-        self._kv[:start, :, new], self._middle[new] = entry.kv[:start], entry.states[start]
-        layers.flops += layers.cost(range(start), new.stop - new.start)
-        if start == layers.frozen:
-            return
-        plan = self._plan(paths, new.start.__gt__)
-        for layer in range(start, layers.frozen):
-            for chunk in plan:
+    def _reach(self, entry: Entry | None) -> int:
+        """How many of the levels within the frozen layers an entry has."""
+        return min(len(entry.states), len(self._levels)) if entry else 0
+
+    def _take(
+        self, entries: Sequence[Entry | None], paths: Sequence[Path], known: int
+    ) -> Iterator[tuple[int, Entry]]:
+        """Bring the nodes from `known` on through the frozen layers, and give any new entries."""
+        layers, levels = self._layers, [0, *self._levels]
+        self._middle[known : len(self._tokens)] = layers.embed(self._tensor(self._tokens[known:]))
+        states = self._middle.new_empty(len(entries), len(self._levels), len(layers.like))
+        reach: dict[int, int] = {}
+        for node, entry in enumerate(entries, known):
+            most = reach.get(self._parents[node], len(self._levels))
+            reach[node] = count = min(self._reach(entry), most)
+            if entry and count:
+                self._kv[: levels[count], :, node] = entry.kv[: levels[count]]
+                self._middle[node] = entry.states[count - 1]
+                if count < len(self._levels):
+                    states[node - known, :count] = entry.states[:count]
+        flops = layers.flops + layers.cost(self._lower, len(entries))
+        for count, (low, high) in enumerate(itertools.pairwise([*levels, layers.frozen])):
+            done = {node for path in paths for node in path if node < known or reach[node] > count}
+            for chunk in self._plan(paths, done.__contains__) if low < high else ():
                 index = self._tensor(chunk.nodes)
-                x, one = self._middle[index], range(layer, layer + 1)
-                self._middle[index] = self._run(one, x, chunk, self._store(index))
-            entry.kv[layer] = self._kv[layer, :, new]
-            if prefix_cache.keeps(layers.depth - layer - 1):
-                entry.states[layer + 1] = self._middle[new].clone()
+                x = self._run(range(low, high), self._middle[index], chunk, self._store(index))
+                self._middle[index] = x
+                if count < len(self._levels):
+                    states[index - known, count] = x
+        # A job is charged the same, whatever it found.
+        layers.flops = flops
+        for node in reach:
+            if reach[node] < len(self._levels):
+                kv = self._kv[: levels[-1], :, node]
+                yield node, Entry(kv.clone(), states[node - known].clone())
 
     @torch.no_grad()
     def last(
@@ -249,7 +271,7 @@ class TreeForward:
     def start_from(self, prompt: Tokens) -> None:
         size = len(prompt) if self._start == prompt else 0
         self._children = {key: node for key, node in self._children.items() if node < size}
-        del self._tokens[size:], self._depths[size:]
+        del self._tokens[size:], self._depths[size:], self._parents[size:]
         self._recent, self._rehearsed = {}, None
         self._current.intersection_update(range(size))
         self._topped.intersection_update(range(size))
@@ -291,19 +313,19 @@ class TreeForward:
 
     def _prune(self, paths: Sequence[Path], known: int) -> int:
         """Of the `known` nodes, keep those on `paths` and the newer half. Say how many that is."""
-        parents = {node: parent for (parent, _), node in self._children.items()}
         kept = {*range(known // 2, known), *itertools.chain(*paths)}
         for node in reversed(range(known)):
             if node in kept:
-                kept.add(parents[node])
+                kept.add(self._parents[node])
         nodes = [node for node in range(known) if node in kept]
         new = {-1: -1} | {node: number for number, node in enumerate(nodes)}
         index = self._tensor(nodes)
         for rows in self._stores():
             rows[: len(nodes)] = rows[index]
-        self._children = {(new[parents[n]], self._tokens[n]): new[n] for n in nodes}
+        self._parents = [new[self._parents[node]] for node in nodes]
         self._tokens = [self._tokens[node] for node in nodes]
         self._depths = [self._depths[node] for node in nodes]
+        self._children = {e: n for n, e in enumerate(zip(self._parents, self._tokens, strict=True))}
         self._current = {new[node] for node in self._current & kept}
         self._topped = {new[node] for node in self._topped & kept}
         self._recent, self._start, self._rehearsed = {}, (), None
@@ -327,6 +349,7 @@ class TreeForward:
             if node == len(self._tokens):
                 self._tokens.append(token)
                 self._depths.append(len(path))
+                self._parents.append(path[-1] if path else -1)
             path.append(node)
         return path
 

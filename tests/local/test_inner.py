@@ -49,7 +49,7 @@ def squeeze(monkeypatch):
         monkeypatch.setattr(tree, name, value)
     monkeypatch.setattr(tree, "CHUNK", 7)
     monkeypatch.setattr(tree, "TRUNK", 4)
-    monkeypatch.setattr(tree, "CPU_ENTRY_PROMPTS", 1)
+    monkeypatch.setattr(tree, "PRELOAD_PROMPTS", 1)
     for name, value in {"CPU_SPREAD": 3, "CPU_SPAN": 5}.items():
         monkeypatch.setattr(attention, name, value)
     for name, value in {"CALL_KEYS": 2, "MOST_KEYS": 20, "LONG_START": 2}.items():
@@ -289,23 +289,36 @@ def test_an_adapter_that_does_not_fit_is_never_taken_for_the_base_model(
         lora.Adapter.open(models.load(tiny_model, "cpu"), tmp_path)
 
 
-@pytest.mark.parametrize("capacity", [2**30, 90_000], ids=["roomy", "evicting"])
-def test_a_job_gives_the_same_bits_whatever_ran_before_it(tiny_model, monkeypatch, capacity):
-    monkeypatch.setattr(tree, "CPU_ENTRY_PROMPTS", 1)
+@pytest.mark.parametrize("capacity", [2**30, 20_000], ids=["roomy", "evicting"])
+def test_a_job_gives_the_same_numbers_whatever_ran_before_it(tiny_models, monkeypatch, capacity):
+    monkeypatch.setattr(tree, "PRELOAD_PROMPTS", 2)
 
     def job(cache, layer, prompts):
         settings = {"target_modules": (rf"\.{layer}\.",), "batch_size": 4 * prompts}
-        model, training = start(tiny_model, cache, **settings)
+        model, training = start(tiny_models["deep"], cache, **settings)
+        naive.disturb(training.adapter)
+        gradient = naive.catch_gradient(monkeypatch, training.adapter)
         training.learn([float(len(text)) for _, text in sample(training)])
         replies = inner.answer(model, chats("my bill", "b" * 70), "", 9, cache)
-        weights = [each.tolist() for each in training.adapter.weights.values()]
-        return weights, replies, training.nominal_seconds
+        return gradient, replies, training.nominal_seconds
 
     shared = PrefixCache(capacity)
-    inner.answer(models.load(tiny_model, "cpu"), chats("my bill", "b" * 70), "", 9, shared)
-    for settings in (1, 2), (0, 4), (1, 4), (1, 1):
-        assert job(shared, *settings) == job(PrefixCache(capacity), *settings)
-        assert 0 < sum(each.size for each in shared._entries.values()) <= capacity
+    # Hidden states are kept below layers 2, 4 and 5.
+    for settings in (2, 3), (0, 1), (5, 2), (3, 4), (4, 4):
+        ours, alone = job(shared, *settings), job(PrefixCache(0), *settings)
+        naive.assert_same(ours[0], alone[0])
+        assert ours[1:] == alone[1:] and 0 < shared.size <= capacity
+
+
+def test_training_never_finds_the_work_on_a_hidden_prompt(tiny_model):
+    cache, sizes = PrefixCache(2**30), []
+    model, training = start(tiny_model, cache, target_modules=(r"\.1\.",))
+    for work in [lambda: inner.answer(model, CHATS, "It is", 1, cache)] * 2 + [
+        lambda: sample(training)
+    ]:
+        work()
+        sizes.append(cache.size)
+    assert sizes == [sizes[0], sizes[0], 2 * sizes[0]]
 
 
 def test_a_half_precision_model_trains_full_precision_weights(tiny_model):

@@ -70,7 +70,7 @@ def test_the_loss_and_gradient_are_those_of_plain_cross_entropy(
 
 
 def test_a_later_job_reuses_the_frozen_layers_and_gets_the_same_numbers(tiny_model, monkeypatch):
-    monkeypatch.setattr(tree, "CPU_ENTRY_PROMPTS", 1)
+    monkeypatch.setattr(tree, "PRELOAD_PROMPTS", 1)
     cache, results = PrefixCache(2**30), []
     for steps in (2, 1, 3):
         model, passes = models.load(tiny_model, "cpu"), []

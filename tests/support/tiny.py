@@ -48,6 +48,7 @@ def make_models(folder):
     configs = {
         "llama": transformers.LlamaConfig(**common, **sizes),
         "qwen3": transformers.Qwen3Config(**common, **sizes, tie_word_embeddings=True),
+        "deep": transformers.LlamaConfig(**common, **sizes | {"num_hidden_layers": 6}),
         "gpt2": transformers.GPT2Config(**common, n_embd=32, n_layer=2, n_head=4),
     }
     for name, config in configs.items():
