@@ -80,6 +80,20 @@ def test_identical_jobs_are_trained_once_and_each_gets_the_adapter(tmp_path):
     assert episodes[1].reward == episodes[0].reward
 
 
+def test_identical_jobs_are_validated_once(tmp_path):
+    async def work(orchestrator, task):
+        (_, sandbox), started = await orchestrator.sandbox(), []
+        start = sandbox.start
+        sandbox.start = lambda *given: started.append(1) or start(*given)
+        files = task.reference_job
+        jobs = [files, files, {**files, "notes.txt": ""}]
+        return await asyncio.gather(*(orchestrator.validate(task, each) for each in jobs)), started
+
+    (first, second, other), started = Steered().work(work, tmp_path)
+    assert first == second != other and isinstance(first, Job)
+    assert len(started) == 2
+
+
 @pytest.mark.parametrize(("fault", "reused"), [(JobError, True), (InfraError, False)])
 def test_a_failure_is_reused_only_if_it_is_the_jobs_own(tmp_path, no_backoff, fault, reused):
     def fail(*_):

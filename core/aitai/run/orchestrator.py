@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import functools
 import os
 import secrets
@@ -21,7 +22,7 @@ from aitai.job.answers import Answers
 from aitai.job.files import encoded, write_folder
 from aitai.job.retry import retrying
 from aitai.job.runner import JobOutcome, JobRunner
-from aitai.job.seeds import hidden_seed
+from aitai.job.seeds import digest, hidden_seed
 from aitai.job.task import TaskInstance
 from aitai.job.validate import validate
 from aitai.run import logs, schedule
@@ -68,6 +69,8 @@ class Orchestrator:
         self._sandbox: tuple[str, SandboxExecutor] | None = None
         self._runners: dict[TaskInstance, JobRunner] = {}
         self._slots = asyncio.Semaphore(IN_FLIGHT)
+        # Identical jobs come close together, and are validated once.
+        self._verdicts: Any = functools.lru_cache(2 * IN_FLIGHT)(lambda _: (asyncio.Lock(), []))
         self._probes = asyncio.Semaphore(os.cpu_count() or 1)
 
     @classmethod
@@ -212,8 +215,12 @@ class Orchestrator:
     ) -> Job | list[Problem]:
         _, sandbox = await self.sandbox()
         more = functools.partial(self.setup.registry.collect, "aitai_job_problems")
-        async with self._probes:
-            return await validate(encoded(files), instance.task, sandbox, more)
+        lock, verdicts = self._verdicts(digest((sorted(encoded(files).items()), instance.task)))
+        async with lock, self._probes:
+            if not verdicts:
+                verdicts.append(await validate(encoded(files), instance.task, sandbox, more))
+            verdict: Job | list[Problem] = copy.copy(verdicts[0])
+            return verdict
 
     async def train(
         self, instance: TaskInstance, job: Job, folder: Path, seed: int | None = None
