@@ -10,6 +10,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from aitai import load_setup
+from aitai_local import packed
 from support import guides
 from support.cli import sets
 from support.plugins import QUICK, job_keys
@@ -32,7 +33,9 @@ print(sum(score(item, answer(item.prompt)) for item in items) / len(items))
 """
     program = guides.blocks("docs/jobs.md", "python")[-1] + check
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
-    assert float(done.stdout) == pytest.approx(result["post"]), done.stderr
+    # In bfloat16, a close call can go the other way.
+    slack = 3 / result["n"] if packed.has_bfloat16() else 1e-9
+    assert float(done.stdout) == pytest.approx(result["post"], abs=slack), done.stderr
 
 
 def test_a_constant_reward_gains_exactly_nothing(aitai, tmp_path, tiny_model):

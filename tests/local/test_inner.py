@@ -6,7 +6,19 @@ import pytest
 import torch
 
 from aitai import InfraError, JobError, JobSpec, Message
-from aitai_local import attention, fans, grpo, inner, linear, lora, models, sampling, tree
+from aitai_local import (
+    attention,
+    fans,
+    grpo,
+    inner,
+    linear,
+    lora,
+    models,
+    packed,
+    sampling,
+    sft,
+    tree,
+)
 from aitai_local.prefix_cache import PrefixCache
 from aitai_local.sampling import Reply, generate
 from local import naive
@@ -319,6 +331,21 @@ def test_training_never_finds_the_work_on_a_hidden_prompt(tiny_model):
         work()
         sizes.append(cache.size)
     assert sizes == [sizes[0], sizes[0], 2 * sizes[0]]
+
+
+def test_products_in_bfloat16_give_nearly_the_same_gradient(tiny_models):
+    if not packed.available():
+        pytest.skip("Weights are packed only on x86.")
+
+    def gradient(bfloat16):
+        model = models.borrow(tiny_models["16-bit"], "cpu", bfloat16=bfloat16)
+        adapter = lora.Adapter(model, lora.linear_layers(model), 4, 8)
+        naive.disturb(adapter)
+        sft.accumulate(model.forward(), [sft.example(model, tuple(range(5, 60)), " my bill")])
+        return torch.cat([each.grad.flatten() for each in adapter.weights.values()])
+
+    exact = gradient(False)
+    assert 0 < (gradient(True) - exact).norm() < 0.05 * exact.norm()
 
 
 def test_a_half_precision_model_trains_full_precision_weights(tiny_model):

@@ -1,0 +1,93 @@
+"""Jobs share the cores, and nothing else."""
+
+import asyncio
+import threading
+
+import attrs
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import aitai
+from aitai_local import compute, lora
+from local import naive
+from local.test_supervised import SPEC, TASKSET
+
+
+@pytest.fixture(autouse=True)
+def two_cores():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+def test_lanes_split_the_cores_and_one_that_is_alone_or_waited_for_has_them_all():
+    meeting, mutex = threading.Barrier(2, timeout=60), threading.Lock()
+
+    def threads():
+        compute.check()
+        return torch.get_num_threads()
+
+    def together():
+        meeting.wait()
+        found = threads()
+        meeting.wait()
+        return found
+
+    def lend():
+        meeting.wait()
+        with compute.holding(mutex):
+            pass
+
+    def borrow():
+        with mutex:
+            meeting.wait()
+            return any(threads() == 2 or threading.Event().wait(0.01) for _ in range(6000))
+
+    async def on_lanes(*works):
+        async def one(work):
+            async with compute.lane():
+                return await compute.run(work)
+
+        return await asyncio.gather(*map(one, works))
+
+    assert asyncio.run(on_lanes(together, together)) == [1, 1]
+    assert asyncio.run(on_lanes(threads)) == [2]
+    assert asyncio.run(on_lanes(lend, borrow)) == [None, True]
+
+
+def test_a_limit_counts_only_a_lanes_share_of_the_cores():
+    async def limited():
+        async with compute.lane():
+            start = asyncio.get_running_loop().time()
+            with pytest.raises(TimeoutError):
+                async with compute.timeout(0.2):
+                    await asyncio.sleep(60)
+            return asyncio.get_running_loop().time() - start
+
+    async def beside_another():
+        async with compute.lane():
+            return await asyncio.create_task(limited())
+
+    assert asyncio.run(beside_another()) >= 0.39
+
+
+def test_jobs_that_train_at_once_learn_what_they_do_in_turn(tiny_models, context, tmp_path):
+    async def train(jobs):
+        backend = aitai.create_plugin("gpu_backend", "local", jobs=jobs)
+        await backend.open(context)
+
+        async def one(layer):
+            settings = {"model": tiny_models["16-bit"], "target_modules": (rf"\.{layer}\.",)}
+            spec = attrs.evolve(SPEC, max_steps=0, **settings)
+            job = aitai.Job({"taskset.py": TASKSET.encode()}, spec)
+            (folder := tmp_path / f"{jobs}-{layer}").mkdir()
+            given = {"episode": "e", "lead_in": "", "seconds": 60, "seed": layer}
+            await backend.train(aitai.TrainRequest(job=job, adapter=folder, **given))
+            return load_file(folder / lora.WEIGHTS)
+
+        return await asyncio.gather(one(0), one(1))
+
+    for ours, theirs in zip(asyncio.run(train(2)), asyncio.run(train(1)), strict=True):
+        naive.assert_same(ours, theirs)
