@@ -1,5 +1,6 @@
 """The package as it is installed elsewhere. A new environment borrows this one's libraries."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -18,28 +19,38 @@ def call(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_both_loops_from_another_folder(tmp_path, tiny_model, source):
-    pip = [sys.executable, "-m", "pip"]
-    offline = ["--no-deps", "--no-build-isolation", "--no-index"]
-    if source == "wheel":
-        call(*pip, "wheel", *offline, "--wheel-dir", tmp_path, ROOT)
-        [target] = tmp_path.glob("*.whl")
-    elif (ROOT / ".git").exists():
-        target = f"git+{ROOT.as_uri()}"
-    else:
-        pytest.skip("This is not a git checkout.")
-    call(sys.executable, "-m", "venv", "--without-pip", venv := tmp_path / "venv")
+PIP = [sys.executable, "-m", "pip"]
+OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
+
+
+def install(target, folder):
+    """Gives the `aitai` command of a new environment, to be run from `folder`."""
+    call(sys.executable, "-m", "venv", "--without-pip", venv := folder / "venv")
     site = Path(sysconfig.get_path("purelib", vars={"base": venv}))
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    call(*pip, "--python", venv / "bin/python", "install", *offline, "--ignore-installed", target)
+    call(*PIP, "--python", venv / "bin/python", "install", *OFFLINE, "--ignore-installed", target)
     names = {each.name for each in site.iterdir() if each.is_dir()}
     assert all(name.startswith("aitai") for name in names), names
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    where = {"cwd": folder, "env": environment}
+    assert str(site) in call(venv / "bin/python", "-c", "import aitai; print(aitai)", **where)
+    return functools.partial(call, venv / "bin/aitai", **where)
 
+
+def test_an_installed_wheel_runs_both_loops_from_another_folder(tmp_path, tiny_model):
+    call(*PIP, "wheel", *OFFLINE, "--wheel-dir", tmp_path, ROOT)
+    aitai = install(*tmp_path.glob("*.whl"), tmp_path)
     settings = {"steps": 1, "group_size": 2}
     settings |= {"policy.model": tiny_model, "tasks.models": [tiny_model], "tasks.held_out": []}
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    where = {"cwd": tmp_path, "env": environment}
-    assert str(site) in call(venv / "bin/python", "-c", "import aitai; print(aitai)", **where)
-    call(venv / "bin/aitai", "run", "--out", "run", *sets(settings), **where)
-    assert '"status": "ok"' in call(venv / "bin/aitai", "episodes", "run", "--json", **where)
+    aitai("run", "--out", "run", *sets(settings))
+    assert '"status": "ok"' in aitai("episodes", "run", "--json")
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="This is not a git checkout.")
+def test_an_install_from_git_has_every_source_file(tmp_path):
+    aitai = install(f"git+{ROOT.as_uri()}", tmp_path)
+    roots = ["core", "plugins", "task_families", "sandboxes"]
+    sources = call("git", "ls-tree", "-r", "--name-only", "HEAD", *roots, cwd=ROOT).splitlines()
+    [site] = tmp_path.glob("venv/lib/*/site-packages")
+    assert [each for each in sources if not (site / each.partition("/")[2]).exists()] == []
+    assert "triage" in aitai("family", "list")

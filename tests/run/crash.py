@@ -6,7 +6,6 @@ The tests take a few points. For many: `python -m run.crash 60` from the tests' 
 import collections
 import functools
 import json
-import multiprocessing
 import os
 import pkgutil
 import random
@@ -20,7 +19,7 @@ import psutil
 
 from aitai import cli, read_run, read_status
 from support import plugins
-from support.cli import sets
+from support.cli import FORKS, sets
 from support.waiting import assert_gone
 
 # For each phase: functions, and up to which of its calls a kill may wait.
@@ -41,8 +40,6 @@ POINTS = {
         "aitai.store.writer:RunWriter.prune": 1,
     },
 }
-processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(["aitai_local.policy", "aitai_local.backend", "aitai.cli"])
 
 
 def arm(target, calls, after, note):
@@ -92,7 +89,7 @@ def live(folder, model, point=None):
         *(["--resume"] if folder.exists() else sets(settings)),
     ]
     log = folder.with_suffix(".log")
-    process = processes.Process(target=orchestrator, args=(arguments, point, log, place))
+    process = FORKS.Process(target=orchestrator, args=(arguments, point, log, place))
     process.start()
     process.join()
     assert process.exitcode in (0, -signal.SIGKILL), log.read_text()

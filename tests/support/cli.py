@@ -1,7 +1,7 @@
 """The command line as a user runs it: in a process of its own.
 
 Importing PyTorch takes longer than most commands do. So a command that needs no environment of its
-own is forked from a process that has already imported the heavy libraries, and nothing of aitai.
+own is forked from a process that has already imported aitai and the heavy libraries.
 """
 
 import json
@@ -12,6 +12,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import structlog
@@ -22,9 +23,12 @@ from compat.surface import command_tree
 HERE = Path(__file__).parent
 SECONDS = 900
 FORKS = multiprocessing.get_context("forkserver")
+# A process has one such server, so this is the only list.
 FORKS.set_forkserver_preload(
     [
-        *["cattrs", "click", "httpx", "jinja2", "peft", "rich.table", "scipy.stats", "structlog"],
+        *(each.module for each in entry_points(group="aitai") if each.dist.name == "aitai"),
+        *["aitai_local.backend", "aitai_local.policy", "aitai_local.problems", "peft"],
+        *["plotly.graph_objects", "scipy.stats", "sklearn.linear_model"],
         *["transformers.models.llama.modeling_llama", "transformers.models.qwen3.modeling_qwen3"],
     ]
 )
