@@ -115,7 +115,7 @@ def test_a_healthy_run_raises_no_alarm(lab):
 
 def test_identical_jobs_and_flat_groups_raise_alarms_and_no_update(lab):
     sample = lab.policy.sample
-    lab.policy.sample = lambda request: sample(attrs.evolve(request, seed=0))
+    lab.policy.sample = lambda request: sample(attrs.evolve(request, seed=0, episode="same"))
     assert lab.run({"steps": 1}).updates == 0
     assert (alarms(lab), lab.policy.updates) == ([(1, "flat"), (1, "identical")], [])
 
