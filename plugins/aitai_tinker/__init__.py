@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 
 from aitai import Plugin, PolicyTrainer, hookimpl
+from aitai_tinker import checkpoints
 from aitai_tinker.options import Options
 
 
@@ -28,5 +29,6 @@ def aitai_policy_trainers() -> list[Plugin[PolicyTrainer]]:
             options=Options,
             unavailable=_missing,
             resumable=("checkpoint_days", "prices"),
+            opens=checkpoints.opens,
         )
     ]

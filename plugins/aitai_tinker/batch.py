@@ -1,6 +1,6 @@
-"""Trajectories as data for Tinker's importance-sampling loss."""
+"""Turns as data for Tinker's losses: importance sampling for RL, cross-entropy for examples."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -41,16 +41,38 @@ def _row(trajectory: Trajectory, turns: Sequence[Turn]) -> Row:
         span = slice(len(turn.prompt_tokens), len(turn.prompt_tokens) + len(turn.tokens))
         logprobs[span], sampled[span] = turn.logprobs, True
     inputs: dict[str, np.ndarray] = {
-        "target_tokens": np.array(tokens[1:], np.int64),
         "logprobs": logprobs[1:],
         # The loss takes no mask. A token with no advantage has no gradient.
         "advantages": sampled[1:] * np.float32(trajectory.advantage),
     }
-    datum = tinker.Datum(
+    return Row(trajectory.episode, _datum(tokens, inputs), sampled[1:])
+
+
+def examples(turns: Sequence[Turn], untaught: Sequence[int]) -> list[tinker.Datum]:
+    """Their loss is the mean over the turns' tokens, less the first `untaught` of each."""
+    counts = [len(turn.tokens) - skip for turn, skip in zip(turns, untaught, strict=True)]
+    data = []
+    for turn, count in zip(turns, counts, strict=True):
+        tokens = turn.prompt_tokens + turn.tokens
+        weights = np.zeros(len(tokens) - 1, np.float32)
+        weights[-count:] = 1 / sum(counts)
+        data.append(_datum(tokens, {"weights": weights}))
+    return data
+
+
+def _datum(tokens: Sequence[int], inputs: Mapping[str, np.ndarray]) -> tinker.Datum:
+    inputs = {"target_tokens": np.array(tokens[1:], np.int64), **inputs}
+    return tinker.Datum(
         model_input=tinker.ModelInput.from_ints(list(tokens[:-1])),
         loss_fn_inputs={key: tinker.TensorData.from_numpy(each) for key, each in inputs.items()},
     )
-    return Row(trajectory.episode, datum, sampled[1:])
+
+
+def cross_entropy(data: Sequence[tinker.Datum], output: tinker.ForwardBackwardOutput) -> float:
+    return -sum(
+        float(now["logprobs"].to_numpy() @ datum.loss_fn_inputs["weights"].to_numpy())
+        for datum, now in zip(data, output.loss_fn_outputs, strict=True)
+    )
 
 
 def measure(batch: Sequence[Row], output: tinker.ForwardBackwardOutput) -> Update:

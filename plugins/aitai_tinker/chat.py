@@ -1,5 +1,6 @@
 """Messages to tokens and back, through one of the cookbook's renderers."""
 
+import re
 from collections.abc import Sequence
 
 from tinker_cookbook import model_info, renderers, tokenizer_utils
@@ -7,6 +8,9 @@ from tinker_cookbook import model_info, renderers, tokenizer_utils
 from aitai import AitaiError, ConfigError, Message, Tool, ToolCall, Turn, TurnRequest
 from aitai_tinker.options import Options
 from aitai_tinker.parsing import Masked
+
+_NO_THOUGHT = re.compile(r"\s*(<think>)?\s*</think>")
+_NO_THOUGHT_TOKENS = 12
 
 
 class Chat:
@@ -42,6 +46,35 @@ class Chat:
         self._starts_thinking = self._text(opening.to_ints()).rstrip().endswith("<think>")
 
     def prompt(self, request: TurnRequest) -> tuple[int, ...]:
+        rendered = tuple(self._renderer.build_generation_prompt(self._chat(request)).to_ints())
+        return self._extending(request.earlier[-1], rendered) if request.earlier else rendered
+
+    def reply(self, request: TurnRequest, message: Message) -> tuple[int, ...]:
+        """The tokens with which the agent would have said `message`, after `prompt`."""
+        body = renderers.ToolCall.FunctionBody
+        said = renderers.Message(role="assistant", content=message.content)
+        said["tool_calls"] = [
+            renderers.ToolCall(id=each.id, function=body(name=each.name, arguments=each.arguments))
+            for each in message.tool_calls
+        ]
+        whole, weights = self._renderer.build_supervised_example(
+            [*self._chat(request), said], renderers.TrainOnWhat.LAST_ASSISTANT_MESSAGE
+        )
+        tokens = tuple(whole.to_ints()[int(weights.nonzero()[0]) :])
+        read = self.message(tokens, request.tools)
+        if [each.name for each in read.tool_calls] != [each.name for each in message.tool_calls]:
+            raise ConfigError(
+                "This renderer does not read back the tool calls that it writes, so it cannot "
+                "teach them. Choose another policy.renderer."
+            )
+        return tokens
+
+    def count_empty_thinking(self, tokens: Sequence[int]) -> int:
+        """How many of a reply's first tokens only open and close its thinking."""
+        ends = range(_NO_THOUGHT_TOKENS)
+        return next((end for end in ends if _NO_THOUGHT.fullmatch(self._text(tokens[:end]))), 0)
+
+    def _chat(self, request: TurnRequest) -> list[renderers.Message]:
         specs = [
             renderers.ToolSpec(name=t.name, description=t.description, parameters={**t.parameters})
             for t in request.tools
@@ -59,8 +92,7 @@ class Chat:
                 chat[-1].update({"name": call.name or "unknown", "tool_call_id": call.id})
             elif message.role == "user":
                 chat.append(renderers.Message(role="user", content=message.content))
-        rendered = tuple(self._renderer.build_generation_prompt(chat).to_ints())
-        return self._extending(request.earlier[-1], rendered) if request.earlier else rendered
+        return chat
 
     def _extending(self, last: Turn, rendered: tuple[int, ...]) -> tuple[int, ...]:
         """Keep the sampled tokens where the template only re-split them or tidied white space.

@@ -21,10 +21,19 @@ def read(folder: Path) -> str:
             raise ValueError(state)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise ConfigError(
-            f"{folder} is not a checkpoint of the tinker trainer, such as RUN/checkpoints/0010: "
-            f"its {FILE} is missing or damaged."
+            f"{folder} is not a checkpoint of the tinker trainer, such as RUN/checkpoints/0010 "
+            f"or the folder of a warm start: its {FILE} is missing or damaged."
         ) from error
     return state
+
+
+def opens(place: str) -> dict[str, str] | None:
+    """The options that play the agent in a folder that `save` wrote."""
+    try:
+        model = json.loads(Path(place, FILE).read_bytes())["model"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    return {"model": model, "adapter": str(Path(place).resolve())}
 
 
 def locate(start_from: str) -> str:
@@ -32,7 +41,7 @@ def locate(start_from: str) -> str:
         return read(Path(start_from).expanduser())
     if not _STATE.fullmatch(start_from):
         raise ConfigError(
-            f"policy.start_from must look like tinker://RUN/weights/NAME, not {start_from}. "
+            f"Weights to start from must look like tinker://RUN/weights/NAME, not {start_from}. "
             "Weights that were saved for sampling cannot be trained."
         )
     return start_from

@@ -35,11 +35,19 @@ class Options:
     """The longest that a conversation may grow, which bounds what an episode can cost."""
     start_from: str | None = None
     """A checkpoint folder of an earlier run, or a tinker:// path. Only its weights are taken."""
+    adapter: str | None = None
+    """The same, by the name that the `local` trainer has for it."""
     checkpoint_days: int = attrs.field(default=90, validator=[ge(1), le(3650)])
     """How long Tinker keeps a checkpoint once the run has a newer one."""
     prices: Prices | None = None
 
+    @property
+    def start(self) -> str | None:
+        return self.adapter or self.start_from
+
     def __attrs_post_init__(self) -> None:
+        if self.adapter and self.start_from:
+            raise ValueError("policy.adapter and policy.start_from mean the same. Give only one.")
         if self.prices is None and self.model != MODEL:
             raise ValueError(
                 f"A budget needs the prices of {self.model}. Copy them from Tinker's price list "

@@ -5,6 +5,7 @@ a killed process did after its last save, half an update or a whole one, is neve
 """
 
 import asyncio
+import math
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ import tinker
 
 from aitai import (
     AitaiError,
+    ConfigError,
     Context,
     InfraError,
     Message,
@@ -83,8 +85,8 @@ class TinkerPolicy:
         if self._training is None:
             if self._saved:
                 making = service.create_training_client_from_state_with_optimizer(self._saved)
-            elif options.start_from:
-                start = checkpoints.locate(options.start_from)
+            elif options.start:
+                start = checkpoints.locate(options.start)
                 making = service.create_training_client_from_state(start)
             else:
                 seed = self._context.seed % 2**31
@@ -151,9 +153,33 @@ class TinkerPolicy:
                 # Nothing clears a gradient, so go back to the saved state.
                 self._training = None
                 return update
-            await training.optim_step(tinker.AdamParams(learning_rate=self._options.lr, eps=1e-8))
+            await training.optim_step(self._adam())
         await self._retire_sampler()
         return update
+
+    async def as_turn(self, request: TurnRequest, message: Message) -> Turn:
+        prompt, tokens = self._chat.prompt(request), self._chat.reply(request, message)
+        if (length := len(prompt) + len(tokens)) > self._options.context_tokens:
+            raise ConfigError(f"A lesson has {length:,} tokens. Raise policy.context_tokens.")
+        return Turn(message, prompt, tokens, ())
+
+    async def imitate(self, turns: Sequence[Turn], rate: float) -> float:
+        # A lesson shows no thinking. A loss on that would teach the agent to stop thinking.
+        untaught = [self._chat.count_empty_thinking(each.tokens) for each in turns]
+        data = batch.examples(turns, untaught)
+        async with self._weights, asking("train the agent on examples"):
+            training = await self._trainer()
+            self._charge("train", sum(each.model_input.length for each in data), None)
+            loss = batch.cross_entropy(data, await training.forward_backward(data, "cross_entropy"))
+            if not math.isfinite(loss):
+                self._training = None
+                raise AitaiError("The agent's loss is not finite. Lower policy.lr.")
+            await training.optim_step(self._adam(rate))
+        await self._retire_sampler()
+        return loss
+
+    def _adam(self, rate: float = 1) -> tinker.AdamParams:
+        return tinker.AdamParams(learning_rate=self._options.lr * rate, eps=1e-8)
 
     async def save(self, folder: Path) -> None:
         async with self._weights, asking("save a checkpoint"):
@@ -217,7 +243,7 @@ class TinkerPolicy:
     def _name(self) -> str:
         return f"aitai-{self._context.run}-{secrets.token_hex(4)}"
 
-    def _charge(self, kind: str, tokens: int, episode: str) -> None:
+    def _charge(self, kind: str, tokens: int, episode: str | None) -> None:
         if tokens:
             usd = tokens * getattr(self._prices, kind) / 1e6
             self._context.ledger.charge(f"{kind}_tokens", tokens, usd, episode)

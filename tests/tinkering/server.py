@@ -23,7 +23,10 @@ from tinkering.model import Lora
 KEY = "tml-key-for-tests"
 CONTEXT = 32768
 CHECKPOINT_BYTES = 2 * 10**8
-LOSS_INPUTS = {"target_tokens": np.int64, "logprobs": np.float32, "advantages": np.float32}
+LOSS_INPUTS = {
+    "importance_sampling": ("target_tokens", "logprobs", "advantages"),
+    "cross_entropy": ("target_tokens", "weights"),
+}
 CHECKPOINT = re.compile(r"training_runs/([^/]+)/checkpoints/(\w+/[^/]+)/?(\w*)")
 
 
@@ -210,23 +213,22 @@ class Tinker:
         batch, outputs, total = [], [], 0.0
         for datum in request.data:
             tokens = np.frombuffer(datum.model_input[0].encoded_text.tokens, np.int32).tolist()
-            if request.loss_fn != "importance_sampling" or {*datum.loss_fn_inputs} != {
-                *LOSS_INPUTS
-            }:
+            names = LOSS_INPUTS.get(request.loss_fn, ())
+            if not names or {*datum.loss_fn_inputs} != {*names}:
                 raise Refusal(400, "unknown loss, or the wrong inputs for it")
-            targets, before, advantages = (
+            targets, *before, weights = inputs = [
                 torch.tensor(np.frombuffer(datum.loss_fn_inputs[name].dense, kind))
-                for name, kind in LOSS_INPUTS.items()
-            )
-            if not len(tokens) == len(targets) == len(before) == len(advantages):
+                for name, kind in zip(names, (np.int64, np.float32, np.float32), strict=False)
+            ]
+            if {*map(len, inputs)} != {len(tokens)}:
                 raise Refusal(400, "lengths differ")
-            self.data.append(dict(zip(LOSS_INPUTS, (targets, before, advantages), strict=True)))
+            self.data.append(dict(zip(names, inputs, strict=True)))
             now = lora.logprobs(tokens, targets)
-            loss = -((now - before).exp() * advantages).sum()
+            loss = -(((now - before[0]).exp() if before else now) * weights).sum()
             loss.backward()
             total += loss.item()
             outputs.append(now.detach().numpy())
-            batch.append(targets[advantages != 0].tolist())
+            batch.append(targets[weights != 0].tolist())
             self.tokens.update(train=len(tokens))
         self.batches.append(batch)
         logprobs = proto.BatchedTensor(

@@ -25,6 +25,7 @@ from aitai import (
     Message,
     Paid,
     Tool,
+    ToolCall,
     Trajectory,
     TurnRequest,
     Workload,
@@ -32,7 +33,7 @@ from aitai import (
     create_plugin,
 )
 from aitai.testing import check_policy_trainer
-from tinkering.agent import PRICES, table, thought, xml
+from tinkering.agent import PRICES, bill, table, thought, xml
 from tinkering.server import Refusal
 
 pytestmark = pytest.mark.anyio
@@ -135,6 +136,56 @@ async def test_a_rewarded_behaviour_becomes_more_likely(tinker):
 def test_the_trainer_keeps_the_contract(tinker):
     tinker.author = lambda prompt, seed: thought(xml("read_file", path=seed))
     check_policy_trainer(lambda: create(tinker, lr=0.01), model="tests/base", max_drift=1e-4)
+
+
+CODE = "def f():\n    return '</think> 1e-4'\n"
+WRITE = ToolCall("write_file", json.dumps({"path": "a.py", "content": CODE}), "call_0")
+LESSON = Message("assistant", "", (WRITE, ToolCall("submit", "{}", "call_1")))
+
+
+@pytest.mark.parametrize(
+    "renderer", ["qwen3_5", "qwen3_5_preserve_thinking", "qwen3_5_disable_thinking", "qwen3"]
+)
+async def test_a_lesson_is_what_the_agent_would_have_sampled_and_its_thinking_is_not_taught(
+    tinker, renderer
+):
+    asked, decode = request(max_tokens=999, tools=TOOLS), tinker.base.tokenizer.decode
+    async with opened(tinker, renderer=renderer) as policy:
+        first = await policy.as_turn(asked, LESSON)
+        messages = (*asked.messages, LESSON, Message("tool", "Wrote."), Message("tool", "No."))
+        asked = attrs.evolve(asked, messages=messages, earlier=(first,))
+        second = await policy.as_turn(asked, LESSON)
+        tinker.author = lambda prompt, seed: second.tokens[:-1]
+        sampled = await policy.sample(asked)
+        await policy.imitate([second], 1)
+    assert (sampled.prompt_tokens, sampled.tokens) == (second.prompt_tokens, second.tokens)
+    assert calls_of(sampled) == calls_of(second)
+    [[taught]] = tinker.batches
+    assert decode(taught).lstrip().startswith("<tool_call>") and taught[-1] == second.tokens[-1]
+
+
+async def test_imitating_follows_the_mean_cross_entropy_at_the_given_rate_and_is_paid_for(tinker):
+    ledger, short = Ledger(), attrs.evolve(LESSON, tool_calls=LESSON.tool_calls[1:])
+    async with opened(tinker, ledger, renderer="qwen3_instruct") as policy:
+        turns = [await policy.as_turn(request(), each) for each in (LESSON, short)]
+        first = await policy.imitate(turns, 0)
+        [lora] = tinker.models.values()
+        logprobs = [lora.logprobs([*t.prompt_tokens, *t.tokens[:-1]], t.tokens) for t in turns]
+        losses = [await policy.imitate(turns, 1) for _ in range(8)]
+    assert first == losses[0] == pytest.approx(-torch.cat(logprobs).mean().item(), rel=1e-4)
+    assert losses[-1] < 0.8 * first
+    assert sum(usd for _, _, usd, _ in ledger) == pytest.approx(bill(tinker))
+
+
+async def test_a_lesson_that_does_not_fit_or_diverges_is_refused(tinker):
+    async with opened(tinker, context_tokens=40) as policy:
+        with pytest.raises(ConfigError, match=r"Raise policy\.context_tokens"):
+            await policy.as_turn(request(), LESSON)
+    async with opened(tinker, lr=1e30) as policy:
+        turns = [await policy.as_turn(request(), LESSON)]
+        with pytest.raises(AitaiError, match=r"not finite\. Lower policy\.lr"):
+            for _ in range(5):
+                await policy.imitate(turns, 1)
 
 
 async def test_stale_episodes_have_ratios_away_from_one(tinker):

@@ -114,6 +114,17 @@ def test_the_trainer_gives_fresh_samples_the_samplers_probabilities(relay, model
     assert update.applied and update.importance_ratio == pytest.approx(1, abs=1e-3)
 
 
+def test_imitating_a_sample_starts_at_its_own_cross_entropy_and_lowers_that(relay, model):
+    async def teach():
+        async with opened(model) as policy:
+            turn = await policy.sample(request(0))
+            losses = [await policy.imitate([turn], 100) for _ in range(2)]
+            return -sum(turn.logprobs) / turn.length, losses
+
+    sampled, (before, after) = asyncio.run(teach())
+    assert before == pytest.approx(sampled, abs=1e-3) and after < before
+
+
 def test_without_the_relay_the_older_protocol_is_named(relay, upstream, model, monkeypatch):
     async def sample():
         async with opened(model) as policy:
