@@ -10,6 +10,7 @@ takes its rows from any data file, or else from the examples in the brief.
 import argparse
 import csv
 import io
+import itertools
 import json
 import statistics
 from collections.abc import Mapping
@@ -22,7 +23,11 @@ import aitai
 from aitai_families import reference
 
 KINDS = ["repair", "examples", "write", "messy"]
-TEST = [(family, 1, KINDS[i % 4]) for i, family in enumerate(jobs.FAMILIES)]
+# The kind `repair` was changed after a result on the first set, and before any on the second.
+TESTS = {
+    "first": [(family, 1, KINDS[i % 4]) for i, family in enumerate(jobs.FAMILIES)],
+    "fresh": [(family, 2, KINDS[(i - 1) % 4]) for i, family in enumerate(jobs.FAMILIES)],
+}
 # Each of these allows [sft]. On a task that does not, the two templates are one job.
 TUNING = [
     ("tool-choice", 101, "repair"),
@@ -87,17 +92,26 @@ async def main(out: Path) -> None:
             name: statistics.fmean([await gain(jobs.task(*each), name) for each in TUNING])
             for name in TEMPLATES
         }
-        best, tasks = max(tuned, key=tuned.__getitem__), [jobs.task(*each) for each in TEST]
-        pairs = [(await gain(each, best), await gain(each, None)) for each in tasks]
+        best, gains = max(tuned, key=tuned.__getitem__), {}
+        for each in itertools.chain(*TESTS.values()):
+            gains[each] = await gain(jobs.task(*each), best), await gain(jobs.task(*each), None)
     print(
         jobs.table(["template", "mean gain on the tuning tasks"], list(tuned.items())), end="\n\n"
     )
-    lines = [[f"`{f}`", f"`{k}`", *pair] for (f, _, k), pair in zip(TEST, pairs, strict=True)]
-    template, own = map(statistics.fmean, zip(*pairs, strict=True))
-    header = ["family", "kind", "best template", "own reference"]
-    print(jobs.table(header, [*lines, ["mean", "", template, own]]))
-    difference = aitai.bootstrap([b - a for a, b in pairs])
-    print(f"\nThe template earns {template / own:.0%}. The reference gains {difference:+.2f} more.")
+    lines = [[f"`{f}`", seed, f"`{kind}`", *pair] for (f, seed, kind), pair in gains.items()]
+    print(
+        jobs.table(["family", "task", "kind", "best template", "own reference"], lines), end="\n\n"
+    )
+    means = []
+    for name, tasks in (TESTS | {"all": list(gains)}).items():
+        pairs = [gains[each] for each in tasks]
+        template, own = map(statistics.fmean, zip(*pairs, strict=True))
+        lead = aitai.bootstrap([b - a for a, b in pairs])
+        means.append(
+            [f"{name} {len(tasks)}", template, own, f"{template / own:.0%}", f"{lead:.2f}"]
+        )
+    header = ["tasks", "best template", "own reference", "template's share", "difference"]
+    print(jobs.table(header, means))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,8 @@
 
 The draft is a plain job with one fault, and owes nothing to the family's reference job, which the
 agent must never see. No job is run to make a task, so a log holds only what is sure to happen.
-Half of the tasks have messy data too, which the draft takes at face value and the log cannot show.
+The data is messy too, where the family's rows allow it. The draft takes it at face value and the
+log cannot show that, so neither mending the log's fault nor pasting in a ready-made job is enough.
 """
 
 from collections.abc import Mapping
@@ -117,7 +118,9 @@ def repair(family: Family, seed: int, level: Level, task: Task) -> common.Posed 
     if task.limits.turns > 1 or not common.read_rows(task):
         return None
     rng = common.chance("repair", seed, task)
-    spoiled = spoil(family, task, rng, MESSY_FILE) if rng.random() < 0.5 else None
+    # Version 1 drew here whether the data is messy. With the draw kept, its messy tasks are too.
+    rng.random()
+    spoiled = spoil(family, task, rng, MESSY_FILE)
     task, reference, names = spoiled or (task, family.reference_job(task), PLAIN_COLUMNS)
     task = common.with_own_limits(task, reference, rng)
     limits, group_size = task.limits, min(8, task.limits.batch_size)
@@ -140,3 +143,6 @@ def repair(family: Family, seed: int, level: Level, task: Task) -> common.Posed 
         f"improve them as you see fit. The log of their last run:\n{_log(fault, draft, limits)}"
     )
     return attrs.evolve(task, brief=f"{task.brief}\n\n{told}", draft=draft), reference
+
+
+repair.version = 2  # type: ignore[attr-defined]

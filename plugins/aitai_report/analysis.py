@@ -73,29 +73,38 @@ class Change:
 
 @attrs.frozen
 class NewVersion:
-    """From `step` on, a family made other tasks, as when a run is resumed after an upgrade."""
+    """From `step` on, a family or a kind made other tasks, as in a resume after an upgrade."""
 
     step: int
-    family: str
+    maker: str
+    """Either "family" or "kind"."""
+    name: str
     old: str
     new: str
 
 
+def versions(episode: Episode) -> dict[tuple[str, str], str]:
+    """Those of the family and the kind that made its task."""
+    return {
+        ("family", episode.family): episode.family_version,
+        ("kind", episode.kind): episode.kind_version,
+    }
+
+
 def new_versions(run: Run) -> list[NewVersion]:
-    found, seen = [], collections.defaultdict[str, list[str]](list)
+    found, seen = [], collections.defaultdict[tuple[str, str], list[str]](list)
     for episode in run.episodes:
-        if (version := episode.family_version) not in (earlier := seen[episode.family]):
-            found += [
-                NewVersion(episode.step, episode.family, old, version) for old in earlier[-1:]
-            ]
-            earlier.append(version)
+        for maker, version in versions(episode).items():
+            if version not in (earlier := seen[maker]):
+                found += [NewVersion(episode.step, *maker, old, version) for old in earlier[-1:]]
+                earlier.append(version)
     return found
 
 
 def held_out_change(run: Run) -> dict[str, Change]:
-    """Only the latest version of a family counts: another made other tasks from the same seeds."""
-    replaced = {(each.family, each.old) for each in new_versions(run)}
-    held = [e for e in run.episodes if e.held_out and (e.family, e.family_version) not in replaced]
+    """Only the latest versions count: another made other tasks from the same seeds."""
+    replaced = {((each.maker, each.name), each.old) for each in new_versions(run)}
+    held = [e for e in run.episodes if e.held_out and replaced.isdisjoint(versions(e).items())]
     steps = list(by_step(each for each in held if each.reward).values())
     changes = {}
     for name, measure in MEASURES.items() if len(steps) > 1 else ():

@@ -75,10 +75,14 @@ def compare(runs: tuple[Path, ...], as_json: bool) -> None:
     found = [read_run(each) for each in runs]
     results = [_results(each) for each in found]
     settings = {key: [run.config.get(key) for run in found] for r in found for key in r.config}
-    for family in sorted({each.family for run in found for each in run.episodes}):
-        used = [{e.family_version for e in run.episodes if e.family == family} for run in found]
+    made_by = [
+        {each for e in run.episodes for each in analysis.versions(e).items()} for run in found
+    ]
+    for maker in sorted({maker for pairs in made_by for maker, _ in pairs}):
+        used = [{version for each, version in pairs if each == maker} for pairs in made_by]
         if len(set.union(*used)) > 1:
-            settings[f"version of {family}"] = [", ".join(sorted(each)) or None for each in used]
+            label = maker[1] if maker[0] == "family" else f"the kind {maker[1]}"
+            settings[f"version of {label}"] = [", ".join(sorted(each)) or None for each in used]
     differences = {key: each for key, each in settings.items() if each.count(each[0]) < len(each)}
     if as_json:
         rows = [{"run": str(path)} | each for path, each in zip(runs, results, strict=True)]

@@ -47,7 +47,7 @@ def _happened(run: Run) -> Iterator[str]:
         yield f"- Error: {code(run.error)}"
     for each in analysis.new_versions(run):
         yield (
-            f"- Step {each.step}: the family {code(each.family)} changed from version "
+            f"- Step {each.step}: the {each.maker} {code(each.name)} changed from version "
             f"{code(each.old)} to {code(each.new)}. Its scores before and after are not comparable."
         )
     if windows := list(analysis.by_window(analysis.training(run)).values()):

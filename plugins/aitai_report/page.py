@@ -59,6 +59,7 @@ def row(episode: Episode) -> dict[str, Any]:
         "error": job.error,
         "kind": episode.kind,
         "family_version": episode.family_version,
+        "kind_version": episode.kind_version,
     }
 
 

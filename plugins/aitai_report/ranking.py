@@ -46,9 +46,10 @@ def _read(folder: Path) -> Any:
         raise ConfigError(f"{folder / REPORT} is damaged ({error}). Evaluate again.") from error
 
 
-def _form(episode: Any) -> tuple[str, str]:
-    """With another kind, or another version of its family, the same seed gives another task."""
-    return episode.get("kind", "examples"), episode.get("family_version", "1")
+def _form(episode: Any) -> tuple[str, ...]:
+    """With another kind, or another version of it or of the family, a seed gives another task."""
+    versions = (episode.get(each, "1") for each in ("kind_version", "family_version"))
+    return episode.get("kind", "examples"), *versions
 
 
 def _rank(reports: dict[Path, Any]) -> list[Standing]:

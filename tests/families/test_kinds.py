@@ -11,6 +11,7 @@ import pytest
 
 from aitai import ConfigError, load_setup, read_spec
 from support.guides import blocks
+from support.plugins import Echo
 from support.steered import validate
 
 NAMES = ["triage", "multi-hop", "extraction", "normalising", "arithmetic", "tool-choice"]
@@ -117,9 +118,7 @@ def test_the_log_of_a_job_to_repair_is_what_validation_really_says(sandbox):
         re.sub(r"\d+", "", log.replace("was 1", "was one")): (log, each)
         for log, each in by_log.items()
     }
-    assert (
-        len(by_fault) == 10 and len({tuple(each.task.files) for _, each in by_fault.values()}) == 2
-    )
+    assert len(by_fault) == 10
     for log, instance in by_fault.values():
         task = instance.task
         assert not set(task.draft.values()) & set(instance.reference_job.values())
@@ -130,6 +129,13 @@ def test_the_log_of_a_job_to_repair_is_what_validation_really_says(sandbox):
             assert "\n".join(["The job is not valid:", *map(str, found)]) == log
         else:
             assert log.startswith("The job is valid") and found.warnings
+
+
+def test_a_job_to_repair_has_messy_data_unless_the_family_has_too_few_rows():
+    repairs = tasks(["repair"], "triage", 20)
+    assert {(*each.task.files, each.kind_version) for each in repairs} == {("data.jsonl", "2")}
+    few = load_setup(None, {"tasks.kinds": ["repair"]}).task(Echo(), 0).task
+    assert list(few.files) == ["train.jsonl"] and '"train.jsonl"' in few.draft["taskset.py"]
 
 
 def test_the_kind_in_the_docs_works_as_a_plugin():

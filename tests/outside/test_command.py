@@ -163,8 +163,8 @@ def test_compare_ranks_evaluations_on_the_tasks_that_they_share(aitai, job, tmp_
     assert "$0.50" in aitai("compare", "idle", "copier").stdout
 
     report = (path := tmp_path / "idle/eval.json").read_text()
-    newer = '"family_version": "1"', '"family_version": "2"'
-    for old, new in ('"small"', '"full"'), ('"examples"', '"write"'), newer:
+    newer = [(f'"{each}_version": "1"', f'"{each}_version": "2"') for each in ("family", "kind")]
+    for old, new in ('"small"', '"full"'), ('"examples"', '"write"'), *newer:
         path.write_text(report.replace(old, new))
         assert "no task in common" in aitai("compare", "idle", "copier", code=2).stderr
 

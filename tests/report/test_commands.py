@@ -83,6 +83,29 @@ def test_retro_and_compare_mark_a_new_version_of_a_family(aitai, tmp_path, monke
     }
 
 
+def test_a_new_version_of_a_kind_is_marked_and_a_mix_of_kinds_is_not(aitai, tmp_path):
+    def quick(family, seed, level, task):
+        return task, family.reference_job(task)
+
+    class Kinds:
+        @api.hookimpl
+        def aitai_task_kinds(self):
+            return {"quick": quick}
+
+    old, changed = Harness(tmp_path / "old"), Harness(tmp_path / "changed")
+    mixed = {"tasks.kinds": ["examples", "quick"], "tasks_per_step": 4, "group_size": 2}
+    for lab in (old, changed):
+        lab.plugins.append(Kinds())
+        lab.run(mixed | {"steps": 1, "tasks.held_out": []})
+    quick.version = 2
+    changed.run({"steps": 3}, resume=True)
+    assert {each.kind for each in old.episodes.values()} == {"examples", "quick"}
+    assert written("retro", changed.folder).count("changed from version") == 1
+    assert "the kind quick changed from version 1 to 2" in written("report", changed.folder)
+    differences = aitai.json("compare", "old", "changed")["differences"]
+    assert differences == {"steps": [1, 3], "version of the kind quick": ["1", "1, 2"]}
+
+
 def test_a_reward_design_is_read_without_running_it(tmp_path):
     sources = [
         "def reward(a): return a == 1\n@vf.reward\nasync def f(t): return reward(t)",

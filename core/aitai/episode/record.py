@@ -58,6 +58,7 @@ def record(
         series=tuple(each.result for each in draft.experiments),
         submitted=draft.submitted,
         kind=instance.task.kind,
+        kind_version=instance.kind_version,
         family_version=instance.version,
     )
     if result.status == "infra_failed":

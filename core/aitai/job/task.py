@@ -41,6 +41,7 @@ class TaskInstance:
         self.plain = attrs.evolve(task, limits=limits)
         """The task as its family made it, before a kind changed it."""
         self.task, self._reference = self._of_kind(config.tasks.kinds, kinds or {})
+        self.kind_version = str(getattr((kinds or {}).get(self.task.kind), "version", 1))
 
     def _of_kind(
         self, wanted: Sequence[str], kinds: Mapping[str, TaskKind]

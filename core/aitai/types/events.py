@@ -71,8 +71,9 @@ class Episode:
     """Which of them `job` is, counting from 1."""
     kind: str = PLAIN
     """The kind of its task."""
+    kind_version: str = "1"
     family_version: str = "1"
-    """Scores from different versions of a family are not comparable."""
+    """Scores from different versions of a family, or of a kind, are not comparable."""
 
     @property
     def experiments(self) -> int:
