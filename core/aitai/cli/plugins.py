@@ -13,7 +13,7 @@ log = structlog.get_logger()
 @json_option
 def plugins(as_json: bool) -> None:
     """List the installed plugins, and whether each can run here."""
-    rows = []
+    rows, lines = [], []
     for kind, offered in installed().plugins.items():
         for name, plugin in offered.items():
             try:
@@ -23,19 +23,11 @@ def plugins(as_json: bool) -> None:
             origin = installed().origin(plugin)
             row = {"kind": kind, "name": name, "package": origin.package, "version": origin.version}
             rows.append({**row, "available": not reason, "reason": reason})
+            verdict = f"no: {reason}" if reason else "yes"
+            lines.append([kind, name, f"{origin.package} {origin.version}", verdict])
     for fault in installed().faults:
         log.warning(fault)
     if as_json:
         print_json(rows)
     else:
-        print_table(
-            ["kind", "name", "package", "available"],
-            (
-                [r["kind"], r["name"], f"{r['package']} {r['version']}", _available(r["reason"])]
-                for r in rows
-            ),
-        )
-
-
-def _available(reason: object) -> str:
-    return f"no: {reason}" if reason else "yes"
+        print_table(["kind", "name", "package", "available"], lines)

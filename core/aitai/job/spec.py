@@ -31,16 +31,9 @@ def _fields(kind: type, prefix: str = "") -> dict[str, Any]:
     return {key: field for key, field in fields.items() if key not in TABLES}
 
 
-FIELDS = _fields(JobSpec)
-"""The keys outside the optional `TABLES`."""
-KEYS = FIELDS | {
+KEYS = _fields(JobSpec) | {
     k: v for name, kind in TABLES.items() for k, v in _fields(kind, f"{name}.").items()
 }
-
-
-def bounds(key: str, limits: Limits) -> tuple[float, float]:
-    low, high = KEYS[key].metadata["low"], KEYS[key].metadata["high"]
-    return low, getattr(limits, high) if isinstance(high, str) else high
 
 
 def read_spec(data: bytes, limits: Limits) -> JobSpec | list[Problem]:
@@ -106,7 +99,8 @@ def _check(key: str, value: Any, limits: Limits) -> Any:
         hint = f"Did you mean {meant}?" if meant else NOT_OFFERED
         raise ConfigError(f"A job may not set {key[:200]}. {hint}")
     value = structure(value, KEYS[key].type, key)
-    low, high = bounds(key, limits)
+    low, high = KEYS[key].metadata["low"], KEYS[key].metadata["high"]
+    high = getattr(limits, high) if isinstance(high, str) else high
     if isinstance(value, str):
         if key == "model.name" and value not in limits.models:
             raise ConfigError(f"{key} must be {' or '.join(limits.models)}, not {value[:200]!r}.")
