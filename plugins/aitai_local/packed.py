@@ -87,13 +87,16 @@ class Projection:
         return y.split_with_sizes(self._widths, 1) if self._widths[1:] else (y,)
 
     def compute(self, x: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
-        """The output, and what each LoRA A gives."""
+        """The output, and what each LoRA A gives, with a column for each row of `x`.
+
+        At rank 8, MKL takes up to ten times as long to give a few columns as a few rows.
+        """
         y = self.matrix.product(x, back=False, bfloat16=self.bfloat16)
         if not self.adapted:
             return y, ()
-        narrow = F.linear(x, torch.cat(self._weights[::2])).chunk(len(self.adapted), 1)
+        narrow = (torch.cat(self._weights[::2]) @ x.T).chunk(len(self.adapted))
         for (columns, scale), h, b in zip(self.adapted, narrow, self._weights[1::2], strict=True):
-            y[:, columns].addmm_(h, b.T, alpha=scale)
+            y[:, columns].addmm_(h.T, b.T, alpha=scale)
         return y, narrow
 
 
@@ -117,10 +120,10 @@ class _Product(torch.autograd.Function):
         for (columns, scale), h, b in zip(
             projection.adapted, ctx.narrow, weights[1::2], strict=True
         ):
-            of_b.append((gradient[:, columns].T @ h).mul_(scale))
-            of_narrow.append((gradient[:, columns] @ b).mul_(scale))
-        stacked = torch.cat(of_narrow, 1)
+            of_b.append((h @ gradient[:, columns]).mul_(scale).T)
+            of_narrow.append((b.T @ gradient[:, columns].T).mul_(scale))
+        stacked = torch.cat(of_narrow)
         if of_x is not None:
-            of_x.addmm_(stacked, torch.cat(weights[::2]))
-        of_a = (stacked.T @ x).chunk(len(of_b))
+            of_x.addmm_(stacked.T, torch.cat(weights[::2]))
+        of_a = (stacked @ x).chunk(len(of_b))
         return None, of_x, *itertools.chain(*zip(of_a, of_b, strict=True))

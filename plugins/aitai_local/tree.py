@@ -292,24 +292,24 @@ class TreeForward:
     @torch.no_grad()
     def _grow(self, sequences: Sequence[Tokens]) -> list[Path]:
         """Add the sequences to the tree, and run their new nodes through the frozen layers."""
-        known = len(self._tokens)
-        paths = [self._insert(each) for each in sequences]
+        known, distinct = len(self._tokens), dict.fromkeys(sequences)
+        paths = [self._insert(each) for each in distinct]
         if len(self._tokens) > len(self._middle):
-            known, paths = self._prune(paths, known), [self._insert(each) for each in sequences]
+            known, paths = self._prune(paths, known), [self._insert(each) for each in distinct]
         if len(self._tokens) > len(self._middle):
             self._forget()
-            known, paths = 0, [self._insert(each) for each in sequences]
+            known, paths = 0, [self._insert(each) for each in distinct]
             needed = max(self.sample_tokens, len(self._tokens) * 5 // 4)
             if needed > len(self._middle):
                 self._allocate(needed)
-        self._recent = dict(zip(sequences, paths, strict=True))
+        self._recent = dict(zip(distinct, paths, strict=True))
         try:
             self._run_frozen([path for path in paths if path[-1] >= known], known)
         except BaseException:
             # The new nodes would pass for computed.
             self._forget()
             raise
-        return paths
+        return [self._recent[each] for each in sequences]
 
     def _prune(self, paths: Sequence[Path], known: int) -> int:
         """Of the `known` nodes, keep those on `paths` and the newer half. Say how many that is."""
