@@ -15,7 +15,7 @@ import workload
 from aitai import JobSpec, choose_sandbox, open_taskset
 
 
-def run(spec: JobSpec, micro_batch: int) -> dict[str, float]:
+def run(spec: JobSpec, micro_batch: int, bfloat16: bool) -> dict[str, float]:
     given, model = (
         workload.task(),
         transformers.AutoModelForCausalLM.from_pretrained(spec.model, dtype=torch.float32),
@@ -61,7 +61,7 @@ def run(spec: JobSpec, micro_batch: int) -> dict[str, float]:
                 lr_scheduler_type="constant",
                 scale_rewards="none",
                 use_cpu=True,
-                bf16=False,
+                bf16=bfloat16,
                 gradient_checkpointing=False,
                 save_strategy="no",
                 report_to="none",

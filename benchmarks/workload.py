@@ -1,10 +1,18 @@
-"""The work that benchmarks/speed.py gives to both trainers."""
+"""The work that benchmarks/speed.py gives to both trainers, and how the benchmarks measure."""
 
+import asyncio
 import contextlib
 import json
+import multiprocessing
+import platform
+import re
 import resource
 import threading
 import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
 
 import attrs
 import psutil
@@ -34,7 +42,8 @@ LONG = attrs.evolve(
 SHAPES = {"short": SHORT, "long": LONG}
 
 
-SETUP = load_setup(None, {"tasks.seconds": 3600, "tasks.models": [MODEL]})
+SETTINGS = {"tasks.seconds": 3600, "tasks.models": [MODEL], "tasks.kinds": ["examples"]}
+SETUP = load_setup(None, SETTINGS)
 
 
 def task(seed: int = 0) -> TaskInstance:
@@ -50,6 +59,23 @@ def job(given: TaskInstance, spec: JobSpec) -> Job:
     rl_only = attrs.evolve(given.task, limits=attrs.evolve(given.task.limits, job_tables=()))
     files = {**given.family.reference_job(rl_only), **given.task.files}
     return Job({name: text.encode() for name, text in files.items()}, spec)
+
+
+def processor() -> str:
+    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return found[1] if found else platform.machine()
+
+
+def in_fresh_process(work: Callable[..., dict[str, Any]], *arguments: object) -> dict[str, Any]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_measured, work, time.monotonic(), *arguments).result()
+
+
+def _measured(work: Callable[..., Any], began: float, *arguments: object) -> dict[str, Any]:
+    memory, result = Memory(), work(*arguments)
+    result = asyncio.run(result) if asyncio.iscoroutine(result) else result
+    cold = result.pop("first_done", time.monotonic()) - began
+    return {"cold": cold, "peak": memory.peak_gb} | result
 
 
 class Memory(threading.Thread):
