@@ -37,7 +37,7 @@ class LocalBackend:
         fit = max(1, int(psutil.virtual_memory().total / JOB_BYTES))
         self._jobs = min(options.jobs or fit, torch.get_num_threads()) if device == "cpu" else 1
         self._training, self._computing = (asyncio.Semaphore(self._jobs) for _ in range(2))
-        self._cache = PrefixCache(CACHE_BYTES)
+        self._cache = PrefixCache(CACHE_BYTES, exact=options.jobs == 1)
 
     async def open(self, context: Context) -> None:
         self._sandbox = context.sandbox
@@ -146,4 +146,4 @@ class LocalBackend:
 
     async def close(self) -> None:
         self._keep.cache_clear()
-        self._cache = PrefixCache(CACHE_BYTES)
+        self._cache = PrefixCache(CACHE_BYTES, exact=self._cache.exact)

@@ -33,6 +33,9 @@ class PolicyOptions:
 class BackendOptions:
     device: Device = "auto"
     jobs: int = attrs.field(default=0, validator=ge(0))
-    """The most jobs that train at once on a CPU. 0 is one for each core, if memory allows."""
+    """The most jobs that train at once on a CPU. 0 is one for each core, if memory allows.
+
+    With 1, not even the rounding in a job depends on other jobs.
+    """
     precision: Literal["auto", "float32"] = "auto"
     """With "auto", a CPU that has instructions for bfloat16 does its large products in that."""

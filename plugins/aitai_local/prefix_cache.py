@@ -39,9 +39,13 @@ class Entry:
 
 
 class PrefixCache:
-    def __init__(self, capacity: int) -> None:
-        """`capacity` is in bytes. The entry that was used longest ago makes room."""
-        self.capacity, self.size = capacity, 0
+    def __init__(self, capacity: int, *, exact: bool = False) -> None:
+        """`capacity` is in bytes. The entry that was used longest ago makes room.
+
+        In an `exact` cache, an entry serves only the very batch in which it was computed. Less is
+        shared, and not even the rounding depends on what ran before.
+        """
+        self.capacity, self.exact, self.size = capacity, exact, 0
         self.filling = threading.Lock()
         """Held to compute what is missing, so that jobs which start together do it once."""
         self._entries: collections.OrderedDict[bytes, Entry] = collections.OrderedDict()

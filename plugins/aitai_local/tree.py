@@ -110,18 +110,23 @@ class TreeForward:
     @torch.no_grad()
     def preload(self, prompts: Sequence[Tokens], cache: PrefixCache, use: str) -> None:
         self._allocate(self.sample_tokens)
-        keys = {-1: repr((self._name, use)).encode()}
+        keys, batch = {-1: repr((self._name, use)).encode()}, b""
         for first in range(0, len(prompts), PRELOAD_PROMPTS):
             some, known = prompts[first : first + PRELOAD_PROMPTS], len(self._tokens)
             if known + sum(map(len, some)) > self.sample_tokens * 3 // 4:
                 break
             paths = [self._insert(each) for each in some]
+            if cache.exact:
+                batch = prefix_cache.key(batch + repr(some).encode(), 0)
             for node in range(known, len(self._tokens)):
-                keys[node] = prefix_cache.key(keys[self._parents[node]], self._tokens[node])
+                keys[node] = prefix_cache.key(keys[self._parents[node]] + batch, self._tokens[node])
             new = [keys[node] for node in range(known, len(self._tokens))]
             is_ready = all(self._reach(each) == len(self._levels) for each in cache.get(new))
             with contextlib.nullcontext() if is_ready else compute.holding(cache.filling):
-                for node, entry in self._take(cache.get(new), paths, known):
+                found = cache.get(new)
+                if cache.exact and len(set(map(self._reach, found))) > 1:
+                    found = [None] * len(found)
+                for node, entry in self._take(found, paths, known):
                     cache.put(keys[node], entry)
         # An entry is of no use without those before it, so they must be the last to go.
         cache.get(keys.values())

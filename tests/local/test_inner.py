@@ -302,7 +302,10 @@ def test_an_adapter_that_does_not_fit_is_never_taken_for_the_base_model(
 
 
 @pytest.mark.parametrize("capacity", [2**30, 20_000], ids=["roomy", "evicting"])
-def test_a_job_gives_the_same_numbers_whatever_ran_before_it(tiny_models, monkeypatch, capacity):
+@pytest.mark.parametrize("exact", [False, True], ids=["but for rounding", "to the bit"])
+def test_a_job_gives_the_same_numbers_whatever_ran_before_it(
+    tiny_models, monkeypatch, capacity, exact
+):
     monkeypatch.setattr(tree, "PRELOAD_PROMPTS", 2)
 
     def job(cache, layer, prompts):
@@ -314,11 +317,12 @@ def test_a_job_gives_the_same_numbers_whatever_ran_before_it(tiny_models, monkey
         replies = inner.answer(model, chats("my bill", "b" * 70), "", 9, cache)
         return gradient, replies, training.nominal_seconds
 
-    shared = PrefixCache(capacity)
+    shared = PrefixCache(capacity, exact=exact)
     # Hidden states are kept below layers 2, 4 and 5.
     for settings in (2, 3), (0, 1), (5, 2), (3, 4), (4, 4):
         ours, alone = job(shared, *settings), job(PrefixCache(0), *settings)
         naive.assert_same(ours[0], alone[0])
+        assert not exact or all(each.equal(alone[0][name]) for name, each in ours[0].items())
         assert ours[1:] == alone[1:] and 0 < shared.size <= capacity
 
 
