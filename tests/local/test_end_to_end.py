@@ -7,10 +7,10 @@ import sys
 import tomllib
 
 import pytest
+import torch
 from safetensors.numpy import load_file
 
 from aitai import load_setup
-from aitai_local import packed
 from support import guides
 from support.cli import sets
 from support.plugins import QUICK, job_keys
@@ -34,7 +34,7 @@ print(sum(score(item, answer(item.prompt)) for item in items) / len(items))
     program = guides.blocks("docs/jobs.md", "python")[-1] + check
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
     # In bfloat16, a close call can go the other way.
-    slack = 3 / result["n"] if packed.has_bfloat16() else 1e-9
+    slack = 3 / result["n"] if torch.cpu._is_avx512_bf16_supported() else 1e-9
     assert float(done.stdout) == pytest.approx(result["post"], abs=slack), done.stderr
 
 

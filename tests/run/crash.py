@@ -81,7 +81,7 @@ def live(folder, model, point=None):
     place, model = os.path.split(model)
     settings = plugins.QUICK | {"policy.name": "local", "backend.name": "local", "steps": 3}
     settings |= {"policy.model": model, "tasks.models": [model], "policy.lr": 0.01}
-    settings |= {"group_size": 3}
+    settings |= {"group_size": 3, "backend.jobs": 1}
     arguments = [
         "run",
         "--out",
@@ -100,13 +100,16 @@ def live(folder, model, point=None):
 
 
 def outcome(folder):
-    """All that a crash must not change. Only the clock's readings may differ."""
+    """All that a crash must not change. Only times, and what was reused, may differ."""
     run = read_run(folder)
     files = [*folder.glob("episodes/**/*.*"), *folder.glob("checkpoints/*/adapter_model.*")]
     return {
         "state": run.state,
         "updates": run.updates,
-        "episodes": [attrs.evolve(e, job=attrs.evolve(e.job, seconds=None)) for e in run.episodes],
+        "episodes": [
+            attrs.evolve(e, job=attrs.evolve(e.job, seconds=None, reused=False))
+            for e in run.episodes
+        ],
         "files": {str(each.relative_to(folder)): each.read_bytes() for each in files},
     }
 
