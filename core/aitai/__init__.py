@@ -80,6 +80,7 @@ from aitai.types.money import Paid as Paid
 from aitai.types.money import Quote as Quote
 from aitai.types.money import Workload as Workload
 from aitai.types.policy import Exporter as Exporter
+from aitai.types.policy import Imitator as Imitator
 from aitai.types.policy import Message as Message
 from aitai.types.policy import Policy as Policy
 from aitai.types.policy import PolicyTrainer as PolicyTrainer

@@ -56,10 +56,12 @@ class Plugin(Generic[T_co]):
     """Called with its options by `aitai doctor`, for a config that chooses the plugin."""
     conflict: Callable[[Any], str | None] = attrs.field(default=lambda _: None, kw_only=True)
     """Given the whole config by dotted key, says why new work cannot start and how to fix that."""
+    defaults: Callable[[Any], dict[str, Any]] = attrs.field(default=lambda _: {}, kw_only=True)
+    """Given what the config sets, by dotted key, gives defaults of options that depend on that."""
     resumable: Collection[str] = attrs.field(default=(), kw_only=True)
     """The options that alter no result, and so may change when a run resumes."""
     opens: Callable[[str], dict[str, Any] | None] | None = attrs.field(default=None, kw_only=True)
-    """For a policy: the options with which it plays the agent at a path or URL, if it can."""
+    """For a policy: its options, and any dotted keys, for the agent at a path or URL, if it can."""
     priority: int | None = attrs.field(default=None, kw_only=True)
     """For a sandbox: "auto" tries the highest first, and never one that has none."""
     job_tables: Collection[str] = attrs.field(default=(), kw_only=True)

@@ -20,7 +20,7 @@ def test_set_overrides_the_file_which_overrides_the_defaults(tmp_path):
     settings = ["steps=9", "tasks.held_out=[triage, arithmetic]", "policy.mode=free"]
     config = load_setup(tmp_path / "a.toml", settings)
     keys = ("steps", "group_size", "tasks.train", "tasks.held_out", "policy.lr", "policy.mode")
-    expected = [9, 4, ["extraction"], ["triage", "arithmetic"], 0.01, "free"]
+    expected = [9, 6, ["extraction"], ["triage", "arithmetic"], 0.01, "free"]
     assert [config.settings[key] for key in keys] == expected
 
 
@@ -67,7 +67,7 @@ def test_a_config_as_editors_save_it_reads_as_the_clean_one(tmp_path, data):
         ("steps=true", "steps must be a whole number"),
         ("budget_usd=nan", "budget_usd must be a number"),
         ("tasks.level=big", "'small' or 'full'"),
-        ("tasks.train=[triage]", "never trained on"),
+        ("tasks.train=[triage] & tasks.held_out=[triage]", "never trained on"),
         ("tasks.train=[]", "tasks.train is empty"),
         ("tasks.train=[multihop]", "Did you mean multi-hop?"),
         ("backend=local", "set backend.name"),
@@ -82,7 +82,10 @@ def test_a_config_as_editors_save_it_reads_as_the_clean_one(tmp_path, data):
         ("tasks.models=[a, ]", "tasks.models has an empty name"),
         ("tasks.models=[./absent]", "tasks.models has './absent'"),
         ("policy.adapter=absent", "not the folder of a LoRA adapter"),
-        ("policy.epochs=2 & max_off_policy_steps=1", "Set max_off_policy_steps = 0"),
+        (
+            "policy.mode=guided & policy.epochs=2 & max_off_policy_steps=1",
+            "Set max_off_policy_steps = 0",
+        ),
         ("steps", "--set takes KEY=VALUE"),
     ],
 )

@@ -132,6 +132,48 @@ def test_a_collapse_of_the_valid_rate_raises_an_alarm(lab):
     assert alarms(lab) == [(5, "valid_rate")]
 
 
+@pytest.mark.parametrize(("teaches", "raised"), [(False, [(4, "collapse")]), (True, [])])
+def test_a_fall_in_entropy_is_a_collapse_only_if_the_jobs_gain_nothing(lab, teaches, raised):
+    sample, generate = lab.policy.sample, lab.backend.generate
+
+    async def ever_surer(request):
+        logprob = -1.0 if step_of(request.episode) < 3 else -0.1
+        return attrs.evolve(await sample(request), logprobs=(logprob,) * 3)
+
+    lab.policy.sample = ever_surer
+    if not teaches:
+        lab.backend.generate = lambda request: generate(attrs.evolve(request, adapter=None))
+    status = lab.run({"steps": 4, "tasks.held_out": []})
+    assert [each.entropy for each in status.steps] == pytest.approx([3, 3, 0.3, 0.3])
+    assert [each for each in alarms(lab) if each[1] != "flat"] == raised
+
+
+def test_a_step_shows_the_kl_of_its_update(lab):
+    async def update(trajectories):
+        return aitai.Update(tokens=1, importance_ratio=1.0, drift=0.0, kl=0.25)
+
+    lab.policy.update = update
+    status = lab.run({"steps": 1})
+    [finished] = [each for each in lab.events if isinstance(each, aitai.StepFinished)]
+    assert (finished.summary.kl, status.steps[0].kl, status.held_out[-1].kl) == (0.25, 0.25, None)
+
+
+@pytest.mark.parametrize(("draw", "least", "most"), [("in-turn", 12, 12), ("by-spread", 3, 9)])
+def test_a_family_whose_rewards_do_not_vary_is_drawn_less(lab, draw, least, most):
+    sample = lab.policy.sample
+
+    async def silent_on_one_family(request):
+        if request.task.brief.startswith("Echo"):
+            return await sample(request)
+        return plugins.turn()
+
+    lab.policy.sample = silent_on_one_family
+    tasks = {"tasks.train": ["echo", "arithmetic"], "tasks.held_out": [], "tasks.draw": draw}
+    lab.run({"steps": 6, "tasks_per_step": 4, "episode.max_turns": 1, "group_size": 3} | tasks)
+    flat = {each.task_seed for each in lab.episodes.values() if each.family == "arithmetic"}
+    assert least <= len(flat) <= most
+
+
 @pytest.mark.parametrize(
     ("result", "kind", "checkpoint"),
     [

@@ -5,7 +5,7 @@ import os
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 from attrs.validators import ge, gt, min_len, optional
@@ -27,6 +27,8 @@ class TasksConfig:
     held_out: tuple[str, ...]
     kinds: tuple[str, ...] = attrs.field(default=(PLAIN,), validator=min_len(1))
     """Each task is of one of these, drawn by its seed from those that its family can supply."""
+    draw: Literal["in-turn", "by-spread"] = "in-turn"
+    """How the training families share the groups."""
     models: tuple[str, ...] | None = attrs.field(default=None, validator=optional(min_len(1)))
     """Base models in place of the families' own."""
     seconds: float | None = attrs.field(default=None, validator=optional(gt(0)))
@@ -95,7 +97,7 @@ class Config:
     steps: int = attrs.field(default=3, validator=ge(1))
     seed: int = 0
     tasks_per_step: int = attrs.field(default=1, validator=ge(1))
-    group_size: int = attrs.field(default=4, validator=ge(2))
+    group_size: int = attrs.field(default=6, validator=ge(2))
     max_off_policy_steps: int = attrs.field(default=0, validator=ge(0))
     algorithm: Choice
     budget_usd: float | None = attrs.field(default=None, validator=optional(ge(0)))
@@ -187,6 +189,10 @@ def from_table(table: Mapping[str, Any], defaults: Mapping[str, Any]) -> Config:
     """`defaults` are by dotted key."""
     table = copy.deepcopy(dict(table))
     for key, value in defaults.items():
+        # A default list of families gives way to the other list, if the config has that.
+        if other := {"tasks.train": "held_out", "tasks.held_out": "train"}.get(key):
+            taken = _parent(table, key).get(other)
+            value = [each for each in value if not isinstance(taken, list) or each not in taken]
         _parent(table, key).setdefault(key.rpartition(".")[2], value)
     for key in PLUGIN_TABLES:
         options = _parent(table, f"{key}.name")

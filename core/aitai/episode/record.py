@@ -44,6 +44,7 @@ def record(
     held_out: bool = True,
 ) -> Episode:
     """The episode as it is kept, with its reward unless the infrastructure lost it."""
+    logprobs = [each for turn in draft.turns for each in turn.logprobs]
     episode = Episode(
         id=name,
         step=step,
@@ -60,6 +61,7 @@ def record(
         kind=instance.task.kind,
         kind_version=instance.kind_version,
         family_version=instance.version,
+        entropy=-sum(logprobs) if logprobs else None,
     )
     if result.status == "infra_failed":
         return episode

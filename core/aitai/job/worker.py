@@ -99,9 +99,10 @@ def import_verifiers() -> ModuleType:
         libraries.append("math_verify")
     skip: Any = Skip(libraries)
     sys.meta_path.insert(0, skip)
-    defaults = importlib.import_module("pydantic._internal._config").config_defaults
-    defaults["defer_build"] = True
+    defaults = {}
     try:
+        defaults = importlib.import_module("pydantic._internal._config").config_defaults
+        defaults["defer_build"] = True
         importlib.import_module("verifiers.v1")
     except Exception:
         # Another release may need more of them. It still works, only slower.

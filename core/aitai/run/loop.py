@@ -104,13 +104,20 @@ class Loop:
 
     def _start(self, step: int) -> bool:
         if step not in self._batches:
-            groups = schedule.groups(self._config, step)
+            groups = self._groups(step)
             if not self._hold([slot for group in groups for slot in group]):
                 return False
             self._batches[step] = [
                 [self._tasks.create_task(self._play(slot)) for slot in group] for group in groups
             ]
         return True
+
+    def _groups(self, step: int) -> list[list[Slot]]:
+        config, spreads = self._config, {}
+        if config.tasks.draw == "by-spread":
+            last = step - 1 - config.max_off_policy_steps
+            spreads = self._store.spreads(last - schedule.SPREAD_STEPS + 1, last)
+        return schedule.groups(config, step, spreads)
 
     async def _play(self, slot: Slot) -> Played:
         draft = await self._episodes.draft(slot)
@@ -127,10 +134,11 @@ class Loop:
         raised = self._collect("aitai_alarms", recent=recent, groups=jobs, update=update)
         self._store.finish_step(step, update, raised)
         self._store.prune(self._config.keep, lag=self._config.max_off_policy_steps + 1)
-        for slots in schedule.groups(self._config, step):
+        for slots in self._groups(step):
             self._budget.release(slot.id for slot in slots)
             self._episodes.forget(slots[0])
-        self._emit(StepFinished(summary=recent[-1], updated=updated, spent_usd=self._budget.spent))
+        [summary] = self._store.summaries(held_out=False, first=step, last=step)
+        self._emit(StepFinished(summary=summary, updated=updated, spent_usd=self._budget.spent))
         for alarm in raised:
             self._emit(alarm)
 

@@ -260,7 +260,10 @@ class Orchestrator:
         """A base model's or an adapter's replies to some items, and their scores."""
         return await self._runner(instance).answer("hidden", model, adapter, items)
 
-    def conversation(self, instance: TaskInstance, folder: Path) -> Conversation:
+    def conversation(
+        self, instance: TaskInstance, folder: Path, policy: Policy | None = None
+    ) -> Conversation:
+        """An episode up to its submission, to be played by `policy` or else by the config's."""
         config, runner = self._config.episode, self._runner(instance)
         research = Research(runner, config, folder) if config.experiments > 1 else None
         assert self._sandbox, "The plugins are not open."
@@ -272,7 +275,7 @@ class Orchestrator:
             validate=functools.partial(self._validate, instance),
         )
         extras = extra_tools(self.setup)
-        prompt, policy = self.setup.prompt(instance, self._reward), self.plugins["policy"]
+        prompt, policy = self.setup.prompt(instance, self._reward), policy or self.plugins["policy"]
         return Conversation(prompt, config, policy, context, extras, research)
 
     async def finish(

@@ -1,6 +1,7 @@
-"""Which episodes a run plays. All of it follows from the config, so a resume needs no state."""
+"""Which episodes a run plays. It follows from the config and finished steps, so a resume agrees."""
 
-from collections.abc import Sequence
+import random
+from collections.abc import Mapping, Sequence
 
 import attrs
 
@@ -8,6 +9,10 @@ from aitai.config.run import Config
 from aitai.job.seeds import derive_seed
 from aitai.job.task import TaskInstance
 from aitai.types.money import Workload
+
+SPREAD_STEPS = 20
+LEAST_SPREAD = 0.05
+"""Added to each family's spread, so that one with no spread is still tried now and then."""
 
 
 @attrs.frozen(kw_only=True)
@@ -22,21 +27,28 @@ class Slot:
     held_out: bool = False
 
 
-def groups(config: Config, step: int) -> list[list[Slot]]:
-    """The training episodes of a step: a group for each fresh task, the families taking turns."""
-    families, first = config.tasks.train, (step - 1) * config.tasks_per_step
+def groups(config: Config, step: int, spreads: Mapping[str, float]) -> list[list[Slot]]:
+    """The training episodes of a step: a group for each fresh task.
+
+    The families take turns, unless `spreads` has all of them. Each is then drawn in proportion.
+    """
+    names, count = config.tasks.train, config.tasks_per_step
+    families = [names[each % len(names)] for each in range((step - 1) * count, step * count)]
+    if spreads.keys() >= set(names):
+        rng = random.Random(derive_seed(config.seed, "families", step))
+        families = rng.choices(names, [spreads[each] + LEAST_SPREAD for each in names], k=count)
     return [
         [
             Slot(
                 id=f"{step:04}-{group:02}-{member:02}",
                 step=step,
-                family=families[(first + group) % len(families)],
+                family=family,
                 task_seed=derive_seed(config.seed, "task", step, group),
                 seed=derive_seed(config.seed, "episode", step, group, member),
             )
             for member in range(config.group_size)
         ]
-        for group in range(config.tasks_per_step)
+        for group, family in enumerate(families)
     ]
 
 

@@ -55,8 +55,11 @@ class Setup:
 
     @property
     def agent(self) -> str:
-        """The agent, in a few words."""
+        """The agent, in a few words: the `label` of its options, if they have one."""
         policy = self.config.policy
+        options: Any = structure(policy.options, self.plugin("policy_trainer", policy.name).options)
+        if label := getattr(options, "label", None):
+            return str(label)
         weights = self.checkpoint or policy.options.get("adapter")
         mode = policy.options.get("mode")
         parts = [policy.options.get("model"), f"on {policy.name}", weights and f"from {weights}"]
@@ -142,14 +145,11 @@ def load_setup(
     table, checkpoint = _locate(os.fspath(agent), inherit, registry) if agent else ({}, None)
     if not (given := configs.read_table(config)) and config:
         log.warning("the config sets nothing, so the defaults are used", file=config)
-    for key, value in configs.override(given, settings or ()).items():
-        old: Any = table.get(key)
-        # The options of one plugin mean nothing to another.
-        alike = old and isinstance(value, dict) and value.get("name") in (None, old.get("name"))
-        if old and key == "policy" and not alike:
-            raise ConfigError(f"{agent} uses the policy {old['name']}. Leave out policy.name.")
-        table[key] = old | value if alike else value
-    setup = Setup(_resolve(table, registry), registry, checkpoint)
+    merged = _merged(table, configs.override(given, settings or ()))
+    own, policy = table.get("policy"), merged.get("policy")
+    if own and not (isinstance(policy, dict) and policy["name"] == own["name"]):
+        raise ConfigError(f"{agent} uses the policy {own['name']}. Leave out policy.name.")
+    setup = Setup(_resolve(merged, registry), registry, checkpoint)
     for _, plugin in setup.chosen():
         if conflict := plugin.conflict(setup.settings):
             raise ConfigError(conflict)
@@ -164,10 +164,9 @@ def resumed_setup(
         stored = configs.to_table(store.config())
     registry = _registry(plugins)
     old = Setup(_resolve(stored, registry), registry)
-    # A file that names no plugin means the one that the run has, even if the default has changed.
-    registry.defaults |= {f"{table}.name": plugin.name for table, plugin in old.chosen()}
-    table = configs.override(configs.read_table(config) if config else stored, settings or ())
-    new = Setup(_resolve(table, registry), registry)
+    # What a file leaves out stays as the run has it, even if the default has changed.
+    table = _merged(stored, configs.read_table(config))
+    new = Setup(_resolve(configs.override(table, settings or ()), registry), registry)
     before, after = old.settings, new.settings
     free = [*RESUMABLE, *(f"{key}.{o}" for key, plugin in old.chosen() for o in plugin.resumable)]
     raised = ["steps"] * (after["steps"] > before["steps"])
@@ -191,6 +190,18 @@ def extra_tools(setup: Setup) -> dict[str, ExtraTool]:
     for each in setup.registry.collect("aitai_tools", settings=setup.settings):
         found.setdefault(each.tool.name, each)
     return {name: each for name, each in found.items() if each.calls}
+
+
+def _merged(tables: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys of `over` replace those of `tables`, table by table."""
+    result = dict(tables)
+    for key, value in over.items():
+        old: Any = {"name": name} if isinstance(name := result.get(key), str) else name
+        # The options of one plugin mean nothing to another.
+        are_tables = isinstance(old, dict) and isinstance(value, dict)
+        alike = are_tables and value.get("name") in (None, old.get("name"))
+        result[key] = old | value if alike else value
+    return result
 
 
 def _registry(plugins: Iterable[object]) -> Registry:
@@ -220,7 +231,9 @@ def _resolve(table: Mapping[str, Any], registry: Registry) -> Config:
     for key, kind in PLUGIN_TABLES.items():
         choice = getattr(config, key)
         if (key, choice.name) != ("sandbox", "auto"):
-            options: Any = structure(choice.options, registry.get(kind, choice.name).options, key)
+            plugin = registry.get(kind, choice.name)
+            given = {**plugin.defaults(configs.to_keys(config)), **choice.options}
+            options: Any = structure(given, plugin.options, key)
             choices[key] = Choice(choice.name, unstructure(options))
         elif choice.options:
             raise ConfigError(
@@ -245,8 +258,10 @@ def _locate(
         return {key: stored[key] for key in inherit}, checkpoint
     for name, plugin in registry.plugins["policy_trainer"].items():
         if plugin.opens and (options := plugin.opens(place)) is not None:
-            return {"policy": {"name": name, **options}}, None
+            keys = {key if "." in key else f"policy.{key}": each for key, each in options.items()}
+            return configs.override({"policy": {"name": name}}, keys), None
     raise ConfigError(
         f"{place} is not an agent. Give a run's folder, one of its checkpoints, a PEFT adapter's "
-        "folder with its adapter_config.json, the http(s) URL of a chat server, or command:PROGRAM."
+        "folder with its adapter_config.json, the http(s) URL of a chat server, command:PROGRAM, "
+        "or a name from docs/eval.md, such as builtin:trained."
     )

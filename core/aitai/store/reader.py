@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 
+import attrs
 from cattrs.preconf.json import make_converter
 
 from aitai.config.run import Config, from_table
@@ -138,19 +139,35 @@ class RunReader:
         self, *, held_out: bool, first: int = 0, last: int | None = None
     ) -> list[Summary]:
         """One for each step that has episodes, up to the last finished step by default."""
+        # To SQLite, a record that holds a NaN is not JSON.
         rows = self._db.execute(
             """
             SELECT step, count(*), count(*) - count(reward), avg(reward),
                 avg(CASE WHEN reward IS NOT NULL THEN status != 'invalid' END),
-                avg(CASE WHEN reward IS NOT NULL THEN gain END)
-            FROM episodes WHERE held_out = ? AND step BETWEEN ? AND ? GROUP BY step ORDER BY step
+                avg(CASE WHEN reward IS NOT NULL THEN gain END),
+                avg(CASE WHEN json_valid(record) THEN json_extract(record, '$.entropy') END),
+                CASE WHEN NOT held_out AND json_valid(policy_update)
+                    THEN json_extract(policy_update, '$.kl') END
+            FROM episodes LEFT JOIN steps USING (step)
+            WHERE held_out = ? AND step BETWEEN ? AND ? GROUP BY step ORDER BY step
             """,
             (held_out, first, self.steps_done() if last is None else last),
         )
-        return [
-            Summary(step=step, episodes=n, infra_failed=lost, reward=r, valid_rate=valid, gain=gain)
-            for step, n, lost, r, valid, gain in rows
-        ]
+        names = attrs.fields_dict(Summary)
+        return [Summary(**dict(zip(names, row, strict=True))) for row in rows]
+
+    def spreads(self, first: int, last: int) -> dict[str, float]:
+        """For each family, the mean range of the rewards in its groups of these steps."""
+        query = """
+            SELECT family, avg(spread) FROM (
+                SELECT json_extract(record, '$.family') AS family,
+                    max(reward) - min(reward) AS spread
+                FROM episodes WHERE held_out = 0 AND step BETWEEN ? AND ? AND reward IS NOT NULL
+                    AND json_valid(record)
+                GROUP BY step, json_extract(record, '$.task_seed')
+            ) GROUP BY family
+        """
+        return dict(self._db.execute(query, (first, last)))
 
     def alarms(self) -> list[Alarm]:
         rows = self._db.execute("SELECT step, kind, message FROM alarms ORDER BY rowid")

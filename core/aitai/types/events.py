@@ -74,6 +74,8 @@ class Episode:
     kind_version: str = "1"
     family_version: str = "1"
     """Scores from different versions of a family, or of a kind, are not comparable."""
+    entropy: float | None = None
+    """Minus the log-probability of all that the agent said. Its mean is the agent's entropy."""
 
     @property
     def experiments(self) -> int:
@@ -91,6 +93,10 @@ class Summary:
     reward: float | None
     valid_rate: float | None
     gain: float | None
+    entropy: float | None = None
+    """In nats an episode. At 0, the agent would always write the same."""
+    kl: float | None = None
+    """That of the step's update."""
 
 
 @attrs.frozen

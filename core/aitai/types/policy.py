@@ -94,6 +94,8 @@ class Update:
     """The mean absolute log of that ratio."""
     applied: bool = True
     """False when the gradient was not finite, and the weights were left alone."""
+    kl: float | None = None
+    """How far the updated agent is from the one that sampled, in nats an episode, if known."""
 
 
 class Policy(Protocol):
@@ -123,6 +125,17 @@ class PolicyTrainer(Policy, Protocol):
 
     async def load(self, folder: Path) -> None:
         """Go on from what `save` wrote."""
+
+
+@runtime_checkable
+class Imitator(PolicyTrainer, Protocol):
+    """A policy trainer that `aitai warm-start` can teach by example."""
+
+    async def as_turn(self, request: TurnRequest, message: Message) -> Turn:
+        """The turn in which the agent would have said `message`. It has no log-probabilities."""
+
+    async def imitate(self, turns: Sequence[Turn], rate: float) -> float:
+        """Take a supervised step at `rate` times the learning rate. Gives a token's mean loss."""
 
 
 @runtime_checkable
