@@ -42,6 +42,8 @@ def test_an_installed_wheel_runs_both_loops_from_another_folder(tmp_path, tiny_m
     aitai = install(*tmp_path.glob("*.whl"), tmp_path)
     settings = {"steps": 1, "group_size": 2}
     settings |= {"policy.model": tiny_model, "tasks.models": [tiny_model], "tasks.held_out": []}
+    for agent in ("builtin:start", "builtin:trained"):
+        assert "free mode" in aitai("eval", agent, "--dry-run")
     aitai("run", "--out", "run", *sets(settings))
     assert '"status": "ok"' in aitai("episodes", "run", "--json")
 

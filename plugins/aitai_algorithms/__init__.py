@@ -37,4 +37,4 @@ def aitai_rewards() -> list[Plugin[RewardFunction]]:
 
 @hookimpl
 def aitai_defaults() -> dict[str, str]:
-    return {"algorithm.name": "grpo", "reward.name": "teaching"}
+    return {"algorithm.name": "risk-seeking", "reward.name": "teaching"}

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import psutil
 
 from aitai import Backend, Check, Job, Message, Plugin, PolicyTrainer, Problem, Task, hookimpl
+from aitai_local import agents
 from aitai_local.options import BackendOptions, PolicyOptions
 
 if TYPE_CHECKING:
@@ -73,6 +74,8 @@ def _backend(options: BackendOptions) -> Backend:
 
 
 def _adapter(place: str) -> dict[str, str] | None:
+    if place in (agents.START, agents.TRAINED):
+        return {"adapter": place}
     folder = Path(place).resolve()
     try:
         config = json.loads((folder / "adapter_config.json").read_bytes())
@@ -88,17 +91,30 @@ async def _doctor(options: object) -> AsyncIterator[Check]:
     yield Check("memory", memory >= MEMORY_GB, detail)
 
 
+def _policy_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The warm start does not teach the tools of a research episode. The grammar has them."""
+    is_research = settings["episode.experiments"] > 1 and "policy.adapter" not in settings
+    return {"mode": "guided"} if is_research else {}
+
+
 def _policy_conflict(settings: Mapping[str, Any]) -> str | None:
     adapter = settings.get("policy.adapter")
-    if adapter is not None and not Path(adapter, "adapter_config.json").expanduser().is_file():
+    if adapter is not None and not (agents.folder(adapter) / "adapter_config.json").is_file():
         return (
-            f"policy.adapter is {adapter!r}, which is not the folder of a LoRA adapter. Give one."
+            f"policy.adapter is {adapter!r}, which is not the folder of a LoRA adapter. Give one, "
+            f"or {agents.START} or {agents.TRAINED}."
         )
-    if settings["policy.epochs"] > 1 and settings["max_off_policy_steps"]:
+    mixes = adapter and agents.is_warm(adapter) and settings["policy.mode"] == "free"
+    if settings["policy.epochs"] > 1 and settings["max_off_policy_steps"] and not mixes:
         return (
             "With policy.epochs above 1, a stale batch pulls the agent back towards the one that "
             "sampled it. Set max_off_policy_steps = 0, or policy.epochs = 1."
         )
+    is_builtin = adapter in (agents.START, agents.TRAINED)
+    if is_builtin and settings["episode.experiments"] > 1 and settings["policy.mode"] == "free":
+        return f'{adapter} cannot run experiments by itself. Set policy.mode = "guided".'
+    if is_builtin and settings["policy.model"] != agents.MODEL:
+        return f"{adapter} is an adapter of {agents.MODEL}. Leave out policy.model."
     return _misnamed("policy.model", [settings["policy.model"]])
 
 
@@ -129,6 +145,7 @@ def aitai_policy_trainers() -> list[Plugin[PolicyTrainer]]:
             options=PolicyOptions,
             doctor=_doctor,
             conflict=_policy_conflict,
+            defaults=_policy_defaults,
             opens=_adapter,
         )
     ]

@@ -47,6 +47,18 @@ class Chunk:
             mixed.append(fan.attend(part, keys, values))
         return torch.cat(mixed)
 
+    def attend_only(self, rows: Tensor, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        """The same for some rows alone, which in a long sequence may be very few."""
+        if self.fans or 2 * len(rows) > len(queries):
+            return self.attend(queries, keys, values)[rows]
+        ordered, order = rows.sort()
+        blocks, start = [], 0
+        for block in self.blocks:
+            if len(own := ordered[(ordered >= start) & (ordered < start + block.size)] - start):
+                blocks.append(Block(len(own), block.keys, block.mask[own]))
+            start += block.size
+        return Chunk([], blocks).attend(queries[ordered], keys, values)[order.argsort()]
+
     def _pick(self, rows: Tensor) -> Iterator[Tensor]:
         if not rows.requires_grad:
             return (rows.index_select(0, each.keys) for each in self.blocks)

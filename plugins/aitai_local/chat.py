@@ -18,6 +18,12 @@ def format_call(name: str, arguments: Mapping[str, object]) -> str:
     return f"{OPEN}\n{json.dumps({'name': name, 'arguments': arguments})}\n{CLOSE}"
 
 
+def format_reply(message: Message) -> str:
+    """What `parse` reads as this message."""
+    calls = [format_call(call.name, json.loads(call.arguments)) for call in message.tool_calls]
+    return "\n".join(filter(None, [message.content, *calls]))
+
+
 def parse(text: str) -> Message:
     """Never fails: a call that cannot be read is kept with no name, for the agent to be told."""
     prose: list[str] = []

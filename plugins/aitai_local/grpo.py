@@ -9,7 +9,7 @@ each batch gives a single step. Tokens that a grammar forced have no gradient an
 For several steps on one batch there is `target_ratio`, a loss that has a minimum.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 import torch
@@ -40,6 +40,22 @@ class Sample:
     advantage: float
 
 
+@attrs.frozen(kw_only=True)
+class Part:
+    """Some choices. Those made at the same place share a row of log-probabilities in `table`."""
+
+    table: Tensor
+    rows: Tensor
+    tokens: Tensor
+    sampled: Tensor
+    """Each token's log-probability when it was sampled."""
+    advantages: Tensor
+
+    @property
+    def log_ratios(self) -> Tensor:
+        return self.table[self.rows, self.tokens] - self.sampled
+
+
 def importance(advantages: Tensor, log_ratios: Tensor) -> Tensor:
     return -advantages * log_ratios.exp()
 
@@ -60,10 +76,34 @@ def accumulate(
     loss: Callable[[Tensor, Tensor], Tensor] = importance,
 ) -> Update:
     """Add the loss's gradient to the weights. Either all choices have a mask, or none."""
-    samples = [sample for sample in samples if sample.choices]
     count = sum(len(sample.choices) for sample in samples)
-    inputs = [sample.tokens[: sample.choices[-1].position] for sample in samples]
     ratios = drift = 0.0
+    for part in distributions(forward, samples, temperature):
+        change = part.log_ratios
+        torch.autograd.backward(loss(part.advantages, change).sum() / count)
+        ratios += change.exp().sum().item()
+        drift += change.abs().sum().item()
+    return Update(
+        tokens=count, importance_ratio=ratios / count if count else 1.0, drift=drift / (count or 1)
+    )
+
+
+@torch.no_grad()
+def divergence(forward: Forward, samples: Sequence[Sample], temperature: float) -> float:
+    """The KL divergence of the present weights from those that sampled, over all the choices.
+
+    This is Schulman's estimate, which is never negative.
+    """
+    changes = (part.log_ratios for part in distributions(forward, samples, temperature))
+    return sum((each.expm1() - each).sum().item() for each in changes)
+
+
+def distributions(
+    forward: Forward, samples: Sequence[Sample], temperature: float
+) -> Iterator[Part]:
+    """The choices, some at a time. What the caller sends back through them reaches the weights."""
+    samples = [sample for sample in samples if sample.choices]
+    inputs = [sample.tokens[: sample.choices[-1].position] for sample in samples]
     for batch in forward.passes(inputs, [sample.choices[0].position - 1 for sample in samples]):
         compute.check()
         features, rows = forward.at(
@@ -77,26 +117,24 @@ def accumulate(
             chunks.setdefault(row // LOGIT_ROWS, []).append((row % LOGIT_ROWS, sample, choice))
         for number, chunk in chunks.items():
             logits = forward.logits(leaves[number * LOGIT_ROWS : (number + 1) * LOGIT_ROWS])
-            change = _log_ratios(logits, chunk, temperature)
-            advantages = change.new_tensor([sample.advantage for _, sample, _ in chunk])
-            torch.autograd.backward(loss(advantages, change).sum() / count)
-            ratios += change.exp().sum().item()
-            drift += change.abs().sum().item()
-        torch.autograd.backward(features, leaves.grad)
-    return Update(
-        tokens=count, importance_ratio=ratios / count if count else 1.0, drift=drift / (count or 1)
-    )
+            yield _part(logits, chunk, temperature)
+        if leaves.grad is not None:
+            torch.autograd.backward(features, leaves.grad)
 
 
-def _log_ratios(
-    logits: Tensor, chunk: list[tuple[int, Sample, Choice]], temperature: float
-) -> Tensor:
+def _part(logits: Tensor, chunk: list[tuple[int, Sample, Choice]], temperature: float) -> Part:
     rows, masks = [row for row, _, _ in chunk], None
     if given := [choice.mask for _, _, choice in chunk if choice.mask is not None]:
         logits, rows, masks = logits[rows], list(range(len(rows))), torch.stack(given)
     tokens = [sample.tokens[choice.position] for _, sample, choice in chunk]
-    now = log_distribution(logits, temperature, masks)[rows, tokens]
-    return now - now.new_tensor([choice.logprob for _, _, choice in chunk])
+    table = log_distribution(logits, temperature, masks)
+    return Part(
+        table=table,
+        rows=torch.tensor(rows, device=table.device),
+        tokens=torch.tensor(tokens, device=table.device),
+        sampled=table.new_tensor([choice.logprob for _, _, choice in chunk]),
+        advantages=table.new_tensor([sample.advantage for _, sample, _ in chunk]),
+    )
 
 
 def step(

@@ -82,12 +82,12 @@ class Layers:
                 q, k = layer.self_attn.q_norm(q), layer.self_attn.k_norm(k)
             q, k = (torch.addcmul(each * cos, each.roll(width // 2, -1), sin) for each in (q, k))
             keys, values = remember(number, k, v)
-            is_last = wanted is not None and number == layers[-1]
-            if is_last and wanted is not None and not len(wanted):
+            if wanted is None or number != layers[-1]:
+                mixed = chunk.attend(q, keys, values)
+            elif len(wanted):
+                x, mixed = x[wanted], chunk.attend_only(wanted, q, keys, values)
+            else:
                 return x[wanted]
-            mixed = chunk.attend(q, keys, values)
-            if is_last:
-                x, mixed = x[wanted], mixed[wanted]
             x = x + out(mixed.flatten(1))[0]
             gate, up = gate_up(layer.post_attention_layernorm(x))
             x = x + down(layer.mlp.act_fn(gate) * up)[0]

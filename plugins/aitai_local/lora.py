@@ -95,6 +95,12 @@ class Adapter:
         adapter.load(folder)
         return adapter
 
+    def train_only(self, layers: Sequence[str]) -> None:
+        """Freeze the adapter's weights on all other layers. They still apply, and are saved."""
+        prefixes = tuple(f"base_model.model.{name}." for name in layers)
+        for name, weight in self.weights.items():
+            weight.requires_grad_(name.startswith(prefixes))
+
     def optimizer(self, weight_decay: float) -> torch.optim.Optimizer:
         """Each step gives its own learning rate."""
         return torch.optim.AdamW(self.weights.values(), 0, weight_decay=weight_decay, fused=True)

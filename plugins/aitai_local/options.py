@@ -1,32 +1,50 @@
 """The `[policy]` and `[backend]` tables of the local plugins."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import attrs
-from attrs.validators import ge, gt
+from attrs.validators import ge, gt, optional
+
+from aitai_local import agents
 
 Device = Literal["auto", "cpu", "cuda"]
+
+UNSET: Any = None
+# A grammar keeps any sample well formed. At temperature 1, a group's jobs are too alike to rank.
+GUIDED = {"mode": "guided", "lr": 5e-4, "epochs": 1, "rank": 8, "layers": 8, "temperature": 2.0}
+FREE = GUIDED | {"mode": "free", "temperature": 1.0}
+WARM = FREE | {"lr": 1e-3, "epochs": 8, "layers": 1, "temperature": 0.8, "max_tokens": 1200}
+"""The defaults for an agent that has had a warm start."""
 
 
 @attrs.frozen(kw_only=True)
 class PolicyOptions:
-    model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    mode: Literal["guided", "free"] = "guided"
-    lr: float = attrs.field(default=5e-4, validator=gt(0))
-    epochs: int = attrs.field(default=1, validator=ge(1))
+    """With no `mode`, `rank` or `adapter`, the default model starts from `builtin:start`."""
+
+    model: str = agents.MODEL
+    mode: Literal["guided", "free"] = UNSET
+    lr: float = attrs.field(default=UNSET, validator=optional(gt(0)))
+    epochs: int = attrs.field(default=UNSET, validator=optional(ge(1)))
     """Optimizer steps on each batch. Above 1, they fit the odds that the advantages ask for."""
-    rank: int = attrs.field(default=8, validator=ge(1))
-    layers: int = attrs.field(default=8, validator=ge(1))
-    """How many of the top layers get LoRA weights."""
+    rank: int = attrs.field(default=UNSET, validator=optional(ge(1)))
+    layers: int = attrs.field(default=UNSET, validator=optional(ge(1)))
+    """How many of the top layers are trained. An adapter with no warm start trains all its own."""
     adapter: str | None = None
-    """A PEFT adapter of `model`, or a checkpoint, to start from. It has its own rank and layers."""
-    temperature: float = attrs.field(validator=gt(0))
+    """A PEFT adapter of `model`, or a checkpoint, to start from. It has its own rank."""
+    temperature: float = attrs.field(default=UNSET, validator=optional(gt(0)))
+    max_tokens: int | None = attrs.field(default=None, validator=optional(ge(1)))
+    """Ends an episode sooner than `episode.max_tokens`. A small agent that rambles never stops."""
     device: Device = "auto"
 
-    @temperature.default
-    def _temperature(self) -> float:
-        """A grammar keeps any sample well formed. At 1, a group's jobs are too alike to rank."""
-        return 2.0 if self.mode == "guided" else 1.0
+    def __attrs_post_init__(self) -> None:
+        if self.model == agents.MODEL and not (self.mode or self.rank or self.adapter):
+            object.__setattr__(self, "adapter", agents.START)
+        defaults = FREE if self.mode == "free" else GUIDED
+        if self.mode != "guided" and self.adapter and agents.is_warm(self.adapter):
+            defaults = WARM
+        for name, value in defaults.items():
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, value)
 
 
 @attrs.frozen(kw_only=True)

@@ -1,6 +1,8 @@
 """The `local` policy trainer: the agent is a LoRA adapter on a Hugging Face model."""
 
+import asyncio
 import io
+import math
 import random
 import shutil
 from collections.abc import Iterator, Sequence
@@ -14,12 +16,13 @@ from aitai import (
     ConfigError,
     Context,
     InfraError,
+    Message,
     Trajectory,
     Turn,
     TurnRequest,
     Update,
 )
-from aitai_local import chat, compute, grammar, grpo, guide, lora, models
+from aitai_local import agents, chat, compute, grammar, grpo, guide, lora, mixing, models, sft
 from aitai_local.forward import Tokens
 from aitai_local.options import PolicyOptions
 from aitai_local.sampling import Diverged, Reply, generate
@@ -27,6 +30,9 @@ from aitai_local.verify import verify
 
 OPTIMIZER = "optimizer.pt"
 MAX_NORM = 1.0
+GATHER_SECONDS = 0.05
+"""A free turn waits this long for others, since a batch costs little more than one reply."""
+DIVERGED = "The agent has diverged. Run again with a lower policy.lr."
 EXPORT_NOTES = "`aitai eval FOLDER` scores it, and `policy.adapter` starts a local run from it.\n"
 
 
@@ -42,7 +48,12 @@ class LocalPolicy:
     def _open(self, context: Context) -> None:
         options = self._options
         self._model = model = models.borrow(options.model, options.device)
-        self._adapter = self._attach(context.seed)
+        top = lora.top_layers(model, options.layers)
+        self._adapter = self._attach(top, context.seed)
+        self._is_warm = bool(options.adapter and agents.is_warm(options.adapter))
+        self._mixes = self._is_warm and options.mode == "free" and options.epochs > 1
+        if self._is_warm:
+            self._adapter.train_only(top)
         self._forward = model.forward()
         # That loss has a minimum to stop at, and long momentum would carry it past.
         betas = (0.9 if options.epochs == 1 else 0.5, 0.95)
@@ -53,13 +64,12 @@ class LocalPolicy:
             self._vocabulary = guide.vocabulary(model)
             self._depths = {name: models.depth(name) for name in context.models}
 
-    def _attach(self, seed: int) -> lora.Adapter:
+    def _attach(self, targets: Sequence[str], seed: int) -> lora.Adapter:
         options = self._options
         if options.adapter is None:
-            targets = lora.top_layers(self._model, options.layers)
             return lora.Adapter(self._model, targets, options.rank, 4 * options.rank, seed)
         try:
-            return lora.Adapter.open(self._model, Path(options.adapter).expanduser())
+            return lora.Adapter.open(self._model, agents.folder(options.adapter))
         except InfraError as error:
             raise ConfigError(
                 f"{error} Give policy.adapter the folder of a LoRA adapter of policy.model."
@@ -70,11 +80,16 @@ class LocalPolicy:
             request = grammar.narrowed(request)
         prompt = chat.prompt(self._model, request)
         room = min(request.max_tokens, self._model.context - len(prompt))
+        if most := self._options.max_tokens:
+            if (left := most - sum(each.length for each in request.earlier)) <= 0:
+                return Turn(Message("assistant", "The agent ran out of tokens."), prompt, (), ())
+            room = min(room, left)
         reply, pattern = Reply(prompt, room, random.Random(request.seed)), ""
         if self._options.mode == "guided":
             pattern = grammar.turn_pattern(request, self._depths)
             reply.guide = guide.PatternGuide(self._vocabulary, pattern)
         self._waiting.append(reply)
+        await asyncio.sleep(0 if pattern else GATHER_SECONDS)
         async with compute.lock():
             if reply in self._waiting:
                 # A guided turn is nearly all forced, and gains little from a batch. Alone, its
@@ -82,20 +97,20 @@ class LocalPolicy:
                 batch = [reply] if pattern else self._waiting
                 self._waiting = [each for each in self._waiting if each not in batch]
                 opening = request.earlier[0].prompt_tokens if request.earlier else prompt
-                await self._generate(batch, opening)
+                await self._generate(batch, opening if pattern else ())
         message = chat.parse(self._model.decode(reply.tokens))
         return Turn(message, prompt, tuple(reply.tokens), tuple(reply.logprobs), note=pattern)
 
     async def _generate(self, batch: list[Reply], opening: Tokens) -> None:
         def work() -> None:
-            if len(opening) < self._model.context:
+            if 0 < len(opening) < self._model.context:
                 self._forward.start_from(opening)
             generate(self._forward, batch, self._model.stops, self._options.temperature)
 
         try:
             await compute.run(work)
         except Diverged:
-            raise AitaiError("The agent has diverged. Run again with a lower policy.lr.") from None
+            raise AitaiError(DIVERGED) from None
         except BaseException:
             # Whoever is next finishes the others' replies.
             self._waiting += batch[1:]
@@ -111,8 +126,25 @@ class LocalPolicy:
             for each in trajectories
             for turn in each.turns
         ]
-        self._forward = forward = self._model.forward()
-        options, updates = self._options, []
+        options = self._options
+        if self._mixes:
+            samples = [*mixing.unsure(samples)]
+        # A guided run repeats exactly. A free one reuses what sampling left of the frozen layers.
+        if options.mode == "guided":
+            self._forward = self._model.forward()
+        try:
+            update = self._learn(samples)
+            kl = grpo.divergence(self._forward, samples, options.temperature) / len(trajectories)
+        finally:
+            compute.release_memory()
+        return attrs.evolve(update, kl=kl if update.applied and math.isfinite(kl) else None)
+
+    def _learn(self, samples: Sequence[grpo.Sample]) -> Update:
+        forward, options, updates = self._forward, self._options, []
+        if self._mixes:
+            return mixing.fit(
+                self._optimizer, forward, samples, options.temperature, options.epochs, MAX_NORM
+            )
         loss = grpo.importance if options.epochs == 1 else grpo.target_ratio
         try:
             for _ in range(options.epochs):
@@ -120,9 +152,29 @@ class LocalPolicy:
                 grpo.step(self._optimizer, forward, MAX_NORM)
         except Diverged:
             return attrs.evolve(updates[0], applied=len(updates) > 1)
-        finally:
-            compute.release_memory()
         return updates[0]
+
+    async def as_turn(self, request: TurnRequest, message: Message) -> Turn:
+        tokens = (*self._model.encode(chat.format_reply(message)), self._model.end)
+        return Turn(message, chat.prompt(self._model, request), tokens, ())
+
+    async def imitate(self, turns: Sequence[Turn], rate: float) -> float:
+        def work() -> float:
+            examples = []
+            for turn in turns:
+                tokens = turn.prompt_tokens + turn.tokens
+                places = range(len(turn.prompt_tokens), len(tokens))
+                examples.append(grpo.Sample(tokens, [grpo.Choice(i, 0.0) for i in places], 1.0))
+            loss = sft.accumulate(self._forward, examples)
+            grpo.step(self._optimizer, self._forward, MAX_NORM, self._options.lr * rate)
+            return loss
+
+        self._is_warm = True
+        async with compute.lock():
+            try:
+                return await compute.run(work)
+            except Diverged:
+                raise AitaiError(DIVERGED) from None
 
     def _choices(self, turn: Turn) -> Iterator[grpo.Choice]:
         start = len(turn.prompt_tokens)
@@ -134,6 +186,8 @@ class LocalPolicy:
 
     async def save(self, folder: Path) -> None:
         self._adapter.save(folder)
+        if self._is_warm:
+            (folder / agents.MARK).write_text(agents.MARK_TEXT, "utf-8")
         # Given a path, torch would report a full disk as an internal error.
         state = io.BytesIO()
         torch.save(self._optimizer.state_dict(), state)
@@ -146,7 +200,8 @@ class LocalPolicy:
         self._optimizer.load_state_dict(state)
 
     async def export(self, checkpoint: Path, out: Path) -> None:
-        for name in (lora.WEIGHTS, lora.CONFIG):
+        marks = [each.name for each in checkpoint.glob(agents.MARK)]
+        for name in (lora.WEIGHTS, lora.CONFIG, *marks):
             shutil.copyfile(checkpoint / name, out / name)
         await compute.run(lambda: verify(out))
         (out / "README.md").write_text(EXPORT_NOTES, "utf-8")

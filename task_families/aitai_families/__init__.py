@@ -40,4 +40,7 @@ def aitai_find_plugin(kind: str, name: str) -> Plugin[Family] | None:
 
 @hookimpl
 def aitai_defaults() -> dict[str, list[str]]:
-    return {"tasks.train": ["multi-hop"], "tasks.held_out": ["triage"]}
+    return {
+        "tasks.train": ["extraction", "arithmetic", "multi-hop", "normalising"],
+        "tasks.held_out": ["triage", "tool-choice"],
+    }

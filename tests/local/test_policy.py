@@ -1,6 +1,8 @@
 import asyncio
 import json
+import math
 import re
+import shutil
 
 import attrs
 import pytest
@@ -106,6 +108,44 @@ def test_further_epochs_bring_each_token_to_the_odds_that_its_advantage_asks_for
     network = naive.load(tiny_model, tmp_path)
     changes = [naive.logprobs(network, t.prompt_tokens, t.tokens, 1) - t.logprobs[0] for t in turns]
     assert [each.exp().item() for each in changes] == pytest.approx([2, 1.2, 0.5], rel=0.1)
+
+
+def test_a_warm_agent_moves_probability_only_to_what_did_better(tiny_model, context, tmp_path):
+    first = opened(context, tiny_model, mode="free", lr=0.02)
+    prompt = ask(first, context, 0).prompt_tokens
+    turns = [Turn(Message("assistant", ""), prompt, (token,), ()) for token in (10, 11, 12)]
+    for step in range(60):
+        asyncio.run(first.imitate(turns, 1 - step / 60))
+    asyncio.run(first.save(tmp_path))
+
+    def odds():
+        network = naive.load(tiny_model, tmp_path)
+        return [naive.logprobs(network, prompt, t.tokens, 0.2).exp().item() for t in turns]
+
+    before, start = odds(), shutil.copytree(tmp_path, tmp_path.with_suffix(".start"))
+    sampled = [attrs.evolve(t, logprobs=(math.log(p),)) for t, p in zip(turns, before, strict=True)]
+    _, second, likeliest = sorted(range(3), key=before.__getitem__)
+
+    def learn(place, advantage):
+        options = {"adapter": str(start), "epochs": 120, "lr": 2e-4, "temperature": 0.2}
+        policy = opened(context, tiny_model, **options)
+        turn = attrs.evolve(sampled[place], logprobs=(min(sampled[place].logprobs[0], -0.01),))
+        update = asyncio.run(policy.update([Trajectory("", (turn,), advantage)]))
+        asyncio.run(policy.save(tmp_path))
+        return odds()[place], update.kl
+
+    assert learn(likeliest, -0.8)[0] == pytest.approx(before[likeliest], abs=0.05)
+    # A weight of 4 * 0.25 on the token equals that of the present distribution.
+    after, kl = learn(second, 0.25)
+    assert after == pytest.approx((before[second] + 1) / 2, abs=0.1)
+    assert kl == pytest.approx((r := after / before[second]) - 1 - math.log(r), rel=0.01)
+
+
+def test_an_agent_that_has_used_its_tokens_says_so(tiny_model, context):
+    policy = opened(context, tiny_model, mode="free", max_tokens=5)
+    first = ask(policy, context, 0)
+    second = ask(policy, context, 1, [first])
+    assert (first.length, second.length) == (5, 0) and "out of tokens" in second.message.content
 
 
 def test_the_grammar_allows_good_jobs_and_jobs_past_the_limits(tiny_model, context):

@@ -251,6 +251,7 @@ def test_the_guides_commands_run(aitai, server, tmp_path):
     (tmp_path / "hosted.toml").write_text(hosted.replace("https://api.example.com/v1", server.url))
     server.agent = lambda _: completion(content="I would rather not.")
     quick = sets({"backend.name": "instant", "sandbox.name": "landlock", "episode.max_turns": 1})
+    quick += sets({"tasks.held_out": ["triage"]})
     for _, *words in guides.commands("docs/endpoints.md"):
         words = [each.replace("http://localhost:8000/v1", server.url) for each in words]
         printed = aitai(*words, "--tasks", 1, *quick).stdout

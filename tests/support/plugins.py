@@ -147,6 +147,7 @@ def aitai_task_families():
 QUICK = {
     "steps": 2,
     "group_size": 2,
+    "algorithm": "grpo",
     "tasks.train": ["echo"],
     "tasks.held_out": ["echo-2"],
     "evaluation.tasks": 1,

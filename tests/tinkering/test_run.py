@@ -1,13 +1,16 @@
 """`aitai run` with the agent on Tinker."""
 
+import json
 import signal
 
 import pytest
 import torch
 
-from aitai import read_run, train_agent
+from aitai import Orchestrator, block_on, load_setup, read_run, train_agent
+from aitai_agent import warm_start_agent
 from support import plugins
 from support.cli import sets
+from support.guides import ROOT
 from tinkering.agent import bill, newest, settings, thought, xml
 
 
@@ -51,3 +54,30 @@ def test_a_research_episode_is_sampled_and_trained_on(tinker, tmp_path):
     result = read_run(run)
     assert sorted((e.submitted, e.job.post) for e in result.episodes) == [(1, 0.25), (2, 0.75)]
     assert result.updates == newest(tinker, run).lora.steps == 1
+
+
+def test_a_run_and_an_evaluation_begin_from_a_warm_start(tinker, tmp_path):
+    chosen, start = settings(tinker, "tests/base") | {"budget_usd": 5}, tmp_path / "start"
+    agent = {key: value for key, value in chosen.items() if key.startswith("policy.")}
+    agent |= {"policy.lr": 0.01, "steps": 2, "tasks_per_step": 2, "sandbox.name": "landlock"}
+    setup = load_setup(
+        ROOT / "examples/warm-start-tinker.toml",
+        agent | {"backend.name": "instant"},
+        plugins=[plugins],
+    )
+    assert len(block_on(warm_start_agent(setup, start))) == 2
+    [taught] = tinker.kept("weights").values()
+    assert taught.lora.steps == 2 and tinker.tokens.keys() == {"train"}
+
+    run, begun = tmp_path / "run", chosen | {"steps": 1, "policy.adapter": str(start)}
+    train_agent(out=run, settings=begun, plugins=[plugins])
+    first = tinker.saved[json.loads((run / "checkpoints/0000/tinker.json").read_text())["state"]]
+    assert torch.equal(first.lora.flat(), taught.lora.flat()) and first.lora.steps == 0
+    assert load_setup(None, agent, agent=start).settings["policy.adapter"] == str(start)
+
+
+def test_the_budget_of_the_example_warm_start_covers_its_worst_case():
+    setup = load_setup(ROOT / "examples/warm-start-tinker.toml")
+    lessons = setup.settings["steps"] * setup.settings["tasks_per_step"]
+    work = Orchestrator(setup, [setup.task("arithmetic", 0)], lessons)
+    assert 0 < work.most_usd < setup.settings["budget_usd"] - 1

@@ -1,0 +1,116 @@
+"""The `rival` policy: ways to get a job with no trained agent, for `aitai eval` to score."""
+
+import random
+import re
+from typing import Any, Literal
+
+import attrs
+from attrs.validators import ge
+
+from aitai import Context, Message, ToolCall, Turn, TurnRequest
+from aitai_agent import recipes
+from aitai_agent.lessons import submission
+from aitai_agent.recipes import CHOICES, Recipe
+
+FIXED: Recipe = {
+    "method": "supervised",
+    "steps": 30,
+    "lr": "1e-3",
+    "examples": 8,
+    "replies": 32,
+    "group": 8,
+    "layers": CHOICES["layers"][-1],
+    "rank": 8,
+    "mend": False,
+    "reward": "said == answer",
+}
+"""The best that `benchmarks/learning.py tune` finds. A fixed job cannot act on a task's brief."""
+ORDERED = ("steps", "lr", "examples", "replies", "group", "layers", "rank")
+SCORE = re.compile(r"development score from [\d.]+ to (\d\.\d+)")
+
+
+@attrs.frozen(kw_only=True)
+class RivalOptions:
+    method: Literal["fixed", "random", "tpe"] = "fixed"
+    trials: int = attrs.field(default=1, validator=ge(1))
+    """For tpe: how many jobs it trains on each task, of which it submits the best."""
+
+    @property
+    def label(self) -> str:
+        return f"rival:{self.method}" + f"-{self.trials}" * (self.method == "tpe")
+
+
+class Rival:
+    def __init__(self, options: RivalOptions) -> None:
+        self._options = options
+        self._searches: dict[str, Search] = {}
+
+    async def open(self, context: Context) -> None:
+        """It holds nothing."""
+
+    async def sample(self, request: TurnRequest) -> Turn:
+        if self._options.trials > 1:
+            return _turn(self._search(request))
+        if request.earlier:
+            return Turn(Message("assistant", "This rival does not mend a job."), (), (), ())
+        recipe = FIXED
+        if self._options.method != "fixed":
+            # With nothing to go by, TPE's first trial is a random one too.
+            rng = random.Random(request.seed)
+            recipe = {name: rng.choice(options) for name, options in CHOICES.items()}
+        return _turn(submission(recipes.job(recipe, request.task)))
+
+    def _search(self, request: TurnRequest) -> Message:
+        if not request.earlier:
+            self._searches[request.episode] = Search(self._options.trials, request.seed)
+        search = self._searches[request.episode]
+        if request.earlier:
+            search.tell(request.messages[-1].content, request.experiments_done)
+        if request.experiments_left:
+            return submission(recipes.job(search.ask(), request.task), "run_experiment")
+        call = ToolCall("submit", f'{{"experiment": {search.best}}}', "call_0")
+        return Message("assistant", "", (call,))
+
+    async def end_episode(self, episode: str, messages: object) -> None:
+        self._searches.pop(episode, None)
+
+    async def close(self) -> None:
+        """It holds nothing."""
+
+
+class Search:
+    """Optuna's TPE over the choices. It is told each trial's score on the development items."""
+
+    def __init__(self, trials: int, seed: int) -> None:
+        import optuna
+
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        # By default the first ten trials are random, which would leave a short search no TPE.
+        sampler = optuna.samplers.TPESampler(n_startup_trials=max(2, trials // 4), seed=seed)
+        self._study = optuna.create_study(direction="maximize", sampler=sampler)
+        self._trial: Any = None
+        self._scores: dict[int, float] = {}
+
+    def ask(self) -> Recipe:
+        self._trial = trial = self._study.ask()
+        return {
+            name: options[trial.suggest_int(name, 0, len(options) - 1)]
+            if name in ORDERED
+            else trial.suggest_categorical(name, options)
+            for name, options in CHOICES.items()
+        }
+
+    def tell(self, reply: str, experiment: int) -> None:
+        """A job that failed scores 0."""
+        score = float(found[1]) if (found := SCORE.search(reply)) else 0.0
+        self._study.tell(self._trial, score, skip_if_finished=True)
+        self._scores.setdefault(experiment, score)
+
+    @property
+    def best(self) -> int:
+        """The number of the best experiment."""
+        return max(self._scores, key=lambda each: (each > 0, self._scores[each]))
+
+
+def _turn(message: Message) -> Turn:
+    return Turn(message, (), (), (), length=1)

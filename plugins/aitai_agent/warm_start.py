@@ -1,0 +1,79 @@
+"""`aitai warm-start`: supervised training on the form of a job."""
+
+import itertools
+import statistics
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import click
+
+from aitai import ConfigError, Imitator, Orchestrator, Setup, Turn, block_on, load_setup
+from aitai.cli import echo, json_option, print_json, set_option
+from aitai_agent.lessons import Lesson, Teacher, lessons
+
+WARMUP_STEPS = 10
+DECAY = 0.4
+"""The learning rate falls to zero over this share of the steps."""
+SHORT = 0.5
+"""This share of the steps leaves out what all prompts have in common, and so costs half."""
+REPORT_EVERY = 10
+
+
+@click.command("warm-start")
+@click.argument("config", type=click.Path(path_type=Path))
+@click.option("--out", type=click.Path(path_type=Path), required=True, help="Folder to write to.")
+@set_option
+@json_option
+def warm_start_command(config: Path, out: Path, settings: tuple[str, ...], as_json: bool) -> None:
+    """Teach an agent the form of a job, and nothing about which jobs work.
+
+    It takes the CONFIG's `steps`, each on `tasks_per_step` random jobs for its training families.
+    """
+    losses = block_on(warm_start_agent(load_setup(config, settings), out))
+    if as_json:
+        print_json({"losses": losses, "agent": str(out)})
+    else:
+        echo(f"The agent is in {out}. A run starts from it with --set policy.adapter={out}")
+
+
+async def warm_start_agent(setup: Setup, out: Path) -> list[float]:
+    """Teach the setup's policy, and save it in `out`. Gives the loss of each step."""
+    steps, size = setup.settings["steps"], setup.settings["tasks_per_step"]
+    tasks = [setup.task(each, 0) for each in setup.settings["tasks.train"]]
+    # A paid student prices each lesson as a whole episode, which is the most that it can cost.
+    orchestrator, losses = Orchestrator(setup, tasks, steps * size), []
+    student = orchestrator.plugins["policy"]
+    if not isinstance(student, Imitator):
+        raise ConfigError(
+            f"The policy {setup.settings['policy.name']} cannot learn from examples. "
+            "Choose another policy.name."
+        )
+    turns = _turns(orchestrator, student, out, steps * size)
+    async with orchestrator.open(out):
+        for step in range(steps):
+            rate = min((step + 1) / WARMUP_STEPS, (steps - step) / (steps * DECAY), 1)
+            losses.append(await student.imitate([await anext(turns) for _ in range(size)], rate))
+            if len(losses) % REPORT_EVERY == 0 or len(losses) == steps:
+                recent = statistics.fmean(losses[-REPORT_EVERY:])
+                echo(f"step {len(losses)}/{steps}  loss {recent:.3f}", err=True)
+        await student.save(out)
+    return losses
+
+
+async def _turns(
+    orchestrator: Orchestrator, student: Imitator, out: Path, count: int
+) -> AsyncIterator[Turn]:
+    setup = orchestrator.setup
+    common = _common_lines(setup, list(itertools.islice(lessons(setup), 32)))
+    done = 0
+    for lesson in lessons(setup):
+        teacher = Teacher(student, lesson, common if done < count * SHORT else ())
+        await orchestrator.conversation(lesson.instance, out, teacher).play(f"lesson-{done}", 0)
+        # A slip that validation let through leaves nothing to mend.
+        if teacher.turn:
+            done += 1
+            yield teacher.turn
+
+
+def _common_lines(setup: Setup, some: list[Lesson]) -> set[str]:
+    return set.intersection(*(set(setup.prompt(s.instance)[-1].content.split("\n")) for s in some))

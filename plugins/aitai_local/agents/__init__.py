@@ -1,0 +1,20 @@
+"""The agents that ship with aitai. docs/learning.md has the command that remakes each."""
+
+from pathlib import Path
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+START, TRAINED = "builtin:start", "builtin:trained"
+MARK = "warm-start.txt"
+MARK_TEXT = "This agent was taught the form of a job, so aitai lets it write without a grammar.\n"
+
+
+def folder(adapter: str) -> Path:
+    """The folder that a built-in name or a path stands for."""
+    if adapter in (START, TRAINED):
+        return Path(__file__).with_name(adapter.partition(":")[2])
+    return Path(adapter).expanduser()
+
+
+def is_warm(adapter: str) -> bool:
+    """Whether the adapter has had a warm start, or was trained from one that had."""
+    return (folder(adapter) / MARK).is_file()
