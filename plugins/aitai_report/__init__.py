@@ -7,6 +7,7 @@ import click
 
 from aitai import Alarm, Event, Job, Summary, Update, hookimpl
 from aitai_report import alarms, commands
+from aitai_report.outcome import show_outcome as show_outcome
 from aitai_report.progress import ProgressDisplay
 from aitai_report.trackers import Trackers
 

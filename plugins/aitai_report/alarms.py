@@ -6,6 +6,7 @@ from aitai import Job, Summary, Update
 
 FEWEST_EPISODES = 16
 MOST_DRIFT = 0.2
+ENTROPY_LEFT, LEAST_GAIN, COLLAPSE_STEPS = 0.25, 0.05, 2
 
 
 def find(
@@ -32,6 +33,13 @@ def find(
             "In each group all jobs were the same: the agent has stopped exploring. "
             "Stop here, or run again with a lower policy.lr.",
         )
+    if _has_collapsed(recent):
+        yield (
+            "collapse",
+            f"The agent's entropy fell from {recent[0].entropy:.1f} to {recent[-1].entropy:.1f} "
+            "nats, and its jobs gain nothing: it has settled on jobs that do not teach. Run again "
+            "with a larger group_size or a lower policy.lr.",
+        )
     now, earlier = _valid_rate(recent[-1:]), _valid_rate(recent[:-1])
     seen = sum(each.episodes for each in recent[:-1])
     if seen >= FEWEST_EPISODES and earlier >= 0.5 and now < earlier / 3:
@@ -40,6 +48,16 @@ def find(
             f"The valid rate fell from {earlier:.0%} to {now:.0%}. Read the latest transcripts; "
             "policy.lr may be too high.",
         )
+
+
+def _has_collapsed(recent: Sequence[Summary]) -> bool:
+    """Low entropy alone is no fault: an agent that has found good jobs has it too."""
+    return len(recent) > COLLAPSE_STEPS and all(
+        each.entropy is not None
+        and each.entropy < ENTROPY_LEFT * (recent[0].entropy or 0)
+        and (each.gain or 0) < LEAST_GAIN
+        for each in recent[-COLLAPSE_STEPS:]
+    )
 
 
 def _valid_rate(summaries: Sequence[Summary]) -> float:

@@ -17,6 +17,7 @@ MEASURES: Mapping[str, Measure] = {
     "gain": lambda episode: episode.job.gain,
 }
 WINDOWS = 10
+FEWEST_TASKS = 5
 
 
 def training(run: Run) -> list[Episode]:
@@ -68,7 +69,8 @@ class Change:
     def clear(self) -> bool:
         """Fewer than five tasks cannot show anything, whatever their interval."""
         low, high = self.difference.low, self.difference.high
-        return self.difference.n >= 5 and low is not None and high is not None and low * high > 0
+        is_enough = self.difference.n >= FEWEST_TASKS
+        return is_enough and low is not None and high is not None and low * high > 0
 
 
 @attrs.frozen
@@ -101,17 +103,25 @@ def new_versions(run: Run) -> list[NewVersion]:
     return found
 
 
-def held_out_change(run: Run) -> dict[str, Change]:
-    """Only the latest versions count: another made other tasks from the same seeds."""
+def held_out_pairs(run: Run) -> list[tuple[Episode, Episode]]:
+    """Each held-out task's episode in the first evaluation, and in the last.
+
+    Only the latest versions count: another made other tasks from the same seeds.
+    """
     replaced = {((each.maker, each.name), each.old) for each in new_versions(run)}
     held = [e for e in run.episodes if e.held_out and replaced.isdisjoint(versions(e).items())]
-    steps = list(by_step(each for each in held if each.reward).values())
-    changes = {}
-    for name, measure in MEASURES.items() if len(steps) > 1 else ():
-        first, last = by_task(steps[0], measure), by_task(steps[-1], measure)
-        if pairs := [(first[task], last[task]) for task in first if task in last]:
-            before, after = map(statistics.fmean, zip(*pairs, strict=True))
-            changes[name] = Change(before, after, bootstrap([new - old for old, new in pairs]))
+    if len(steps := list(by_step(each for each in held if each.reward).values())) < 2:
+        return []
+    first, last = ({(e.family, e.task_seed): e for e in each} for each in (steps[0], steps[-1]))
+    return [(first[task], last[task]) for task in first if task in last]
+
+
+def held_out_change(run: Run) -> dict[str, Change]:
+    changes, episodes = {}, held_out_pairs(run)
+    for name, measure in MEASURES.items() if episodes else ():
+        pairs = [(float(measure(old)), float(measure(new))) for old, new in episodes]
+        before, after = map(statistics.fmean, zip(*pairs, strict=True))
+        changes[name] = Change(before, after, bootstrap([new - old for old, new in pairs]))
     return changes
 
 

@@ -10,6 +10,9 @@ SETTINGS = {
     "base model": "model.name",
     "learning rate": "trainer.optim.lr",
     "steps": "max_steps",
+    "supervised steps": "sft.max_steps",
+    "supervised learning rate": "sft.optim.lr",
+    "supervised batch size": "sft.data.batch_size",
     "LoRA rank": "trainer.model.lora.rank",
     "batch size": "orchestrator.batch_size",
     "temperature": "orchestrator.train.sampling.temperature",
@@ -54,4 +57,4 @@ def reward_design(source: str) -> str:
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return "unreadable"
     own = [each for each in returned if each.partition("(")[0] not in rewards]
-    return "; ".join(own)[:200] or "unreadable"
+    return "; ".join(own)[:200] or ("unreadable" if rewards else "none")

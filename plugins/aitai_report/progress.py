@@ -75,4 +75,6 @@ def _means(summary: Summary) -> str:
     if summary.reward is not None:
         means = f"reward {summary.reward:.3f}  valid {summary.valid_rate:.0%}"
         means += f"  gain {summary.gain:+.3f}"
+    for name, value in ("entropy", summary.entropy), ("KL", summary.kl):
+        means += "" if value is None else f"  {name} {value:.1f}"
     return means + (f"  {summary.infra_failed} not scored" if summary.infra_failed else "")

@@ -99,7 +99,7 @@ class Trackers:
                 log.warning("the run goes on without a tracker", tracker=name, error=str(error))
 
     def _write(self, prefix: str, summary: Summary, **more: float) -> None:
-        names = ("reward", "valid_rate", "gain", "infra_failed")
+        names = ("reward", "valid_rate", "gain", "infra_failed", "entropy", "kl")
         values = {name: getattr(summary, name) for name in names} | more
         for tracker in self._open:
             tracker.write(

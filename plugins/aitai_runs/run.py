@@ -6,8 +6,9 @@ from pathlib import Path
 import attrs
 import click
 
-from aitai import ConfigError, Orchestrator, load_setup, resumed_setup, train_agent
+from aitai import ConfigError, Orchestrator, load_setup, read_run, resumed_setup, train_agent
 from aitai.cli import json_option, new_folder, print_json, set_option
+from aitai_report import show_outcome
 from aitai_runs.status import show_status
 
 PATH = click.Path(path_type=Path)
@@ -45,9 +46,12 @@ def run(
             error.add_note(f"Finished work is kept. Resume with: {again}")
         raise
     show_status(status, as_json)
+    if not as_json:
+        show_outcome(read_run(folder))
     click.echo(
         f"\nNext:\n  aitai episodes {quoted}    # each job and its scores\n"
         f"  aitai report {quoted}    # plots and transcripts, as a page\n"
+        f"  aitai eval {quoted}    # the agent's scores on more tasks\n"
         f"  {again} --set steps={status.planned_steps * 3}    # train further",
         err=as_json,
     )

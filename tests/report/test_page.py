@@ -73,7 +73,7 @@ class TestAlarms:
     def story(self, tmp_path):
         lab = Harness(tmp_path / "run")
         sample = lab.policy.sample
-        lab.policy.sample = lambda request: sample(attrs.evolve(request, seed=0))
+        lab.policy.sample = lambda request: sample(attrs.evolve(request, seed=0, episode="same"))
         lab.run({"steps": 6})
         return lab.folder
 

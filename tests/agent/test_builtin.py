@@ -1,0 +1,69 @@
+import pytest
+
+import aitai
+from support.cli import sets
+from support.plugins import QUICK
+
+
+@pytest.mark.parametrize(
+    ("settings", "mode", "adapter"),
+    [
+        ({}, "free", "builtin:start"),
+        ({"policy.lr": 1e-4, "max_off_policy_steps": 2}, "free", "builtin:start"),
+        ({"policy.adapter": "builtin:trained"}, "free", "builtin:trained"),
+        ({"policy.mode": "guided"}, "guided", None),
+        ({"policy.mode": "free"}, "free", None),
+        ({"policy.rank": 32}, "guided", None),
+        ({"policy.model": "some/model"}, "guided", None),
+        ({"episode.experiments": 3}, "guided", None),
+    ],
+)
+def test_the_default_agent_is_the_warm_start_unless_a_config_asks_for_more(settings, mode, adapter):
+    found = aitai.load_setup(None, settings).settings
+    assert (found["policy.mode"], found.get("policy.adapter")) == (mode, adapter)
+    assert aitai.load_setup(None, found).settings == found
+
+
+@pytest.mark.parametrize(
+    ("settings", "fix"),
+    [({"episode.experiments": 2}, "guided"), ({"policy.model": "some/model"}, "policy.model")],
+)
+def test_what_a_builtin_agent_cannot_do_is_refused(settings, fix):
+    with pytest.raises(aitai.ConfigError, match=fix):
+        aitai.load_setup(None, settings, agent="builtin:trained")
+
+
+def test_a_default_list_of_families_gives_way_to_the_configs_own():
+    settings = aitai.load_setup(None, {"tasks.train": ["tool-choice"]}).settings
+    assert settings["tasks.held_out"] == ["triage"]
+    assert (
+        "arithmetic"
+        not in aitai.load_setup(None, {"tasks.held_out": ["arithmetic"]}).settings["tasks.train"]
+    )
+
+
+def test_a_run_stored_in_guided_mode_resumes_in_it_from_a_file_that_names_no_mode(tmp_path):
+    """On SmolLM2-135M itself, whose default is another."""
+    settings = {"steps": 1, "group_size": 2, "tasks.held_out": [], "policy.mode": "guided"}
+    # One token is too few for a job, so nothing is trained.
+    settings |= {"episode.max_tokens": 1, "sandbox.name": "landlock"}
+    aitai.train_agent(out=tmp_path / "run", settings=settings)
+    (config := tmp_path / "config.toml").write_text("steps = 2")
+    status = aitai.train_agent(config, out=tmp_path / "run", resume=True)
+    assert (status.mode, len(status.steps)) == ("guided", 2)
+    assert "policy.adapter" not in aitai.read_run(status.folder).config
+
+
+def test_the_trained_agent_writes_a_valid_supervised_job_without_a_grammar(aitai):
+    """On SmolLM2-135M itself."""
+    settings = sets({"backend.name": "instant", "sandbox.name": "landlock"})
+    task = ["--family", "arithmetic", "--tasks", 1]
+    report = aitai.json("eval", "builtin:trained", *task, *settings, "--out", "out")
+    assert report["valid_rate"]["mean"] == 1 and "free mode" in report["agent"]
+    assert "sft.max_steps" in (aitai.cwd / "out/episodes/000-00/job/job.toml").read_text()
+
+
+def test_a_run_ends_with_the_agent_before_and_after(aitai):
+    shown = aitai("run", "--out", "run", *sets(QUICK | {"evaluation.tasks": 2})).stdout
+    assert "on the same 2 held-out tasks (echo-2)" in shown and "within the noise" in shown
+    assert shown.count("max_steps = ") == 2 and "aitai eval run" in shown

@@ -1,0 +1,39 @@
+import pytest
+
+import aitai
+from support.cli import sets
+
+INSTANT = sets({"backend.name": "instant", "sandbox.name": "landlock"})
+
+
+def test_tpe_trains_its_trials_and_submits_the_best_and_compare_ranks_it(aitai):
+    for name in ("tpe-4", "fixed"):
+        aitai("eval", f"rival:{name}", "--family", "echo", "--tasks", 2, "--out", name, *INSTANT)
+    ranked = aitai.json("compare", "tpe-4", "fixed")["evaluations"]
+    assert {each["agent"] for each in ranked} == {"rival:tpe-4", "rival:fixed"}
+    for task in aitai.json("eval", "rival:tpe-4", "--family", "echo", "--tasks", 2, *INSTANT)[
+        "tasks"
+    ]:
+        [episode] = task["episodes"]
+        scores = [each["post"] for each in episode["series"]]
+        assert len(scores) == 4 and scores[episode["submitted"] - 1] == max(scores)
+
+
+def test_random_jobs_are_valid_for_every_form_and_fault_of_messy_data(aitai):
+    task = ["--family", "extraction", "--kind", "messy", "--tasks", 8, "--out", "out"]
+    report = aitai.json("eval", "rival:random", *task, *INSTANT)
+    assert report["valid_rate"]["mean"] == 1
+    assert len({each.name for each in aitai.cwd.glob("out/episodes/*/job/data.*")}) == 4
+    sources = [each.read_text() for each in aitai.cwd.glob("out/episodes/*/job/taskset.py")]
+    assert any("# Mend" in each for each in sources) and any("@vf.reward" in s for s in sources)
+
+
+def test_a_rival_says_which_tasks_it_cannot_play(aitai):
+    done = aitai("eval", "rival:fixed", "--family", "triage", "--kind", "write", *INSTANT, code=2)
+    assert "file of examples" in done.stderr
+
+
+def test_trials_without_experiments_are_refused():
+    settings = {"policy.name": "rival", "policy.method": "tpe", "policy.trials": 4}
+    with pytest.raises(aitai.ConfigError, match=r"episode\.experiments = 4"):
+        aitai.load_setup(None, settings)

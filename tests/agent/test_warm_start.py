@@ -1,0 +1,121 @@
+import asyncio
+import json
+
+import pytest
+from safetensors.numpy import load_file
+
+import aitai
+from aitai_agent import warm_start_agent
+from support import guides
+from support.cli import sets
+from support.plugins import ScriptedPolicy, turn
+
+CONFIG = guides.ROOT / "examples/warm-start.toml"
+
+
+def test_a_warm_start_lowers_the_loss_and_a_run_trains_only_its_top_layers(aitai, tiny_model):
+    tiny = {"policy.model": tiny_model, "tasks.models": [tiny_model], "sandbox.name": "landlock"}
+    settings = tiny | {"steps": 8, "policy.lr": 0.03}
+    losses = aitai.json("warm-start", CONFIG, "--out", "start", *sets(settings))["losses"]
+    assert len(losses) == 8 and losses[-1] < 0.9 * losses[0]
+
+    start = aitai.cwd / "start"
+    settings = tiny | {"policy.adapter": str(start), "policy.layers": 1, "policy.max_tokens": 20}
+    policy = load(settings).create("policy")
+    before = load_file(start / "adapter_model.safetensors")
+    after = load_file(asyncio.run(updated(policy, aitai.cwd)) / "adapter_model.safetensors")
+    changed = {name.split(".")[4] for name in before if (before[name] != after[name]).any()}
+    assert changed == {"1"} and before.keys() == after.keys()
+    assert load(settings | {"policy.adapter": str(aitai.cwd)}).settings["policy.mode"] == "free"
+
+
+def load(settings):
+    return aitai.load_setup(None, settings)
+
+
+async def updated(policy, folder):
+    context = aitai.Context(run="", folder=folder, seed=0, models=(), sandbox=None, ledger=None)
+    await policy.open(context)
+    await policy.update([aitai.Trajectory("", (turn(),), 1.0)])
+    await policy.save(folder)
+    return folder
+
+
+class Student(ScriptedPolicy):
+    """Keeps what it is taught."""
+
+    def __init__(self):
+        super().__init__()
+        self.requests, self.lessons = {}, []
+
+    async def as_turn(self, request, message):
+        made = aitai.Turn(message, (), (len(self.requests),), ())
+        self.requests[made.tokens] = request
+        return made
+
+    async def imitate(self, turns, rate):
+        self.lessons += [(self.requests[each.tokens], each.message) for each in turns]
+        return 0.0
+
+    @aitai.hookimpl
+    def aitai_policy_trainers(self):
+        return [aitai.Plugin("student", "", lambda _: self)]
+
+
+@pytest.fixture(scope="module")
+def lessons(tmp_path_factory):
+    student, folder = Student(), tmp_path_factory.mktemp("lessons")
+    config = folder / "config.toml"
+    config.write_text(CONFIG.read_text().partition("[policy]")[0])
+    chosen = {"policy.name": "student", "sandbox.name": "landlock", "steps": 48}
+    asyncio.run(
+        warm_start_agent(aitai.load_setup(config, chosen, plugins=[student]), folder / "out")
+    )
+    return student.lessons
+
+
+def written(message):
+    calls = [json.loads(each.arguments) for each in message.tool_calls[:-1]]
+    return {each["path"]: each["content"] for each in calls}
+
+
+def test_every_lesson_keeps_to_its_own_tasks_limits_and_names(lessons):
+    for request, message in lessons:
+        files = {}
+        for each in (*request.messages, message):
+            files |= written(each)
+        assert isinstance(
+            aitai.read_spec(files["job.toml"].encode(), request.task.limits), aitai.JobSpec
+        )
+        assert repr(next(iter(request.task.files))) in files["taskset.py"]
+    assert len({request.task.limits for request, _ in lessons}) > 20
+
+
+def test_some_lessons_mend_what_the_real_validator_refused(lessons):
+    mends = [request for request, _ in lessons if request.earlier]
+    assert 4 <= len(mends) <= 24
+    assert all("The job is not valid" in each.messages[-1].content for each in mends)
+
+
+def test_the_last_lessons_have_the_whole_prompt(lessons):
+    assert not lessons[0][0].tools and lessons[-1][0].tools
+    assert lessons[-1][0].messages[0].role == "system"
+
+
+def test_no_lesson_has_a_held_out_family_or_a_reference_job(lessons):
+    text = repr(lessons)
+    assert not any(word in text for word in ("ticket", "one call", "ExampleTaskset", "Lessons"))
+
+
+def test_the_lessons_favour_no_learning_rate(lessons):
+    jobs = [written(message).get("job.toml", "") for _, message in lessons]
+    counts = [sum(f"e-{power}\n" in each for each in jobs) for power in (2, 3, 4, 5)]
+    assert min(counts) >= 8 and max(counts) <= 14
+
+
+def test_a_policy_that_cannot_imitate_is_refused(aitai):
+    (aitai.cwd / "config.toml").write_text('policy.name = "scripted"')
+    assert (
+        "cannot learn from examples"
+        in aitai("warm-start", "config.toml", "--out", "o", code=2).stderr
+    )
