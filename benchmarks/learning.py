@@ -1,98 +1,184 @@
-"""Plays four agents on the same fresh tasks: the experiment of docs/learning.md.
+"""Plays agents and their rivals on the same fresh tasks: the experiment of docs/learning.md.
 
-    aitai run examples/learn.toml --out RUN
-    python benchmarks/learning.py OUT --run RUN [--arms trained ...]
-    python benchmarks/learning_summary.py OUT RUN
+    python benchmarks/learning.py play OUT ARM... [--family F]... [--kind K]... [--tasks N]
+    python benchmarks/learning.py mend OUT AGENT [--kind K]... [--tasks N]
+    python benchmarks/learning.py tune OUT
+    python benchmarks/learning_summary.py OUT RUN...
 
-An episode that is in OUT is not played again, and several processes may share OUT.
+An ARM is what `aitai eval` takes, or `reference`, or `misled:AGENT`, an agent that is shown the
+text of another task. The tasks are those of `aitai eval`. Playing all
+arms in one process saves the work that their jobs share. What is in OUT is not played again.
 """
 
 import argparse
-import asyncio
+import contextlib
+import functools
 import itertools
+import random
 import shutil
+import statistics
 import tempfile
-import tomllib
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 
+import attrs
 import results
-from arms import Arms
 
 import aitai
+from aitai_agent import faults, recipes
+from aitai_agent.lessons import submission
+from aitai_agent.rival import FIXED
 
-CONFIG = Path(__file__).parents[1] / "examples" / "learn.toml"
-ARMS = ("random", "untrained", "trained", "reference")
+SETUP = aitai.load_setup()
+HELD_OUT = SETUP.settings["tasks.held_out"]
+FORMULA = aitai.create_plugin("reward", "ai-trains-ai")
 
 
-def fresh_tasks(setup: aitai.Setup, count: int) -> list[aitai.TaskInstance]:
-    """`count` tasks of the training families and as many held out, from seeds that no run uses."""
-    sides = [itertools.cycle(setup.settings[key]) for key in ("tasks.train", "tasks.held_out")]
+def fresh_tasks(
+    families: Sequence[str], count: int, purpose: str = "eval", kinds: Sequence[str] = ("examples",)
+) -> list[aitai.TaskInstance]:
+    """`count` of each family, from seeds that no run trains on."""
+    setup = aitai.load_setup(None, {"tasks.kinds": kinds})
     return [
-        setup.task(name, aitai.derive_seed("learning", name, i), secret="fresh")
+        setup.task(name, aitai.derive_seed(0, purpose, name, i))
         for i in range(count)
-        for name in map(next, sides)
+        for name in families
     ]
 
 
-def row(episode: aitai.Episode) -> results.Row:
+def row(arm: str, given: aitai.TaskInstance, episode: aitai.Episode) -> results.Row:
+    """Its reward is by the reference system's formula, whichever the agent was trained on."""
     assert episode.reward, episode.job.error
-    job = episode.job
-    scores = {"reward": episode.reward.total, "pre": job.pre, "post": job.post}
+    task, job = given.task, episode.job
+    request = aitai.RewardRequest(episode=episode, task=task, family=given.family, hidden=())
     return {
-        "id": episode.id,
-        "family": episode.family,
+        "arm": arm,
+        "family": given.name,
+        "task": given.seed,
+        "kind": task.kind,
         "status": job.status,
         "submissions": episode.submissions,
-    } | {name: None if score is None else round(score, 4) for name, score in scores.items()}
+        "reward": round(FORMULA.reward(request).total, 4),
+        "gain": round(job.gain, 4),
+    }
 
 
-class Experiment:
-    def __init__(
-        self, out: Path, run: Path | None, arms: list[str], count: int, held_out: bool
-    ) -> None:
-        self._out, self._arms = out, arms
-        checkpoints: dict[str, Path | None] = {"untrained": None} if "untrained" in arms else {}
-        if "trained" in arms:
-            checkpoints["trained"] = aitai.read_status(run).checkpoint
-        table = tomllib.loads(CONFIG.read_text("utf-8"))
-        options = {key: value for key, value in table["policy"].items() if key != "name"}
-        self._policy = Arms(options, checkpoints)
-        setup = aitai.load_setup(None, table | {"policy": {"name": "arms"}}, plugins=[self])
-        unseen, tasks = setup.settings["tasks.held_out"], fresh_tasks(setup, count)
-        self._tasks = [each for each in tasks if each.name in unseen or not held_out]
-        self._orchestrator = aitai.Orchestrator(setup, self._tasks, len(self._tasks) * len(arms))
+@attrs.frozen
+class Misled:
+    agent: aitai.Policy
+    other: aitai.TaskInstance
 
-    @aitai.hookimpl
-    def aitai_policy_trainers(self) -> list[aitai.Plugin[aitai.Policy]]:
-        return [aitai.Plugin("arms", "", lambda _: self._policy)]
+    async def sample(self, request: aitai.TurnRequest) -> aitai.Turn:
+        messages = (*SETUP.prompt(self.other), *request.messages[2:])
+        return await self.agent.sample(attrs.evolve(request, messages=messages))
 
-    async def run(self, scratch: Path) -> None:
-        async with self._orchestrator.open(scratch):
-            for given in self._tasks:
-                self._policy.family = given.family
-                for arm in self._arms:
-                    folder = self._out / f"{arm}-{given.name}-{given.seed}"
-                    await results.once(folder, partial(self._play, given))
 
-    async def _play(self, given: aitai.TaskInstance, folder: Path) -> results.Row:
-        episode, _ = await self._orchestrator.play(given, given.seed, folder)
-        shutil.rmtree(folder / "adapter", ignore_errors=True)
-        return row(episode)
+@attrs.frozen
+class Refused:
+    """Submits a faulty job in the agent's name, and then lets the agent take one turn."""
+
+    agent: aitai.Imitator
+    files: faults.Files
+
+    async def sample(self, request: aitai.TurnRequest) -> aitai.Turn:
+        if not request.earlier:
+            return await self.agent.as_turn(request, submission(self.files))
+        if len(request.earlier) == 1:
+            return await self.agent.sample(request)
+        return aitai.Turn(aitai.Message("assistant", ""), (), (), ())
+
+
+class Bench(contextlib.AsyncExitStack):
+    """One backend, for the jobs of all arms."""
+
+    def __init__(self, out: Path, tasks: list[aitai.TaskInstance]) -> None:
+        super().__init__()
+        out.mkdir(parents=True, exist_ok=True)
+        self._out, self._tasks = out, tasks
+
+    async def open(self, agent: str) -> aitai.Orchestrator:
+        opened = aitai.Orchestrator(aitai.load_setup(agent=agent), self._tasks, 1)
+        self._backend = getattr(self, "_backend", None) or opened.plugins["backend"]
+        opened.plugins = {**opened.plugins, "backend": self._backend}
+        scratch = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        await self.enter_async_context(opened.open(scratch))
+        return opened
+
+    def _folder(self, arm: str, given: aitai.TaskInstance) -> Path:
+        return self._out / f"{arm.replace('/', '_')}-{given.name}-{given.task.kind}-{given.seed}"
+
+    async def play(self, arms: Sequence[str]) -> None:
+        jobs, drafts = await self.open("rival:fixed"), {}
+        searches = {arm: await self.open(arm) for arm in arms if arm.startswith("rival:tpe")}
+        # An agent writes all its jobs in one batch. The jobs then train task by task.
+        for arm in (each for each in arms if each not in ("reference", *searches)):
+            agent = (await self.open(arm.removeprefix("misled:"))).plugins["policy"]
+            talks = {}
+            for given, other in zip(self._tasks, [*self._tasks[1:], self._tasks[0]], strict=True):
+                if not ((folder := self._folder(arm, given)) / results.RESULT).exists():
+                    policy = Misled(agent, other) if arm.startswith("misled:") else agent
+                    talk = jobs.conversation(given, folder, policy)
+                    talks[arm, given] = talk.play(folder.name, aitai.derive_seed(given.seed, 0))
+            drafts |= zip(talks, await aitai.together(talks.values()), strict=True)
+
+        async def score(arm: str, given: aitai.TaskInstance, folder: Path) -> results.Row:
+            if arm == "reference":
+                job = await jobs.validate(given, given.reference_job)
+                episode, _ = await jobs.train(given, job, folder)
+            elif arm in searches:
+                episode, _ = await searches[arm].play(given, given.seed, folder)
+            else:
+                drafts[arm, given].write(folder)
+                episode, _ = await jobs.finish(given, drafts[arm, given], folder)
+            return row(arm, given, episode)
+
+        for given in self._tasks:
+            for arm in arms:
+                await results.once(self._folder(arm, given), functools.partial(score, arm, given))
+            for arm in arms:
+                shutil.rmtree(self._folder(arm, given) / "adapter", ignore_errors=True)
+
+    async def mend(self, agent: str) -> None:
+        """Each task's random job gets one slip, of the kinds that the warm start teaches."""
+        opened, talks = await self.open(agent), []
+        for given in self._tasks:
+            rng = random.Random(given.seed)
+            recipe = {name: rng.choice(each) for name, each in recipes.CHOICES.items()}
+            policy = Refused(opened.plugins["policy"], faults.spoiled(recipe, given.task, rng))
+            talks.append(opened.conversation(given, self._out, policy).play("mend", given.seed))
+        refused = [each for each in await aitai.together(talks) if each.refusals]
+        for draft in refused:
+            print("mended" if draft.spec else "NOT mended", *draft.refusals, sep="\n    ")
+        print(f"{sum(bool(each.spec) for each in refused)} of {len(refused)} mended at once")
+
+    async def tune(self) -> None:
+        """The fixed rival: the largest supervised job, at two learning rates."""
+        jobs, gains = await self.open("rival:fixed"), {"1e-3": [], "3e-3": []}
+        for given, lr in itertools.product(self._tasks, gains):
+            job = await jobs.validate(given, recipes.job({**FIXED, "lr": lr}, given.task))
+            episode, _ = await jobs.train(given, job, self._folder(lr, given))
+            gains[lr].append(episode.job.gain)
+            print(given.name, given.task.kind, lr, f"{episode.job.gain:+.2f}", flush=True)
+        print({lr: round(statistics.fmean(each), 2) for lr, each in gains.items()})
+
+
+async def main(options: argparse.Namespace) -> None:
+    families = options.family or SETUP.settings["tasks.train"]
+    purpose = "eval" if options.command == "play" else options.command
+    tasks = fresh_tasks(families, options.tasks, purpose, options.kind or ["examples"])
+    async with Bench(options.out, tasks) as bench:
+        if options.command == "play":
+            await bench.play(options.arms)
+        else:
+            await getattr(bench, options.command)(*options.arms)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("command", choices=["play", "mend", "tune"])
     parser.add_argument("out", type=Path)
-    parser.add_argument("--run", type=Path, help="its last checkpoint is the trained agent")
-    parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
-    parser.add_argument("--tasks", type=int, default=24, help="a side")
-    parser.add_argument("--held-out", action="store_true", help="play that side only")
-    options = parser.parse_args()
-    if "trained" in options.arms and not options.run:
-        parser.error("The trained arm needs --run.")
-    with tempfile.TemporaryDirectory() as scratch:
-        experiment = Experiment(
-            options.out, options.run, options.arms, options.tasks, options.held_out
-        )
-        asyncio.run(experiment.run(Path(scratch)))
+    parser.add_argument("arms", nargs="*")
+    parser.add_argument("--family", action="append", help="by default, the training families")
+    parser.add_argument("--kind", action="append", help="by default, examples")
+    parser.add_argument("--tasks", type=int, default=1, help="of each family")
+    aitai.block_on(main(parser.parse_args()))

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import results
-from learning import CONFIG, fresh_tasks
+from learning import fresh_tasks
 
 import aitai
 
@@ -50,10 +50,15 @@ async def compare(
 
 async def play(out: Path, agent: str | None, count: int, scratch: Path) -> None:
     setups = [
-        aitai.load_setup(CONFIG, {"episode.experiments": n}, agent=agent, inherit=["policy"])
+        aitai.load_setup(
+            None,
+            {"episode.experiments": n, "policy.mode": "guided"},
+            agent=agent,
+            inherit=["policy"],
+        )
         for n in (1, TRIES)
     ]
-    tasks = fresh_tasks(setups[0], count)[:count]
+    tasks = fresh_tasks(setups[0].settings["tasks.train"], count)[:count]
     single, series = (aitai.Orchestrator(each, tasks, count * TRIES) for each in setups)
     async with single.open(scratch / "single"), series.open(scratch / "series"):
         for given in tasks:
