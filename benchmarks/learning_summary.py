@@ -101,8 +101,7 @@ def tables() -> Iterator[Table]:
     clean = [each for each in rows if each["kind"] == "examples"]
     yield rivals("training families", [r for r in clean if r["family"] not in learning.HELD_OUT])
     yield rivals("held-out families", [r for r in clean if r["family"] in learning.HELD_OUT])
-    if messy := [each for each in rows if each["kind"] == "messy"]:
-        yield rivals("messy data", messy)
+    yield rivals("messy data", [each for each in rows if each["kind"] == "messy"])
 
 
 if __name__ == "__main__":
