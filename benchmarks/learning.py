@@ -143,7 +143,7 @@ class Bench(contextlib.AsyncExitStack):
         opened, talks = await self.open(agent), []
         for given in self._tasks:
             rng = random.Random(given.seed)
-            recipe = {name: rng.choice(each) for name, each in recipes.CHOICES.items()}
+            recipe = recipes.draw(rng)
             policy = Refused(opened.plugins["policy"], faults.spoiled(recipe, given.task, rng))
             talks.append(opened.conversation(given, self._out, policy).play("mend", given.seed))
         refused = [each for each in await aitai.together(talks) if each.refusals]

@@ -4,6 +4,7 @@ The options say nothing of what works: each list runs from too little to too muc
 job would get slow on a laptop. No family's reference job has a part in them.
 """
 
+import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -62,6 +63,11 @@ REWARD = """\
  async def grade(self, trace):
   said, answer = trace.last_reply, self.data.completion
   return {reward}"""
+
+
+def draw(rng: random.Random) -> Recipe:
+    """Each choice at random."""
+    return {name: rng.choice(options) for name, options in CHOICES.items()}
 
 
 def job(recipe: Recipe, task: Task) -> dict[str, str]:

@@ -56,8 +56,7 @@ class Rival:
         recipe = FIXED
         if self._options.method != "fixed":
             # With nothing to go by, TPE's first trial is a random one too.
-            rng = random.Random(request.seed)
-            recipe = {name: rng.choice(options) for name, options in CHOICES.items()}
+            recipe = recipes.draw(random.Random(request.seed))
         return _turn(submission(recipes.job(recipe, request.task)))
 
     def _search(self, request: TurnRequest) -> Message:

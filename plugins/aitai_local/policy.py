@@ -160,11 +160,7 @@ class LocalPolicy:
 
     async def imitate(self, turns: Sequence[Turn], rate: float) -> float:
         def work() -> float:
-            examples = []
-            for turn in turns:
-                tokens = turn.prompt_tokens + turn.tokens
-                places = range(len(turn.prompt_tokens), len(tokens))
-                examples.append(grpo.Sample(tokens, [grpo.Choice(i, 0.0) for i in places], 1.0))
+            examples = [sft.sample(each.prompt_tokens, each.tokens) for each in turns]
             loss = sft.accumulate(self._forward, examples)
             grpo.step(self._optimizer, self._forward, MAX_NORM, self._options.lr * rate)
             return loss

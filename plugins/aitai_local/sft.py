@@ -9,7 +9,12 @@ from aitai_local.models import Model
 
 def example(model: Model, prompt: Tokens, completion: str) -> grpo.Sample:
     """The completion is encoded apart from the prompt, as a sampled reply would have to be."""
-    tokens = (*prompt, *model.encode(completion), model.end)
+    return sample(prompt, (*model.encode(completion), model.end))
+
+
+def sample(prompt: Tokens, reply: Tokens) -> grpo.Sample:
+    """Only the reply's tokens bear a loss."""
+    tokens = prompt + reply
     return grpo.Sample(tokens, [grpo.Choice(i, 0.0) for i in range(len(prompt), len(tokens))], 1.0)
 
 
