@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from aitai_local.fit.merged import write_merged as write_merged
     from aitai_local.fit.writer import Writer as Writer
     from aitai_local.models import load as load
+    from aitai_local.models import load_encoder as load_encoder
     from aitai_local.problems import matching as matching
 
 _WITH_TORCH = {
@@ -30,6 +31,7 @@ _WITH_TORCH = {
     "Step": "fit.loop",
     "Writer": "fit.writer",
     "load": "models",
+    "load_encoder": "models",
     "matching": "problems",
     "merge_adapter": "fit.merged",
     "write_merged": "fit.merged",

@@ -12,7 +12,12 @@ from aitai_local.prefix_cache import PrefixCache
 Tokens = tuple[int, ...]
 
 
-class Forward(Protocol):
+class Cached(Protocol):
+    def weights_changed(self) -> None:
+        """Forget the work that depends on the trained weights."""
+
+
+class Forward(Cached, Protocol):
     """Gives features, which `logits` turns into scores for the next token.
 
     Features come with an index, a row for each position that was asked for: positions with the
@@ -64,8 +69,6 @@ class Forward(Protocol):
         """Say that `last`, then `at`, will ask for the ends of these, so one pass can do both."""
 
     def logits(self, features: Tensor) -> Tensor: ...
-
-    def weights_changed(self) -> None: ...
 
     def new_tokens(self, sequence: Tokens, previous: Tokens) -> int:
         """What `sequence` adds to a batch that ends with `previous`."""

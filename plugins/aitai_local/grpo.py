@@ -17,7 +17,7 @@ from torch import Tensor
 
 from aitai import Update
 from aitai_local import compute
-from aitai_local.forward import Forward, Tokens
+from aitai_local.forward import Cached, Forward, Tokens
 from aitai_local.sampling import Diverged, log_distribution
 
 LOGIT_ROWS = 192
@@ -138,7 +138,7 @@ def _part(logits: Tensor, chunk: list[tuple[int, Sample, Choice]], temperature: 
 
 
 def step(
-    optimizer: torch.optim.Optimizer, forward: Forward, max_norm: float, lr: float | None = None
+    optimizer: torch.optim.Optimizer, forward: Cached, max_norm: float, lr: float | None = None
 ) -> None:
     """Apply the gradient. One that is not finite leaves the weights as they were."""
     weights = optimizer.param_groups[0]["params"]

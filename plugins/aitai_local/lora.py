@@ -50,7 +50,7 @@ class Adapter:
         self._model = model
         self._config = {
             "peft_type": "LORA",
-            "task_type": "CAUSAL_LM",
+            "task_type": None if model.is_encoder else "CAUSAL_LM",
             "base_model_name_or_path": model.name,
             "r": rank,
             "lora_alpha": alpha,

@@ -1,4 +1,4 @@
-"""Loads a Hugging Face causal model, and speaks its chat template."""
+"""Loads a Hugging Face model, and speaks its chat template."""
 
 import contextlib
 import copy
@@ -40,6 +40,10 @@ class Model:
     """Whether large products with packed weights are done in bfloat16."""
     lender: "Model | None" = None
     """Kept loaded for as long as this borrows its weights."""
+
+    @property
+    def is_encoder(self) -> bool:
+        return isinstance(self.network, transformers.BertModel)
 
     @property
     def end(self) -> int:
@@ -106,10 +110,7 @@ def borrow(name: str, device: str, *, bfloat16: bool = False) -> Model:
 
 def load(name: str, device: str, *, pack: bool = False) -> Model:
     """With `pack`, a model that was saved in 16 bits stays so, if the CPU can use it that way."""
-    if (device := resolve(device)) == "cuda" and not torch.cuda.is_available():
-        raise ConfigError(
-            'PyTorch sees no CUDA device. Set device = "cpu", or install its CUDA build.'
-        )
+    device = _usable(device)
     half = device == "cuda" and torch.cuda.is_bf16_supported()
     dtype, pack = torch.bfloat16 if half else torch.float32, pack and device == "cpu"
     network = _pretrained(transformers.AutoModelForCausalLM, name, dtype="auto" if pack else dtype)
@@ -124,6 +125,25 @@ def load(name: str, device: str, *, pack: bool = False) -> Model:
     stops = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
     context = getattr(network.config, "max_position_embeddings", None) or 2**20
     return Model(name, network, tokenizer, frozenset(stops), context, {} if pack else None)
+
+
+def load_encoder(name: str, device: str) -> Model:
+    """A BERT model. It is small, so it stays in float32."""
+    device, options = _usable(device), {"add_pooling_layer": False, "attn_implementation": "sdpa"}
+    network = _pretrained(transformers.BertModel, name, dtype=torch.float32, **options)
+    network.to(device).eval().requires_grad_(False)
+    if device == "cpu":
+        linear.accelerate(network)
+    tokenizer = _pretrained(transformers.AutoTokenizer, name)
+    return Model(name, network, tokenizer, frozenset(), network.config.max_position_embeddings)
+
+
+def _usable(device: str) -> str:
+    if (device := resolve(device)) == "cuda" and not torch.cuda.is_available():
+        raise ConfigError(
+            'PyTorch sees no CUDA device. Set device = "cpu", or install its CUDA build.'
+        )
+    return device
 
 
 def config(name: str) -> Any:

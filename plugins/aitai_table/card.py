@@ -12,7 +12,7 @@ CARD = """\
 ---
 base_model: {base}
 library_name: transformers
-pipeline_tag: text-generation
+pipeline_tag: {task}
 tags: [aitai]
 ---
 
@@ -22,8 +22,12 @@ It was fine-tuned on a table with `aitai train`. {kind}
 {scores}
 ## Use
 
+{inputs}
+
+{use}{labels}"""
+CHAT = """\
 Send the text as the last user message, and decode greedily. The chat template adds the wording that
-the model was trained with. {inputs}
+the model was trained with.
 
 ```python
 from transformers import pipeline
@@ -34,7 +38,16 @@ answer = reply[0]["generated_text"][-1]["content"].strip()
 ```
 
 In vLLM or llama.cpp, set `temperature` to 0 and `max_tokens` to {tokens}.
-{labels}"""
+"""
+CLASSIFY = """\
+```python
+from transformers import pipeline
+
+classify = pipeline("text-classification", FOLDER, truncation=True)
+answer = classify(TEXT)[0]["label"]
+```
+"""
+ENCODER = "It is a BERT for sequence classification. A label's score is the confidence."
 CLASSIFIER = """\
 Its reply is one token, which is always one of its labels.
 That token's probability is the confidence. It cannot chat. Keep it in 16 or 32 bits."""
@@ -54,10 +67,11 @@ def export_model(folder: Path, out: Path) -> None:
     card = CARD.format(
         base=json.dumps(saved.base),
         target=" ".join(re.findall(r"\w+", saved.columns.target or "target")),
-        kind=CLASSIFIER if saved.has_head else WRITER,
+        task="text-classification" if saved.is_encoder else "text-generation",
+        kind=ENCODER if saved.is_encoder else CLASSIFIER if saved.has_head else WRITER,
         scores=_scores(folder / "result.json"),
         inputs=inputs,
-        tokens=tokens,
+        use=CLASSIFY if saved.is_encoder else CHAT.format(tokens=tokens),
         labels=_labels(saved),
     )
     (out / "README.md").write_text(card, "utf-8")

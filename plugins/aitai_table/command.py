@@ -10,7 +10,7 @@ import click
 from aitai import ConfigError, Setup, cli, load_setup
 from aitai_table import display, folder
 from aitai_table.options import PATH, encoding_option, sheet_option
-from aitai_table.plan import MODEL, make_plan
+from aitai_table.plan import MODEL, choose_model, is_encoder, make_plan
 from aitai_table.reading.columns import Columns
 from aitai_table.reading.read import match_numbers, read_table
 from aitai_table.saved import Saved
@@ -44,7 +44,11 @@ from aitai_table.wording import Answers, choose_wording
     type=click.Choice(["labels", "text"]),
     help="Whether the targets are labels or free text.  [default: by the data]",
 )
-@click.option("--model", metavar="NAME", help=f"The model to train.  [default: {MODEL}]")
+@click.option(
+    "--model",
+    metavar="NAME",
+    help="A chat model, or a BERT encoder for labels.  [default: by the data]",
+)
 @click.option("--agent", metavar="AGENT", help="A run, checkpoint, adapter, URL or command:...")
 @click.option(
     "--jobs",
@@ -89,9 +93,10 @@ def train(
     if math.isnan(minutes):
         raise ConfigError("--minutes must be a number.")
     load = functools.partial(load_setup, config, agent=agent, inherit=("policy", "episode"))
-    model = model or load(settings).settings.get("tasks.models", [MODEL])[0]
-    model = str(Path(model).resolve()) if Path(model).is_dir() else model
-    models = json.dumps([model], ensure_ascii=False)
+    model = model or load(settings).settings.get("tasks.models", [None])[0]
+    model = str(Path(model).resolve()) if model and Path(model).is_dir() else model
+    job_model = model if model and not is_encoder(model) else MODEL
+    models = json.dumps([job_model], ensure_ascii=False)
     setup = load([*settings, f"tasks.models={models}", 'tasks.kinds=["examples"]'])
     source = click.get_current_context().get_parameter_source("jobs")
     if source is click.core.ParameterSource.DEFAULT and not (agent or _names_an_agent(setup)):
@@ -103,9 +108,14 @@ def train(
     tested = match_numbers(read(test), table) if test else None
     parts = split(table.rows, setup.settings["seed"], tested.rows if tested else None)
     wording = choose_wording(table, answers)
+    model = choose_model(model, parts, wording, is_in_process(setup))
     plan = make_plan(parts, wording, model, minutes, steps, is_in_process(setup))
-    family = TableFamily(parts, wording, model, plan, steps or plan.timely_steps)
-    for line in display.describe(table, family, cut):
+    job_plan = make_plan(parts, wording, job_model, minutes, steps, in_process=False)
+    family = TableFamily(parts, wording, job_model, job_plan, steps or job_plan.timely_steps)
+    saved = Saved(
+        base=model, columns=columns, characters=cut, wording=wording, is_encoder=is_encoder(model)
+    )
+    for line in display.describe(table, parts, saved, plan):
         say(line)
     if tested and tested.skipped:
         say(f"Skipped {display.skipped(tested, 'test row')}.")
@@ -117,8 +127,7 @@ def train(
         "split": {name: len(getattr(parts, name)) for name in ("train", "validation", "hidden")},
         "steps": plan.steps,
     }
-    saved = Saved(base=model, columns=columns, characters=cut, wording=wording)
-    training = Training(family, saved, setup, jobs)
+    training = Training(family, saved, plan, setup, jobs)
     if dry_run:
         try:
             parts.require_enough()

@@ -11,9 +11,11 @@ import click
 
 from aitai import cli
 from aitai_table.doubts import doubts
+from aitai_table.plan import Plan
 from aitai_table.reading.read import Table
+from aitai_table.saved import Saved
 from aitai_table.scores import Candidate, Result
-from aitai_table.task import TableFamily
+from aitai_table.split import Split
 
 if TYPE_CHECKING:
     from aitai_local import Step
@@ -22,8 +24,8 @@ SHOWN_LABELS = 12
 QUIET_SECONDS = 20
 
 
-def describe(table: Table, family: TableFamily, characters: int) -> Iterator[str]:
-    parts, counts = family.split, collections.Counter(row.target for row in table.rows)
+def describe(table: Table, parts: Split, saved: Saved, plan: Plan) -> Iterator[str]:
+    counts = collections.Counter(row.target for row in table.rows)
     shown = [f"{label[:40]!r} ({n:,})" for label, n in counts.most_common(SHOWN_LABELS)]
     more = ", ..." if len(counts) > SHOWN_LABELS else ""
     size = f"{count(len(table.rows), 'row')}, {count(len(counts), 'target')}"
@@ -37,8 +39,8 @@ def describe(table: Table, family: TableFamily, characters: int) -> Iterator[str
     if parts.conflicts:
         yield f"Kept the most common target of {count(parts.conflicts, 'input')} with several."
     if table.cut:
-        yield f"Cut {count(table.cut, 'input')} to {characters} characters. See --cut."
-    if family.wording.labels:
+        yield f"Cut {count(table.cut, 'input')} to {saved.characters} characters. See --cut."
+    if saved.wording.labels:
         yield from (f"warning: {each}" for each in doubts(counts))
         if unknown := sum(row.target not in counts for row in parts.hidden):
             yield f"warning: no training row has the label of {count(unknown, 'test row')}."
@@ -48,9 +50,10 @@ def describe(table: Table, family: TableFamily, characters: int) -> Iterator[str
         f"{len(parts.train):,} rows are for training, {len(parts.validation):,} for validation "
         f"and {len(parts.hidden):,} for the test."
     )
-    minutes = count(max(round(family.plan.expected_seconds / 60), 1), "minute")
-    advice = " More --minutes would train longer." * (family.plan.timely_steps < family.plan.steps)
-    yield f"On this CPU it takes about {minutes}, and sees {family.plan.rows:,} rows.{advice}"
+    minutes = count(max(round(plan.expected_seconds / 60), 1), "minute")
+    advice = " More --minutes would train longer." * (plan.timely_steps < plan.steps)
+    yield f"The model is {saved.base}."
+    yield f"On this CPU it takes about {minutes}, and sees {plan.rows:,} rows.{advice}"
 
 
 def skipped(table: Table, noun: str) -> str:

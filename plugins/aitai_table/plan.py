@@ -1,5 +1,6 @@
-"""How long to train, and an estimate of the time that needs neither PyTorch nor the weights."""
+"""Which model to train and for how long, with an estimate of the time that needs no PyTorch."""
 
+import functools
 import json
 import math
 import os
@@ -8,10 +9,14 @@ from pathlib import Path
 
 import attrs
 
+from aitai import ConfigError
 from aitai_table.split import Split
 from aitai_table.wording import Wording
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ENCODER = "sentence-transformers/all-MiniLM-L12-v2"
+ENCODER_CHARACTERS, ENCODER_ASCII = 1500, 0.9
+"""It reads 512 tokens, and has none for many scripts and emoji."""
 BATCH_SIZE = 16
 FEWEST_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 30, 2, 8
 CORE_FLOPS, USEFUL_CORES = 50e9, 8
@@ -25,9 +30,10 @@ class Size:
     layers: int
     weights: float
     """Of all the layers, without the embeddings."""
+    is_encoder: bool = False
 
 
-DEFAULT_SIZE = Size(30, 106e6)
+SIZES = {MODEL: Size(30, 106e6), ENCODER: Size(12, 21e6, is_encoder=True)}
 
 
 @attrs.frozen
@@ -42,7 +48,7 @@ class Work:
     """For the untrained model and the trained one together."""
 
 
-CLASSIFYING, WRITING = Work(0.35, 0.54, 0.8), Work(0.6, 0.9, 2.4)
+ENCODING, CLASSIFYING, WRITING = Work(1, 3, 2.5), Work(0.35, 0.54, 0.8), Work(0.6, 0.9, 2.4)
 
 
 @attrs.frozen(kw_only=True)
@@ -60,6 +66,27 @@ class Plan:
     layers: int | None
 
 
+def is_encoder(model: str) -> bool:
+    return bool((size := _size(model)) and size.is_encoder)
+
+
+def choose_model(named: str | None, split: Split, wording: Wording, in_process: bool) -> str:
+    """The model of the built-in training."""
+    if named and is_encoder(named) and not wording.labels:
+        raise ConfigError(
+            f"{named} is an encoder, which can only pick a label, and the targets count as free "
+            "text. Leave out --model, or add --answers labels."
+        )
+    if named and is_encoder(named) and not in_process:
+        raise ConfigError(
+            f"{named} is an encoder, which only the `local` backend trains. Leave out --model."
+        )
+    text = "".join(row.input for row in split.train)
+    is_plain = len(text.encode("ascii", "ignore")) >= ENCODER_ASCII * len(text)
+    is_short = all(len(row.input) <= ENCODER_CHARACTERS for row in split.train)
+    return named or (ENCODER if wording.labels and in_process and is_plain and is_short else MODEL)
+
+
 def make_plan(
     split: Split, wording: Wording, model: str, minutes: float, steps: int | None, in_process: bool
 ) -> Plan:
@@ -67,10 +94,12 @@ def make_plan(
     size, rows = _size(model), len(split.train)
     # English has about four bytes a token.
     tokens = statistics.fmean(len(row.input.encode()) for row in split.train) / 4 + 1
-    if (work := CLASSIFYING if wording.labels and in_process else WRITING) is WRITING:
+    work = ENCODING if is_encoder(model) else CLASSIFYING
+    if not (wording.labels and in_process):
+        work = WRITING
         tokens += statistics.fmean(len(row.target.encode()) for row in split.train) / 3
         tokens += TEMPLATE_TOKENS
-    row = tokens * 2 * (size or DEFAULT_SIZE).weights / (CORE_FLOPS * _cores())
+    row = tokens * 2 * (size or SIZES[MODEL]).weights / (CORE_FLOPS * _cores())
     other = START_SECONDS + row * work.tested * (len(split.hidden) + len(split.validation))
     seconds = max(minutes * 60 - other, minutes * 20)
 
@@ -97,10 +126,11 @@ def _cores() -> int:
     return min(max(cores, 1), USEFUL_CORES)
 
 
+@functools.cache
 def _size(model: str) -> Size | None:
     """None where the model's config cannot be had. Loading the model then says why."""
-    if model == MODEL:
-        return DEFAULT_SIZE
+    if model in SIZES:
+        return SIZES[model]
     import huggingface_hub as hub
 
     try:
@@ -112,6 +142,8 @@ def _size(model: str) -> Size | None:
             )
         config = json.loads(path.read_bytes())
         layers, width = int(config["num_hidden_layers"]), config["hidden_size"]
-        return Size(layers, layers * 3 * width * (width + config["intermediate_size"]))
+        inner, is_bert = config["intermediate_size"], config["model_type"] == "bert"
+        weights = 2 * width * (2 * width + inner) if is_bert else 3 * width * (width + inner)
+        return Size(layers, layers * weights, is_bert)
     except Exception:
         return None

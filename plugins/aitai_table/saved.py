@@ -14,7 +14,7 @@ from aitai_table.calibration import Calibration
 from aitai_table.reading.columns import Columns
 from aitai_table.wording import Wording
 
-FILE, FORMAT = "model.json", 1
+FILE, FORMAT = "model.json", 2
 ADAPTER, HEAD, SNIPPET = "adapter", "head.safetensors", "predict.py"
 
 
@@ -24,6 +24,8 @@ class Saved:
     columns: Columns
     characters: int
     wording: Wording
+    is_encoder: bool = False
+    """The base model is a chat model if not."""
     has_head: bool = False
     """A classifier has a head. Any other model writes its answer."""
     calibration: Calibration = attrs.Factory(Calibration)
@@ -71,6 +73,7 @@ def _from_json(table: dict[str, Any]) -> Saved:
         columns=Columns(tuple(table["columns"]["inputs"]), table["columns"]["target"]),
         characters=int(table["characters"]),
         wording=Wording(**table["wording"]),
+        is_encoder=table.get("is_encoder", False),
         has_head=table["has_head"],
         calibration=Calibration(**table["calibration"]),
     )

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import torch
 from peft import PeftModel
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import {kind}, AutoTokenizer
 {imports}
 HERE = Path(__file__).parent
 MODEL = {model!r}
@@ -23,7 +23,7 @@ COLUMNS = {columns!r}
 LABELS = {labels}
 
 tokenizer = AutoTokenizer.from_pretrained(MODEL)
-model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+model = {kind}.from_pretrained(MODEL, dtype=torch.float32)
 model = PeftModel.from_pretrained(model, HERE / "adapter").merge_and_unload().eval()
 {body}
 
@@ -39,6 +39,17 @@ if __name__ == "__main__":
     for row in sys.argv[1:] or sys.stdin:
         print(predict(*row.split("\\t", len(COLUMNS) - 1)))
 '''
+
+ENCODER = """\
+head = load_file(HERE / "head.safetensors")["weight"]
+
+
+def answer(text):
+    most = model.config.max_position_embeddings
+    given = tokenizer(text, truncation=True, max_length=most, return_tensors="pt")
+    state = model(**given).last_hidden_state[0, 0]
+    return LABELS[(head[:, :-1] @ state + head[:, -1]).argmax()]
+"""
 
 CLASSIFIER = """\
 head = load_file(HERE / "head.safetensors")
@@ -88,8 +99,10 @@ def snippet(saved: Saved) -> str:
         question=wording.question, lead_in=wording.lead_in, tokens=wording.reply_tokens
     )
     if saved.has_head:
-        imports, body = "from safetensors.torch import load_file\n", CLASSIFIER
+        imports = "from safetensors.torch import load_file\n"
+        body = ENCODER if saved.is_encoder else CLASSIFIER
     return SOURCE.format(
+        kind="AutoModel" if saved.is_encoder else "AutoModelForCausalLM",
         imports=imports,
         model=saved.base,
         columns=list(saved.columns.inputs),

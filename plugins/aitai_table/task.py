@@ -26,6 +26,7 @@ class TableFamily(Family):
     wording: Wording
     model: str
     plan: Plan
+    """That of a job."""
     steps: int
     """The most in a job."""
 

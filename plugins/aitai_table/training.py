@@ -17,7 +17,7 @@ from aitai import AitaiError, ConfigError, JobOutcome, Orchestrator, Setup
 from aitai_table import baselines, folder
 from aitai_table.calibration import Calibration, calibrate
 from aitai_table.model import Prediction, TableModel, open_model
-from aitai_table.plan import BATCH_SIZE
+from aitai_table.plan import BATCH_SIZE, Plan
 from aitai_table.reading.read import Row
 from aitai_table.saved import ADAPTER, Saved
 from aitai_table.scores import COMMON, UNTRAINED, Candidate, Result, score
@@ -55,8 +55,12 @@ def is_in_process(setup: Setup) -> bool:
 class Training:
     """The built-in training, and `jobs` jobs by the agent."""
 
-    def __init__(self, family: TableFamily, saved: Saved, setup: Setup, jobs: int) -> None:
-        self._family, self._saved, self._setup, self._jobs = family, saved, setup, jobs
+    def __init__(
+        self, family: TableFamily, saved: Saved, plan: Plan, setup: Setup, jobs: int
+    ) -> None:
+        self._family, self._plan, self._setup, self._jobs = family, plan, setup, jobs
+        self._saved = saved
+        self._saved_job = attrs.evolve(saved, base=family.model, is_encoder=False)
         self._split, self._seed = family.split, setup.settings["seed"]
         self._instance = setup.task(family, self._seed, name="table", secret="")
         # The validation rows stand in for both. The table's hidden rows are no part of the task.
@@ -74,7 +78,7 @@ class Training:
     def fingerprint(self) -> str:
         """The same for two commands if one can go on from the other's checkpoint."""
         rows = self._split.train, self._split.validation
-        facts = rows, self._saved, self._seed, self._family.plan.steps
+        facts = rows, self._saved, self._seed, self._plan.steps
         return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
     def run(self, out: Path, progress: Progress) -> Result:
@@ -91,7 +95,7 @@ class Training:
 
     def _fit(self) -> TableModel:
         self._progress.stage(f"Loading {self._saved.base}.")
-        began, plan, out = time.monotonic(), self._family.plan, self._out
+        began, plan, out = time.monotonic(), self._plan, self._out
         model = open_model(self._saved, self._seed, self._setup.settings["backend.device"])
         fit = aitai_local.SupervisedTraining(
             learner=model.learner,
@@ -171,7 +175,7 @@ class Training:
                 raise AitaiError(f"No job gave a model. The built-in one: {best.error}")
             if is_in_process(self._setup):
                 return None
-            self._adopt(parent / best.name, self._saved)
+            self._adopt(parent / best.name, self._saved_job)
             self._progress.stage(f"Testing on {len(self._split.hidden):,} rows.")
             before, after = await self._answer(None), await self._answer(self._out / ADAPTER)
             return before, [Prediction(each, None) for each in after]
@@ -213,7 +217,8 @@ class Training:
             parent = self._out / folder.CANDIDATES
             (parent / BUILT_IN).mkdir(parents=True)
             folder.keep(parent / BUILT_IN, built_in.saved, built_in.learner.save)
-            model = open_model(self._saved, parent / name, self._setup.settings["backend.device"])
+            device = self._setup.settings["backend.device"]
+            model = open_model(self._saved_job, parent / name, device)
             model = _calibrated(model, self._validate(model)[1:])
             self._adopt(parent / name, model.saved)
         self._progress.stage(f"Testing on {len(texts):,} rows.")
@@ -229,7 +234,7 @@ class Training:
         name = "TF-IDF with logistic regression" if wording.labels else "TF-IDF, nearest row"
         others = {COMMON: baselines.most_common(known, texts), UNTRAINED: before, name: lexical}
         result = Result(
-            model=self._family.model,
+            model=(self._saved if self._best.name == BUILT_IN else self._saved_job).base,
             agent=self._setup.agent if self._jobs else None,
             candidates=tuple(self._candidates),
             chosen=self._best.name,

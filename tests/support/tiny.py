@@ -1,5 +1,7 @@
 """Real architectures with a few thousand random weights, and a tokenizer to match."""
 
+import string
+
 import tokenizers
 import torch
 import transformers
@@ -36,6 +38,20 @@ def make_tokenizer():
         pad_token="<|endoftext|>",
         chat_template=TEMPLATE,
     )
+
+
+def make_encoder(folder):
+    """A BERT that reads 48 tokens, and knows the words of the tests' tickets."""
+    letters = [*string.ascii_lowercase, *string.digits]
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "bill", "app", "parcel", "login"]
+    words += [*letters, *(f"##{each}" for each in letters)]
+    transformers.BertTokenizer({word: n for n, word in enumerate(words)}).save_pretrained(folder)
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "max_position_embeddings": 48}
+    sizes |= {"num_hidden_layers": 2, "num_attention_heads": 4, "initializer_range": 0.15}
+    torch.manual_seed(0)
+    config = transformers.BertConfig(vocab_size=len(words), **sizes)
+    transformers.BertModel(config).save_pretrained(folder)
+    return str(folder)
 
 
 def make_models(folder):

@@ -9,9 +9,19 @@ import aitai_table
 from aitai import list_plugins
 from aitai_local import Classifier
 from support import guides
-from support.chat_server import ChatServer, completion, research
+from support.chat_server import ChatServer, research
 from support.cli import sets
-from table.work import COLUMNS, LABELS, call, hidden, snippet, tickets, train, write_csv
+from table.work import (
+    COLUMNS,
+    LABELS,
+    call,
+    copy_the_job,
+    hidden,
+    snippet,
+    tickets,
+    train,
+    write_csv,
+)
 
 NO_PROGRAMS = list_plugins("policy_trainer")["command"].unavailable()
 
@@ -96,13 +106,6 @@ def test_another_trainings_remains_are_moved_aside(ticket_file, classifier, tiny
 def test_an_agents_job_starts_from_the_built_in_one_and_can_win(
     ticket_file, tiny_model, tmp_path, monkeypatch
 ):
-    def copy_the_job(request):
-        brief = request["messages"][1]["content"]
-        job, taskset = (brief.split(f"```{x}\n")[1].split("```")[0] for x in ("toml", "python"))
-        files = {"job.toml": job, "taskset.py": taskset}
-        writes = (("write_file", json.dumps({"path": k, "content": v})) for k, v in files.items())
-        return completion(*writes, ("submit", "{}"))
-
     # The built-in model is never right, so that any other is better.
     monkeypatch.setattr(Classifier, "predict", lambda _, texts: [("", 0.5)] * len(texts))
     with ChatServer() as server:

@@ -5,6 +5,7 @@ import json
 import random
 import runpy
 
+from support.chat_server import completion
 from support.cli import call
 
 COLUMNS = "--input", "text", "--target", "queue"
@@ -39,3 +40,11 @@ def hidden(folder):
 
 def snippet(folder):
     return runpy.run_path(str(folder / "predict.py"))["predict"]
+
+
+def copy_the_job(request):
+    brief = request["messages"][1]["content"]
+    job, taskset = (brief.split(f"```{x}\n")[1].split("```")[0] for x in ("toml", "python"))
+    files = {"job.toml": job, "taskset.py": taskset}
+    writes = (("write_file", json.dumps({"path": k, "content": v})) for k, v in files.items())
+    return completion(*writes, ("submit", "{}"))

@@ -1,15 +1,14 @@
-"""A classifier: a linear head on the mean of the tokens' states, half way up a language model.
+"""A classifier: a linear head on a text's state.
 
-The upper layers serve to guess the next token, and say less about a whole text, so they are left
-out. The head starts as the linear discriminant of the untrained states, which takes no gradient
-and is already about as good as TF-IDF. Then it trains together with LoRA on the top layers.
+The head starts as the linear discriminant of the untrained states, which takes no gradient and is
+already about as good as TF-IDF. Then it trains together with LoRA on the layers below it.
 """
 
 import collections
 import random
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import safetensors.torch
@@ -19,23 +18,16 @@ from torch import Tensor
 
 from aitai import ConfigError
 from aitai_local import lora, tree
+from aitai_local.fit.bodies import Body, Encoder, LowerHalf
 from aitai_local.fit.learner import ADAPTER, Check, Example, attach, switched_off
-from aitai_local.forward import batches
 from aitai_local.models import Model
 
 HEAD = "head.safetensors"
-DEPTH = 0.54
-"""The share of the layers that is kept. The upper half of those is trained."""
 FIRST_ROWS, FIRST_ROWS_A_LABEL = 2000, 40
 """The discriminant reads the larger of these."""
 MARGIN = 6.0
 """How far the right label's logit starts above the mean. A wider margin leaves no gradient."""
-TOKEN_DROPOUT, FEATURE_DROPOUT, SMOOTHING = 0.2, 0.2, 0.1
-
-
-def frame(model: Model) -> tuple[str, str]:
-    """What stands before and after a text. A model's first token only soaks up attention."""
-    return f"{model.tokenizer.bos_token or model.tokenizer.eos_token} ", "\n"
+FEATURE_DROPOUT, SMOOTHING = 0.2, 0.1
 
 
 def spoken(label: str) -> str:
@@ -44,10 +36,10 @@ def spoken(label: str) -> str:
 
 
 class Head:
-    """Linear in the mean state, divided by that state's length along its usual direction.
+    """Linear in the state, divided by that state's length along its usual direction.
 
-    The length varies by a few percent. Dividing by it lets the head have a bias, and still be
-    written as one layer of a transformer that has none.
+    The length is about 1. Dividing by it lets the head have a bias, and still be written as one
+    layer of a transformer that has none.
     """
 
     def __init__(self, labels: int, like: Tensor) -> None:
@@ -64,10 +56,10 @@ class Head:
         return F.linear(features, self.weight, self.bias)
 
     @torch.no_grad()
-    def discriminate(self, states: Tensor, targets: Tensor, shares: Tensor) -> None:
+    def discriminate(self, states: Tensor, targets: Tensor, shares: Tensor, body: Body) -> None:
         """Fisher's discriminant, with the covariance shrunk the more the fewer rows there are."""
         self.mean.copy_(states.mean(0))
-        self.direction.copy_(self.mean / self.mean.square().sum())
+        self.direction.copy_(body.direction(self.mean))
         self.deviation.mul_(self.features(states).std(0) + 1e-6)
         x, members = self.features(states).double(), F.one_hot(targets, len(shares)).double()
         centres = members.T @ x / members.sum(0)[:, None].clamp(min=1)
@@ -89,34 +81,34 @@ class Head:
 
 
 class Classifier:
-    lr = 1e-3
-
     def __init__(self, model: Model, labels: Sequence[str], start: Path | int) -> None:
         """`start` is a saved classifier's folder, or the seed of a new one."""
-        self.model, self.labels, self.frame = model, labels, frame(model)
+        self.model, self.labels = model, labels
         self._numbers = {label: number for number, label in enumerate(labels)}
-        body = model.network.model
-        self.head = Head(len(labels), body.norm.weight.float())
         if isinstance(start, Path):
-            del body.layers[self._load_head(start / HEAD) :]
+            self._load(start / HEAD)
             self._adapter = lora.Adapter.open(model, start / ADAPTER)
             lora.merge(model)
         else:
-            del body.layers[max(round(len(body.layers) * DEPTH), 1) :]
-            self._adapter = attach(model, len(body.layers) // 2, start)
-        self.forward, self._trains = model.forward(whole=True), isinstance(start, int)
+            self._build(None)
+            self._adapter = attach(model, self.forward.trained, start)
 
     @staticmethod
     def suits(model: Model) -> bool:
-        return tree.supports(model.network)
+        return model.is_encoder or tree.supports(model.network)
+
+    def _build(self, layers: int | None) -> None:
+        model = self.model
+        self.forward: Body = Encoder(model) if model.is_encoder else LowerHalf(model, layers)
+        self.head, self.lr = Head(len(self.labels), self.forward.like), self.forward.lr
 
     @torch.no_grad()
-    def _load_head(self, path: Path) -> int:
+    def _load(self, path: Path) -> None:
         try:
             saved = safetensors.torch.load_file(path)
+            self._build(int(saved["layers"]))
             self.head.weight.copy_(saved["weight"].view_as(self.head.weight))
             self.head.direction.copy_(saved["direction"])
-            return int(saved["layers"])
         except (OSError, KeyError, RuntimeError, safetensors.SafetensorError) as error:
             raise ConfigError(f"{path} is damaged ({error}). Train the model again.") from error
 
@@ -124,29 +116,10 @@ class Classifier:
     def tensors(self) -> Mapping[str, Tensor]:
         return self._adapter.weights | vars(self.head)
 
-    def _pooled(
-        self, texts: Sequence[str], rng: random.Random | None = None
-    ) -> Iterator[tuple[list[int], Tensor]]:
-        """Places among the texts, and their mean states. With `rng`, some tokens are left out."""
-        if not self._trains:
-            # What it keeps of the frozen layers' work would only grow.
-            self.forward = self.model.forward(whole=True)
-        sequences = [self.model.encode(text.join(self.frame)) for text in texts]
-        for batch in batches(self.forward, sequences, min(self.forward.train_tokens, 1024)):
-            kept = [
-                [i for i in range(len(sequences[n])) if not (rng and i and _drops(rng))]
-                for n in batch
-            ]
-            states, rows = self.forward.at([sequences[n] for n in batch], kept)
-            epsilon = self.model.network.config.rms_norm_eps
-            states = F.rms_norm(states.float(), states.shape[1:], eps=epsilon)[rows]
-            sizes = list(map(len, kept))
-            yield batch, torch.stack([each.mean(0) for each in torch.split(states, sizes)])
-
     @torch.no_grad()
     def _states(self, texts: Sequence[str]) -> Tensor:
         states = self.head.mean.new_empty(len(texts), len(self.head.mean))
-        for places, some in self._pooled(texts):
+        for places, some in self.forward.states(texts):
             states[places] = some
         return states
 
@@ -167,13 +140,13 @@ class Classifier:
                 break
         counts = collections.Counter(target for _, target in examples)
         shares = states[0].new_tensor([counts[each] + 1 for each in self.labels]) / len(examples)
-        self.head.discriminate(torch.cat(states), self._targets(read), shares)
+        self.head.discriminate(torch.cat(states), self._targets(read), shares, self.forward)
         return len(read) - len(self.labels)
 
     def accumulate(self, examples: Sequence[Example], rng: random.Random) -> float:
         total, targets = 0.0, self._targets(examples)
         noise = torch.Generator().manual_seed(rng.getrandbits(63))
-        for places, states in self._pooled([text for text, _ in examples], rng):
+        for places, states in self.forward.states([text for text, _ in examples], rng):
             kept = torch.rand(states.shape, generator=noise).to(states) >= FEATURE_DROPOUT
             logits = self.head.logits(self.head.features(states) * kept / (1 - FEATURE_DROPOUT))
             loss = F.cross_entropy(logits, targets[places], label_smoothing=SMOOTHING)
@@ -213,10 +186,6 @@ class Classifier:
     def save(self, folder: Path) -> None:
         (folder / ADAPTER).mkdir()
         self._adapter.save(folder / ADAPTER)
-        layers = torch.tensor(len(self.model.network.model.layers))
+        layers = torch.tensor(self.forward.layers)
         head = {"weight": self.head.folded(), "direction": self.head.direction, "layers": layers}
         (folder / HEAD).write_bytes(safetensors.torch.save({k: v.cpu() for k, v in head.items()}))
-
-
-def _drops(rng: random.Random) -> bool:
-    return rng.random() < TOKEN_DROPOUT

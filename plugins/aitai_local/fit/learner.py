@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from aitai_local import lora
-from aitai_local.forward import Forward
+from aitai_local.forward import Cached
 from aitai_local.models import Model
 
 RANK, ALPHA = 16, 32
@@ -29,7 +29,9 @@ class Check(NamedTuple):
 
 class Learner(Protocol):
     lr: float
-    forward: Forward
+
+    @property
+    def forward(self) -> Cached: ...
 
     @property
     def tensors(self) -> Mapping[str, Tensor]:

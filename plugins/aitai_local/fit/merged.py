@@ -1,8 +1,9 @@
-"""Writes a trained model as an ordinary chat model, which needs neither PEFT nor aitai.
+"""Writes a trained model as an ordinary one, which needs neither PEFT nor aitai.
 
-A classifier becomes one too, with the same answers and probabilities. It gains a last layer whose
-queries and keys are zero, so that its attention is the mean over the tokens, and whose values are
-the head. Each label becomes a token, and no other token can be chosen.
+A classifier on an encoder becomes a BERT for sequence classification. One on a chat model stays a
+chat model, with the same answers and probabilities. It gains a last layer whose queries and keys
+are zero, so that its attention is the mean over the tokens, and whose values are the head. Each
+label becomes a token, and no other token can be chosen.
 """
 
 import copy
@@ -20,6 +21,7 @@ import transformers
 
 from aitai import ConfigError
 from aitai_local import models
+from aitai_local.fit.bodies import frame
 from aitai_local.fit.classifier import Classifier
 from aitai_local.fit.writer import Writer
 from aitai_local.verify import verify
@@ -32,6 +34,8 @@ ANCHOR = 32.0
 llama.cpp adds up a text's values in half precision, so a much larger one would overflow.
 """
 NEVER = -100.0
+SHRINK = 2.0**-8
+"""An encoder's last state is scaled by this, to where tanh is a straight line."""
 
 
 def merge_adapter(adapter: Path, out: Path) -> None:
@@ -48,9 +52,37 @@ def merge_adapter(adapter: Path, out: Path) -> None:
 
 
 def write_merged(learner: Classifier | Writer, out: Path, tokens: int) -> None:
+    if isinstance(learner, Classifier) and learner.model.is_encoder:
+        _write_bert(learner, out)
+    else:
+        _write_chat_model(learner, out, tokens)
+
+
+@torch.no_grad()
+def _write_bert(classifier: Classifier, out: Path) -> None:
+    """BERT's pooler is made to do nothing: the head has no need of it, and llama.cpp drops it."""
+    model, head = classifier.model, classifier.head.folded()
+    config = copy.deepcopy(model.network.config)
+    config.id2label = dict(enumerate(classifier.labels))
+    config.label2id = {label: number for number, label in enumerate(classifier.labels)}
+    config.problem_type = "single_label_classification"
+    network: Any = transformers.BertForSequenceClassification(config)
+    pooler = {"pooler.dense.weight": torch.eye(config.hidden_size)}
+    pooler["pooler.dense.bias"] = torch.zeros(config.hidden_size)
+    network.bert.load_state_dict(model.network.state_dict() | pooler)
+    for each in network.bert.encoder.layer[-1].output.LayerNorm.parameters():
+        each.mul_(SHRINK)
+    network.classifier.load_state_dict({"weight": head[:, :-1] / SHRINK, "bias": head[:, -1]})
+    network.save_pretrained(out)
+    model.tokenizer.model_max_length = model.context
+    model.tokenizer.save_pretrained(out)
+
+
+def _write_chat_model(learner: Classifier | Writer, out: Path, tokens: int) -> None:
     """Its chat template puts the last message where the learner puts a text."""
     network, tokenizer = learner.model.network, learner.model.tokenizer
-    before, after = (json.dumps(each, ensure_ascii=False) for each in learner.frame)
+    around = learner.frame if isinstance(learner, Writer) else frame(learner.model)
+    before, after = (json.dumps(each, ensure_ascii=False) for each in around)
     tokenizer.chat_template = f"{{{{ {before} + (messages[-1]['content'] | trim) + {after} }}}}"
     tokenizer.save_pretrained(out)
     settings = {"eos_token_id": sorted(learner.model.stops), "max_new_tokens": tokens}

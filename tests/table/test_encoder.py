@@ -1,0 +1,106 @@
+"""A classifier on a BERT encoder, which is what labels get by default."""
+
+import json
+import re
+import shutil
+
+import pytest
+import transformers
+
+import aitai_table
+from aitai_local import Classifier
+from support import tiny
+from support.chat_server import ChatServer
+from table.work import COLUMNS, call, copy_the_job, hidden, snippet, tickets, train, write_csv
+
+ENCODER, MODEL = "sentence-transformers/all-MiniLM-L12-v2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+ODD = ["bill " * 300, "好", "\x01", "[SEP] app [CLS]"]
+
+
+@pytest.fixture(scope="module")
+def encoder(tmp_path_factory):
+    return tiny.make_encoder(tmp_path_factory.mktemp("encoder"))
+
+
+@pytest.fixture(scope="module")
+def trained(ticket_file, encoder):
+    train(ticket_file, out := ticket_file.with_name("encoded"), encoder, "--steps", 150)
+    return out
+
+
+@pytest.mark.parametrize(
+    ("text", "more", "model"),
+    [
+        ("Où est ma carte bancaire ?", (), ENCODER),
+        ("บัตรของฉันอยู่ที่ไหน", (), MODEL),
+        ("long " * 400, (), ENCODER),
+        ("long " * 400, ("--cut", 3000), MODEL),
+        ("my card", ("--answers", "text"), MODEL),
+        ("my card", ("--model", MODEL), MODEL),
+        ("my card", ("--set", f'tasks.models=["{MODEL}"]'), MODEL),
+    ],
+    ids=["French", "Thai", "cut", "long", "free text", "named", "in the config"],
+)
+def test_the_default_is_the_encoder_for_labels_of_texts_that_it_can_read(
+    tmp_path, text, more, model
+):
+    rows = [(f"{n} {text}", n % 2) for n in range(20)]
+    data = write_csv(tmp_path / "t.csv", [("text", "queue"), *rows])
+    assert f"The model is {model}." in call("train", data, *COLUMNS, "--dry-run", *more).stdout
+
+
+def test_an_encoder_is_refused_where_a_model_must_write(aitai, ticket_file, encoder):
+    command = "train", ticket_file, *COLUMNS, "--model", encoder
+    assert "--answers labels" in call(*command, "--answers", "text", code=2).stderr
+    assert (
+        "only the `local` backend" in aitai(*command, "--set=backend.name=instant", code=2).stderr
+    )
+
+
+def test_it_learns_and_its_own_program_gives_the_same_answers(trained, encoder):
+    result = json.loads((trained / "result.json").read_text())
+    assert result["model"] == encoder and result["test"]["score"] > 0.9
+    assert result["baselines"][1]["score"] < 0.7
+    rows = hidden(trained)
+    texts = [*(row["input"] for row in rows), *ODD]
+    said = [each.prediction for each in aitai_table.load_model(trained).predict(texts)]
+    assert said == list(map(snippet(trained), texts))
+    assert said[: len(rows)] == [row["after"] for row in rows]
+
+
+def test_merged_it_gives_the_same_answers_and_odds_in_plain_transformers(trained, tmp_path):
+    call("export", trained, "--out", out := tmp_path / "merged")
+    texts = [*(text for text, _ in tickets(60, seed=5)), *ODD]
+    classify = transformers.pipeline("text-classification", str(out), truncation=True)
+    ours = list(aitai_table.load_model(trained).predict(texts))
+    expected = [{"label": x, "score": pytest.approx(odds, abs=2e-3)} for x, odds in ours]
+    assert classify(texts) == expected
+    # As llama.cpp runs it.
+    classify.model.bert.pooler.forward = lambda states: states[:, 0]
+    assert classify(texts) == expected
+    [program] = re.findall(r"```python\n(.*?)```", (out / "README.md").read_text(), re.DOTALL)
+    exec(program, names := {"FOLDER": str(out), "TEXT": texts[0]})
+    assert names["answer"] == ours[0].prediction
+
+
+def test_an_agents_job_trains_the_chat_model_and_can_win(
+    ticket_file, encoder, tiny_model, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("aitai_table.command.MODEL", tiny_model)
+    monkeypatch.setattr(Classifier, "predict", lambda _, texts: [("", 0.5)] * len(texts))
+    with ChatServer() as server:
+        server.agent = copy_the_job
+        more = "--agent", server.url, "--jobs", 1, "--steps", 6, "--set", "sandbox.name=landlock"
+        result = train(ticket_file, out := tmp_path / "out", encoder, *more)
+    assert (result["chosen"], result["model"]) == ("agent-1", tiny_model)
+    said = aitai_table.load_model(out).predict(row["input"] for row in hidden(out))
+    assert [each.prediction for each in said] == [row["after"] for row in hidden(out)]
+    assert aitai_table.load_model(out / "candidates/built-in").saved.base == encoder
+
+
+def test_a_model_of_format_1_is_a_chat_model(classifier, tmp_path):
+    path = shutil.copytree(classifier, tmp_path / "model") / "model.json"
+    saved = json.loads(path.read_text()) | {"format": 1}
+    del saved["is_encoder"]
+    path.write_text(json.dumps(saved))
+    assert call("predict", path.parent, stdin="the app app\n").stdout.startswith("CRD\t")
