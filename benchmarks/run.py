@@ -144,7 +144,9 @@ def throughput() -> float:
     ways = [functools.partial(layer.requires_grad_(False), x)]
     if packed.available():
         product = functools.partial(packed.Matrix([layer]).product, x, back=False)
-        ways += [functools.partial(product, bfloat16=b) for b in {False, packed.has_bfloat16()}]
+        ways += [
+            functools.partial(product, bfloat16=b) for b in {False, packed.uses_bfloat16("auto")}
+        ]
     best = float("inf")
     for way in ways * 6:
         start = time.perf_counter()

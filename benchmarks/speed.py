@@ -57,7 +57,9 @@ def theirs(spec: aitai.JobSpec, micro_batch: int, float32: bool) -> dict[str, An
 
     from aitai_local import packed
 
-    return with_trl.run(spec, micro_batch, bfloat16=packed.has_bfloat16() and not float32)
+    return with_trl.run(
+        spec, micro_batch, bfloat16=packed.uses_bfloat16("float32" if float32 else "auto")
+    )
 
 
 def compare(shape: str, micro_batch: int, trl_steps: int, float32: bool) -> None:

@@ -32,7 +32,7 @@ def _prompt(chat: inner.Chat) -> str:
 class LocalBackend:
     def __init__(self, options: BackendOptions) -> None:
         self._device = device = models.resolve(options.device)
-        self._bfloat16 = options.precision == "auto" and packed.has_bfloat16()
+        self._bfloat16 = packed.uses_bfloat16(options.precision)
         self._keep = functools.lru_cache(LOADED_MODELS)(lambda name: models.borrow(name, device))
         fit = max(1, int(psutil.virtual_memory().total / JOB_BYTES))
         self._jobs = min(options.jobs or fit, torch.get_num_threads()) if device == "cpu" else 1

@@ -21,7 +21,7 @@ class Layers:
     ) -> None:
         """With `matrices`, products use packed weights, and everything else is in float32."""
 
-        def join(*modules: Any, bfloat16: bool = bfloat16) -> Project:
+        def join(*modules: Any) -> Project:
             if matrices is None:
                 return lambda x: [each(x) for each in modules]
             return packed.Projection(modules, matrices, bfloat16)
@@ -37,7 +37,7 @@ class Layers:
             )
             for each in self._layers
         ]
-        self._head = join(network.lm_head, bfloat16=False)
+        self._head = join(network.lm_head)
         trained = [any(p.requires_grad for p in each.parameters()) for each in self._layers]
         self.depth = len(trained)
         self.frozen = trained.index(True) if any(trained) else self.depth

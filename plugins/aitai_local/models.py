@@ -37,7 +37,7 @@ class Model:
     matrices: dict[int, packed.Matrix] | None = None
     """The packed weights, filled as they are needed. None if the network's own layers are used."""
     bfloat16: bool = False
-    """Whether large products with packed weights are done in bfloat16."""
+    """Whether products with packed weights are done in bfloat16."""
     lender: "Model | None" = None
     """Kept loaded for as long as this borrows its weights."""
 

@@ -8,6 +8,8 @@ from attrs.validators import ge, gt, optional
 from aitai_local import agents
 
 Device = Literal["auto", "cpu", "cuda"]
+Precision = Literal["auto", "float32"]
+"""With "auto", a CPU that has instructions for bfloat16 does the base model's products in it."""
 
 UNSET: Any = None
 # A grammar keeps any sample well formed. At temperature 1, a group's jobs are too alike to rank.
@@ -35,6 +37,7 @@ class PolicyOptions:
     max_tokens: int | None = attrs.field(default=None, validator=optional(ge(1)))
     """Ends an episode sooner than `episode.max_tokens`. A small agent that rambles never stops."""
     device: Device = "auto"
+    precision: Precision = "auto"
 
     def __attrs_post_init__(self) -> None:
         if self.model == agents.MODEL and not (self.mode or self.rank or self.adapter):
@@ -55,5 +58,4 @@ class BackendOptions:
 
     With 1, not even the rounding in a job depends on other jobs.
     """
-    precision: Literal["auto", "float32"] = "auto"
-    """With "auto", a CPU that has instructions for bfloat16 does its large products in that."""
+    precision: Precision = "auto"

@@ -1,33 +1,31 @@
-"""Float32 products with 16-bit weights, on an x86 CPU.
+"""Products with 16-bit weights that are packed once, on an x86 CPU.
 
-Most models are published in 16 bits, so nothing is lost by keeping them so. FBGEMM packs such a
-matrix once, and widens each weight as it multiplies. That halves the memory that is read, which is
-what a product of a few rows waits for.
+Most models are published in 16 bits, so nothing is lost by keeping them so. That halves the memory
+that is read, which is what a product of a few rows waits for. FBGEMM widens each weight to float32
+as it multiplies. Where the CPU has instructions for bfloat16, oneDNN multiplies in that.
 """
 
-import functools
 import itertools
 import threading
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from aitai_local import compute
 
-BFLOAT16_ROWS = 32
-"""With fewer rows, reading the weights takes longer than the arithmetic."""
+USUAL_ROWS = 256
+"""oneDNN lays the weights out for products of this size. Others work too."""
 
 
 def available() -> bool:
     return torch.backends.quantized.engine in ("x86", "fbgemm")
 
 
-def has_bfloat16() -> bool:
-    """Whether this CPU has instructions for products in bfloat16."""
-    return bool(torch.cpu._is_avx512_bf16_supported())
+def uses_bfloat16(precision: str) -> bool:
+    """With "auto", whether this CPU has instructions for products in bfloat16."""
+    return precision == "auto" and bool(torch.cpu._is_avx512_bf16_supported())
 
 
 class Matrix:
@@ -37,27 +35,35 @@ class Matrix:
         self._weights: list[Tensor] = [each.weight for each in layers]
         biases: list[Tensor] = [each.bias for each in layers if each.bias is not None]
         self._bias = torch.cat(biases).float() if biases else None
-        self._packed: dict[bool, Any] = {}
+        self._packed: dict[tuple[bool, bool], Any] = {}
         self._packing = threading.Lock()
-
-    @functools.cached_property
-    def _bfloat16(self) -> Tensor:
-        return (torch.cat(self._weights) if self._weights[1:] else self._weights[0]).bfloat16()
 
     def product(self, x: Tensor, *, back: bool, bfloat16: bool) -> Tensor:
         """The layers' output or, going `back`, the gradient of their input."""
-        bias = None if back else self._bias
-        if bfloat16 and len(x) >= BFLOAT16_ROWS:
-            y = F.linear(x.bfloat16(), self._bfloat16.T if back else self._bfloat16).float()
-            return y if bias is None else y.add_(bias)
-        if back not in self._packed:
-            with compute.holding(self._packing):
-                if back not in self._packed:
-                    weight = torch.cat(self._weights)
-                    weight = (weight.T.contiguous() if back else weight).float()
-                    self._packed[back] = torch.ops.quantized.linear_prepack_fp16(weight, bias)
-        result: Tensor = torch.ops.quantized.linear_dynamic_fp16.default(x, self._packed[back])
-        return result
+        weight = self._packed.get((back, bfloat16))
+        if weight is None:
+            weight = self._pack(back=back, bfloat16=bfloat16)
+        y: Tensor
+        if bfloat16:
+            y = torch.ops.mkldnn._linear_pointwise.default(
+                x.bfloat16(), weight, None, "none", [], ""
+            )
+            y = y.float()
+        else:
+            y = torch.ops.quantized.linear_dynamic_fp16.default(x, weight)
+        return y if back or self._bias is None else y.add_(self._bias)
+
+    def _pack(self, *, back: bool, bfloat16: bool) -> Any:
+        with compute.holding(self._packing):
+            if (back, bfloat16) not in self._packed:
+                weight = torch.cat(self._weights)
+                weight = weight.T.contiguous() if back else weight
+                self._packed[back, bfloat16] = (
+                    torch.ops.mkldnn._reorder_linear_weight(weight.bfloat16(), USUAL_ROWS)
+                    if bfloat16
+                    else torch.ops.quantized.linear_prepack_fp16(weight.float(), None)
+                )
+        return self._packed[back, bfloat16]
 
 
 class Projection:

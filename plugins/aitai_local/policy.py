@@ -22,7 +22,19 @@ from aitai import (
     TurnRequest,
     Update,
 )
-from aitai_local import agents, chat, compute, grammar, grpo, guide, lora, mixing, models, sft
+from aitai_local import (
+    agents,
+    chat,
+    compute,
+    grammar,
+    grpo,
+    guide,
+    lora,
+    mixing,
+    models,
+    packed,
+    sft,
+)
 from aitai_local.forward import Tokens
 from aitai_local.options import PolicyOptions
 from aitai_local.sampling import Diverged, Reply, generate
@@ -47,7 +59,9 @@ class LocalPolicy:
 
     def _open(self, context: Context) -> None:
         options = self._options
-        self._model = model = models.borrow(options.model, options.device)
+        # In a guided run the jobs take nearly all the time, so there is nothing to gain.
+        fast = options.mode == "free" and packed.uses_bfloat16(options.precision)
+        self._model = model = models.borrow(options.model, options.device, bfloat16=fast)
         top = lora.top_layers(model, options.layers)
         self._adapter = self._attach(top, context.seed)
         self._is_warm = bool(options.adapter and agents.is_warm(options.adapter))
