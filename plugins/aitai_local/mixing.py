@@ -14,12 +14,12 @@ from torch import Tensor
 
 from aitai import Update
 from aitai_local import grpo
-from aitai_local.forward import Forward
+from aitai_local.forward import Forward, Tokens
 from aitai_local.sampling import Diverged
 
 STRENGTH = 4
 SURE = 1e-3
-"""A token whose log-probability is within this of 0 is form, not a choice, and is left out."""
+"""A token whose log-probability is within this of 0 is form, and not a choice."""
 KEPT = 16
 """The present distribution is kept for this many of its likeliest tokens."""
 
@@ -51,9 +51,26 @@ def fit(
     return _measured(torch.cat(changes), applied=True)
 
 
-def unsure(samples: Sequence[grpo.Sample]) -> Iterator[grpo.Sample]:
-    for sample in samples:
-        yield attrs.evolve(sample, choices=[c for c in sample.choices if c.logprob < -SURE])
+def in_question(tasks: Sequence[Sequence[grpo.Sample]]) -> Iterator[grpo.Sample]:
+    """The samples of each task, without the tokens that are only form.
+
+    A sure token stays if it is a choice on another task. It then holds the agent to it here, where
+    what is learned there would otherwise spill over.
+    """
+    unsure = [
+        {_pair(sample, c) for sample in samples for c in sample.choices if c.logprob < -SURE}
+        for samples in tasks
+    ]
+    for number, samples in enumerate(tasks):
+        elsewhere = set().union(*unsure[:number], *unsure[number + 1 :])
+        for sample in samples:
+            kept = [c for c in sample.choices if c.logprob < -SURE or _pair(sample, c) in elsewhere]
+            yield attrs.evolve(sample, choices=kept)
+
+
+def _pair(sample: grpo.Sample, choice: grpo.Choice) -> Tokens:
+    """The token, after the one before it."""
+    return sample.tokens[choice.position - 1 : choice.position + 1]
 
 
 def _target(part: grpo.Part) -> tuple[Tensor, Tensor]:

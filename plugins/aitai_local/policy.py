@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import itertools
 import math
 import random
 import shutil
@@ -135,14 +136,19 @@ class LocalPolicy:
             return await compute.run(lambda: self._update(trajectories))
 
     def _update(self, trajectories: Sequence[Trajectory]) -> Update:
-        samples = [
-            grpo.Sample(turn.prompt_tokens + turn.tokens, [*self._choices(turn)], each.advantage)
-            for each in trajectories
-            for turn in each.turns
+        by_task = itertools.groupby(
+            (each for each in trajectories if each.turns), lambda each: each.turns[0].prompt_tokens
+        )
+        tasks = [
+            [
+                grpo.Sample(turn.prompt_tokens + turn.tokens, [*self._choices(turn)], e.advantage)
+                for e in episodes
+                for turn in e.turns
+            ]
+            for _, episodes in by_task
         ]
         options = self._options
-        if self._mixes:
-            samples = [*mixing.unsure(samples)]
+        samples = [*(mixing.in_question(tasks) if self._mixes else itertools.chain(*tasks))]
         # A guided run repeats exactly. A free one reuses what sampling left of the frozen layers.
         if options.mode == "guided":
             self._forward = self._model.forward()
@@ -177,6 +183,7 @@ class LocalPolicy:
             examples = [sft.sample(each.prompt_tokens, each.tokens) for each in turns]
             loss = sft.accumulate(self._forward, examples)
             grpo.step(self._optimizer, self._forward, MAX_NORM, self._options.lr * rate)
+            compute.release_memory()
             return loss
 
         self._is_warm = True

@@ -141,6 +141,22 @@ def test_a_warm_agent_moves_probability_only_to_what_did_better(tiny_model, cont
     assert kl == pytest.approx((r := after / before[second]) - 1 - math.log(r), rel=0.01)
 
 
+def test_a_sure_token_counts_only_if_it_is_a_choice_on_another_task(tiny_model, context, tmp_path):
+    first = opened(context, tiny_model, mode="free")
+    asyncio.run(first.imitate([ask(first, context, 0)], 1))
+    asyncio.run(first.save(tmp_path))
+
+    def tokens(*prompts):
+        policy = opened(context, tiny_model, adapter=str(tmp_path))
+        # After 10, the first episode chose 20. The second is sure of it there, and after 11.
+        said = [((10, 20), (0.0, -1.0)), ((10, 20, 11, 20), (0.0,) * 4)]
+        turns = [Turn(Message("assistant", ""), p, *s) for p, s in zip(prompts, said, strict=True)]
+        return asyncio.run(policy.update([Trajectory("", (t,), 1.0) for t in turns])).tokens
+
+    assert tokens((5, 6), (5, 6)) == 1
+    assert tokens((5, 6), (5, 7)) == 2
+
+
 def test_an_agent_that_has_used_its_tokens_says_so(tiny_model, context):
     policy = opened(context, tiny_model, mode="free", max_tokens=5)
     first = ask(policy, context, 0)
