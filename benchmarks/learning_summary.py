@@ -20,29 +20,30 @@ from aitai import bootstrap, read_run
 
 DATA = Path(__file__).parents[1] / "docs" / "learning"
 TRAINED = "builtin:trained"
-ARMS = ("builtin:start", TRAINED, "rival:fixed", "rival:tpe-4", "reference")
+START = "builtin:start"
+ARMS = (START, TRAINED, "rival:fixed", "rival:tpe-4", "reference", f"misled:{TRAINED}")
+SEEDS = {"0": "runs/long-0/checkpoints/0006", "1": TRAINED, "2": "runs/long-2/checkpoints/0006"}
 MEASURES = ("reward", "gain")
 
 Table = Iterator[list[str]]
-Played = dict[str, Row]
-"""By task."""
 
 
-def by_arm(rows: Sequence[Row]) -> dict[str, Played]:
-    arms: dict[str, Played] = collections.defaultdict(dict)
-    for row in rows:
-        arms[row["arm"]][row["task"]] = row
-    return arms
+def by_task(rows: Sequence[Row], arm: str, measure: str) -> dict[str, float]:
+    """A task that the arm played more than once counts once, with its mean."""
+    values = collections.defaultdict(list)
+    for row in (each for each in rows if each["arm"] == arm):
+        values[f"{row['task']} {row['kind']}"].append(float(row[measure]))
+    return {task: statistics.fmean(values[task]) for task in sorted(values)}
 
 
-def mean(played: Played, measure: str) -> str:
-    return f"{statistics.fmean(float(each[measure]) for each in played.values()):z.2f}"
+def mean(rows: Sequence[Row], arm: str, measure: str) -> str:
+    return f"{statistics.fmean(by_task(rows, arm, measure).values()):z.2f}"
 
 
-def lead(new: Played, old: Played, measure: str) -> str:
+def lead(rows: Sequence[Row], new: str, old: str, measure: str) -> str:
     """Task by task."""
-    differences = [float(new[task][measure]) - float(old[task][measure]) for task in old]
-    return f"{bootstrap(differences):+z.2f}"
+    ahead, behind = (by_task(rows, arm, measure) for arm in (new, old))
+    return f"{bootstrap([ahead[task] - behind[task] for task in behind]):+z.2f}"
 
 
 def runs(rows: Sequence[Row]) -> Table:
@@ -52,30 +53,35 @@ def runs(rows: Sequence[Row]) -> Table:
     }
     families = {f"all, `{f}`": [r for r in rows if r["family"] == f] for f in learning.HELD_OUT}
     for label, some in (seeds | families | {"all": rows}).items():
-        before, after = (by_arm(some)[arm] for arm in ("before", "after"))
-        cells = [(mean(before, m), mean(after, m), lead(after, before, m)) for m in MEASURES]
-        yield [label, *cells[0], *cells[1]]
+        reward, gain = (
+            (mean(some, "before", m), mean(some, "after", m), lead(some, "after", "before", m))
+            for m in MEASURES
+        )
+        yield [label, *reward, *gain]
+
+
+def as_runs(rows: Sequence[Row]) -> list[Row]:
+    """Each of the longer runs, with the agent that it began from."""
+    return [
+        {**row, "seed": seed, "arm": "before" if row["arm"] == START else "after"}
+        for seed, arm in SEEDS.items()
+        for row in rows
+        if row["arm"] in (START, arm)
+    ]
 
 
 def rivals(title: str, rows: Sequence[Row]) -> Table:
+    """It counts only the tasks that all of its arms have played."""
     yield [title, "tasks", "valid", "reward", "gain", "trained agent's lead in gain"]
-    arms = by_arm(rows)
-    # An experiment that was cut short counts only the tasks that every arm has played.
-    shared = set.intersection(*map(set, arms.values()))
-    arms = {arm: {task: played[task] for task in sorted(shared)} for arm, played in arms.items()}
-    for arm in (each for each in (*ARMS, f"misled:{TRAINED}") if each in arms):
-        played = arms[arm]
-        valid = statistics.fmean(each["status"] != "invalid" for each in played.values())
-        gain = bootstrap([float(each["gain"]) for each in played.values()])
-        ahead = "" if arm == TRAINED else lead(arms[TRAINED], played, "gain")
-        yield [
-            f"`{arm}`",
-            str(gain.n),
-            f"{valid:.0%}",
-            mean(played, "reward"),
-            f"{gain:z.2f}",
-            ahead,
-        ]
+    arms = {arm: set(played) for arm in ARMS if (played := by_task(rows, arm, "gain"))}
+    shared = set.intersection(*arms.values())
+    rows = [each for each in rows if f"{each['task']} {each['kind']}" in shared]
+    for arm in arms:
+        valid = statistics.fmean(each["status"] != "invalid" for each in rows if each["arm"] == arm)
+        gain = bootstrap(list(by_task(rows, arm, "gain").values()))
+        ahead = "" if arm == TRAINED else lead(rows, TRAINED, arm, "gain")
+        reward = mean(rows, arm, "reward")
+        yield [f"`{arm}`", str(gain.n), f"{valid:.0%}", reward, f"{gain:z.2f}", ahead]
 
 
 def write_data(out: Path, *folders: Path) -> None:
@@ -97,11 +103,14 @@ def tables() -> Iterator[Table]:
         list(csv.DictReader((DATA / name).read_text("utf-8").splitlines()))
         for name in ("runs.csv", "comparison.csv")
     )
+    held_out = [each for each in rows if each["family"] in learning.HELD_OUT]
+    training = [each for each in rows if each not in held_out]
     yield runs(first)
-    clean = [each for each in rows if each["kind"] == "examples"]
-    yield rivals("training families", [r for r in clean if r["family"] not in learning.HELD_OUT])
-    yield rivals("held-out families", [r for r in clean if r["family"] in learning.HELD_OUT])
-    yield rivals("messy data", [each for each in rows if each["kind"] == "messy"])
+    yield runs(as_runs(held_out))
+    yield rivals("training families", training)
+    yield rivals("clean half", [each for each in training if each["kind"] == "examples"])
+    yield rivals("messy half", [each for each in training if each["kind"] == "messy"])
+    yield rivals("held-out families", held_out)
 
 
 if __name__ == "__main__":

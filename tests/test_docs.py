@@ -60,6 +60,6 @@ def test_the_learning_tables_are_those_of_the_stored_episodes():
     script = [sys.executable, ROOT / "benchmarks" / "learning_summary.py"]
     printed = subprocess.run(script, capture_output=True, encoding="utf-8", check=True).stdout
     tables = printed.strip().split("\n\n")
-    assert len(tables) == 4
+    assert len(tables) == 6
     for table in tables:
         assert table in (ROOT / "docs" / "learning.md").read_text("utf-8")

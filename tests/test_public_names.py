@@ -7,6 +7,7 @@ from pathlib import Path
 TESTS = Path(__file__).parent
 PUBLIC = ("aitai.cli", "aitai.testing")
 INSIDERS = {
+    "agent/test_data.py": "the code that a lesson gives for each fault of messy data",
     "local/naive.py": "the textbook update, to which the fast one must be equal",
     "local/test_cores.py": "the sharing of cores between jobs",
     "local/test_inner.py": "the inner loop's arithmetic",

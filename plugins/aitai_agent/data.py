@@ -75,4 +75,10 @@ def _mended(brief: str, prompt: str, answer: str) -> str | None:
             "rows.sort(key=lambda r: int(r['id']))\n"
             f"{start}n[{answer!r}]) for r, n in zip(rows, rows[1:])]"
         )
+    if "Nine rows in ten have the same" in brief:
+        return (
+            f"seen = [{given} for r in rows]\n"
+            f"{start}{given}) for i, r in enumerate(rows) "
+            "if seen[:i].count(seen[i]) < min(map(seen.count, seen))]"
+        )
     return None

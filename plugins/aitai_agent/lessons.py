@@ -1,11 +1,13 @@
 """The episodes that the warm start imitates: random jobs, in real conversations.
 
-A lesson is one turn. Most are an episode's first. The others follow a submission that the real
-validator refused, and write the faulty file again.
+A lesson is one turn, and lessons come in rounds. A round has one whole job. It has that job
+written again after the real validator refused it for a slip. And it has the first lines of jobs
+for other tasks: nearly all that must be read from a task is in those, and they cost little.
 """
 
 import itertools
 import json
+import operator
 import random
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -25,9 +27,11 @@ from aitai import (
     derive_seed,
 )
 from aitai_agent import faults, recipes
+from aitai_agent.data import table
 
-MENDS = 0.25
-"""The share of lessons that mend a refused job."""
+MENDS, DRILLS = 2, 4
+"""How many of a round's lessons mend its job, and how many are only the first lines of another."""
+LESSONS = 1 + MENDS + DRILLS
 OTHER_MODELS = ("HuggingFaceTB/SmolLM2-360M-Instruct", "Qwen/Qwen3-0.6B", "Qwen/Qwen3-1.7B")
 
 
@@ -35,21 +39,37 @@ OTHER_MODELS = ("HuggingFaceTB/SmolLM2-360M-Instruct", "Qwen/Qwen3-0.6B", "Qwen/
 class Lesson:
     instance: TaskInstance
     files: Mapping[str, str]
-    refused: Mapping[str, str] | None
+    refused: Mapping[str, str] | None = None
     """What is submitted first, in a lesson that mends it."""
+    start: Mapping[str, str] | None = None
+    """If only this start of the files is to be learned."""
 
 
-def lessons(setup: Setup) -> Iterator[Lesson]:
+def rounds(setup: Setup) -> Iterator[list[Lesson]]:
     """Without end, on the config's training families alone."""
     settings = setup.settings
     rng = random.Random(derive_seed(settings["seed"], "warm start"))
     options = {name: _evenly(each, rng) for name, each in recipes.CHOICES.items()}
-    for family in itertools.cycle(settings["tasks.train"]):
-        instance = setup.task(family, rng.getrandbits(31))
-        instance.task = attrs.evolve(instance.task, limits=_varied(instance.task.limits, rng))
+    families = _evenly(settings["tasks.train"], rng)
+    tasks = (setup.task(each, rng.getrandbits(31)) for each in families)
+    for first in tasks:
+        # A file that is read as another in the round is would teach nothing more.
+        drawn = {table(each.task): each for each in itertools.islice(tasks, 3 * DRILLS)}
+        others = [each for key, each in drawn.items() if key != table(first.task)][:DRILLS]
+        # With the same limits, a round's prompts start alike, and that start is computed once.
+        limits = _varied(first.task.limits, rng)
+        for each in (first, *others):
+            each.task = attrs.evolve(each.task, limits=limits)
         recipe = {name: next(each) for name, each in options.items()}
-        refused = faults.spoiled(recipe, instance.task, rng) if rng.random() < MENDS else None
-        yield Lesson(instance, recipes.job(recipe, instance.task), refused)
+        whole = Lesson(first, recipes.job(recipe, first.task))
+        slips = [faults.spoiled(recipe, first.task, rng) for _ in range(MENDS)]
+        mends = [attrs.evolve(whole, refused=each) for each in slips]
+        yield [whole, *mends, *(_drill(each, recipes.draw(rng)) for each in others)]
+
+
+def _drill(instance: TaskInstance, recipe: recipes.Recipe) -> Lesson:
+    start = {"taskset.py": recipes.reading(recipe, instance.task)}
+    return Lesson(instance, recipes.job(recipe, instance.task), start=start)
 
 
 def _evenly(options: Collection[Any], rng: random.Random) -> Iterator[Any]:
@@ -67,7 +87,7 @@ def _varied(limits: Limits, rng: random.Random) -> Limits:
         "lora_rank": rng.choice([2, 4, 32]),
         "job_tables": tuple(each for each in limits.job_tables if each != "sft"),
     }
-    return attrs.evolve(limits, **{k: v for k, v in changes.items() if rng.random() < 0.2})
+    return attrs.evolve(limits, **{k: v for k, v in changes.items() if rng.random() < 0.25})
 
 
 class Teacher:
@@ -91,6 +111,10 @@ class Teacher:
             return await self._student.as_turn(request, submission(refused))
         changed = {name: text for name, text in files.items() if text != (refused or {}).get(name)}
         self.turn = await self._student.as_turn(request, submission(changed))
+        if start := self._lesson.start:
+            cut = await self._student.as_turn(request, submission(start))
+            shared = itertools.takewhile(bool, map(operator.eq, self.turn.tokens, cut.tokens))
+            self.turn = attrs.evolve(self.turn, tokens=self.turn.tokens[: sum(shared)])
         # A turn without tokens ends the episode, so this job is neither validated nor trained.
         return Turn(Message("assistant", ""), (), (), ())
 

@@ -46,9 +46,7 @@ seq_len = {seq_len}
 model.name = '{model}'
 """
 TASKSET = """\
-import csv, json, pathlib
-{data}
-import verifiers.v1 as vf
+{reading}import verifiers.v1 as vf
 class Row(vf.TaskData):
  completion: str
 class Task(vf.Task[Row]):
@@ -88,9 +86,14 @@ def job(recipe: Recipe, task: Task) -> dict[str, str]:
     }
     is_supervised = recipe["method"] == "supervised" and "sft" in limits.job_tables
     return {
-        "job.toml": ((SUPERVISED if is_supervised else RL) + MODEL).format_map(values),
         "taskset.py": TASKSET.format(
-            data=table(task).code(mend=recipe["mend"]),
+            reading=reading(recipe, task),
             body=" pass" if is_supervised else REWARD.format_map(values),
         ),
+        "job.toml": ((SUPERVISED if is_supervised else RL) + MODEL).format_map(values),
     }
+
+
+def reading(recipe: Recipe, task: Task) -> str:
+    """The start of a job's first file, which reads the task's examples."""
+    return f"import csv, json, pathlib\n{table(task).code(mend=recipe['mend'])}\n"

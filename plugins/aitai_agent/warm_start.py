@@ -9,12 +9,12 @@ import click
 
 from aitai import ConfigError, Imitator, Orchestrator, Setup, Turn, block_on, load_setup
 from aitai.cli import echo, json_option, print_json, set_option
-from aitai_agent.lessons import Lesson, Teacher, lessons
+from aitai_agent.lessons import LESSONS, Teacher, rounds
 
 WARMUP_STEPS = 10
 DECAY = 0.4
 """The learning rate falls to zero over this share of the steps."""
-SHORT = 0.5
+SHORT = 0.7
 """This share of the steps leaves out what all prompts have in common, and so costs half."""
 REPORT_EVERY = 10
 
@@ -27,7 +27,7 @@ REPORT_EVERY = 10
 def warm_start_command(config: Path, out: Path, settings: tuple[str, ...], as_json: bool) -> None:
     """Teach an agent the form of a job, and nothing about which jobs work.
 
-    It takes the CONFIG's `steps`, each on `tasks_per_step` random jobs for its training families.
+    It takes the CONFIG's `steps`, each on `tasks_per_step` rounds of lessons on its training tasks.
     """
     losses = block_on(warm_start_agent(load_setup(config, settings), out))
     if as_json:
@@ -41,18 +41,19 @@ async def warm_start_agent(setup: Setup, out: Path) -> list[float]:
     steps, size = setup.settings["steps"], setup.settings["tasks_per_step"]
     tasks = [setup.task(each, 0) for each in setup.settings["tasks.train"]]
     # A paid student prices each lesson as a whole episode, which is the most that it can cost.
-    orchestrator, losses = Orchestrator(setup, tasks, steps * size), []
+    orchestrator, losses = Orchestrator(setup, tasks, steps * size * LESSONS), []
     student = orchestrator.plugins["policy"]
     if not isinstance(student, Imitator):
         raise ConfigError(
             f"The policy {setup.settings['policy.name']} cannot learn from examples. "
             "Choose another policy.name."
         )
-    turns = _turns(orchestrator, student, out, steps * size)
+    taught = _taught(orchestrator, student, out, steps * size)
     async with orchestrator.open(out):
         for step in range(steps):
             rate = min((step + 1) / WARMUP_STEPS, (steps - step) / (steps * DECAY), 1)
-            losses.append(await student.imitate([await anext(turns) for _ in range(size)], rate))
+            turns = [turn for _ in range(size) for turn in await anext(taught)]
+            losses.append(await student.imitate(turns, rate))
             if len(losses) % REPORT_EVERY == 0 or len(losses) == steps:
                 recent = statistics.fmean(losses[-REPORT_EVERY:])
                 echo(f"step {len(losses)}/{steps}  loss {recent:.3f}", err=True)
@@ -60,20 +61,23 @@ async def warm_start_agent(setup: Setup, out: Path) -> list[float]:
     return losses
 
 
-async def _turns(
+async def _taught(
     orchestrator: Orchestrator, student: Imitator, out: Path, count: int
-) -> AsyncIterator[Turn]:
+) -> AsyncIterator[list[Turn]]:
+    """The turns of each round."""
     setup = orchestrator.setup
-    common = _common_lines(setup, list(itertools.islice(lessons(setup), 32)))
-    done = 0
-    for lesson in lessons(setup):
-        teacher = Teacher(student, lesson, common if done < count * SHORT else ())
-        await orchestrator.conversation(lesson.instance, out, teacher).play(f"lesson-{done}", 0)
+    common = _common_lines(setup)
+    for done, lessons in enumerate(rounds(setup)):
+        turns = []
+        for number, lesson in enumerate(lessons):
+            teacher = Teacher(student, lesson, common if done < count * SHORT else ())
+            talk = orchestrator.conversation(lesson.instance, out, teacher)
+            await talk.play(f"lesson-{done}-{number}", 0)
+            turns.append(teacher.turn)
         # A slip that validation let through leaves nothing to mend.
-        if teacher.turn:
-            done += 1
-            yield teacher.turn
+        yield list(filter(None, turns))
 
 
-def _common_lines(setup: Setup, some: list[Lesson]) -> set[str]:
-    return set.intersection(*(set(setup.prompt(s.instance)[-1].content.split("\n")) for s in some))
+def _common_lines(setup: Setup) -> set[str]:
+    prompts = (setup.prompt(whole.instance) for whole, *_ in itertools.islice(rounds(setup), 32))
+    return set.intersection(*(set(each[-1].content.split("\n")) for each in prompts))

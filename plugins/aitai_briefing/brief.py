@@ -75,9 +75,10 @@ For tools, return [a vf.Toolset with @vf.tool methods] from the classmethod Task
 def opening(
     task: Task, settings: Mapping[str, Any], reward: RewardFunction, compute_seconds: float
 ) -> tuple[Message, ...]:
-    parts = [task.brief, *_evaluation(task), *_previews(task)]
-    parts.append("job.toml may set only these keys:\n" + "\n".join(_keys(task.limits)))
+    """What differs most between tasks comes last, so that a model computes the rest only once."""
+    parts = ["job.toml may set only these keys:\n" + "\n".join(_keys(task.limits))]
     parts.append(_rules(task, settings, compute_seconds))
+    parts += [f"Your task:\n{task.brief}", *_evaluation(task), *_previews(task)]
     system = SYSTEM if task.limits.turns == 1 else SYSTEM.replace("single-turn ", "") + STATEFUL
     system += f"\n{getattr(reward, 'description', REWARDED)}"
     return Message("system", system), Message("user", "\n\n".join(parts))

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 
 import pytest
 from safetensors.numpy import load_file
@@ -15,9 +16,9 @@ CONFIG = guides.ROOT / "examples/warm-start.toml"
 
 def test_a_warm_start_lowers_the_loss_and_a_run_trains_only_its_top_layers(aitai, tiny_model):
     tiny = {"policy.model": tiny_model, "tasks.models": [tiny_model], "sandbox.name": "landlock"}
-    settings = tiny | {"steps": 8, "policy.lr": 0.03}
+    settings = tiny | {"steps": 4, "policy.lr": 0.08}
     losses = aitai.json("warm-start", CONFIG, "--out", "start", *sets(settings))["losses"]
-    assert len(losses) == 8 and losses[-1] < 0.9 * losses[0]
+    assert len(losses) == 4 and losses[-1] < 0.9 * losses[0]
 
     start = aitai.cwd / "start"
     settings = tiny | {"policy.adapter": str(start), "policy.layers": 1, "policy.max_tokens": 20}
@@ -49,12 +50,16 @@ class Student(ScriptedPolicy):
         self.requests, self.lessons = {}, []
 
     async def as_turn(self, request, message):
-        made = aitai.Turn(message, (), (len(self.requests),), ())
-        self.requests[made.tokens] = request
+        """A token is a character."""
+        tokens = tuple(map(ord, "".join(each.arguments for each in message.tool_calls)))
+        made = aitai.Turn(message, (len(self.requests),), tokens, ())
+        self.requests[made.prompt_tokens] = request
         return made
 
     async def imitate(self, turns, rate):
-        self.lessons += [(self.requests[each.tokens], each.message) for each in turns]
+        for each in turns:
+            taught = "".join(map(chr, each.tokens))
+            self.lessons.append((self.requests[each.prompt_tokens], each.message, taught))
         return 0.0
 
     @aitai.hookimpl
@@ -67,7 +72,7 @@ def lessons(tmp_path_factory):
     student, folder = Student(), tmp_path_factory.mktemp("lessons")
     config = folder / "config.toml"
     config.write_text(CONFIG.read_text().partition("[policy]")[0])
-    chosen = {"policy.name": "student", "sandbox.name": "landlock", "steps": 48}
+    chosen = {"policy.name": "student", "sandbox.name": "landlock", "steps": 16}
     asyncio.run(
         warm_start_agent(aitai.load_setup(config, chosen, plugins=[student]), folder / "out")
     )
@@ -80,7 +85,7 @@ def written(message):
 
 
 def test_every_lesson_keeps_to_its_own_tasks_limits_and_names(lessons):
-    for request, message in lessons:
+    for request, message, _ in lessons:
         files = {}
         for each in (*request.messages, message):
             files |= written(each)
@@ -88,12 +93,12 @@ def test_every_lesson_keeps_to_its_own_tasks_limits_and_names(lessons):
             aitai.read_spec(files["job.toml"].encode(), request.task.limits), aitai.JobSpec
         )
         assert repr(next(iter(request.task.files))) in files["taskset.py"]
-    assert len({request.task.limits for request, _ in lessons}) > 20
+    assert len({request.task.limits for request, *_ in lessons}) > 8
 
 
 def test_some_lessons_mend_what_the_real_validator_refused(lessons):
-    mends = [request for request, _ in lessons if request.earlier]
-    assert 4 <= len(mends) <= 24
+    mends = [request for request, *_ in lessons if request.earlier]
+    assert 16 <= len(mends) <= 32
     assert all("The job is not valid" in each.messages[-1].content for each in mends)
 
 
@@ -107,10 +112,16 @@ def test_no_lesson_has_a_held_out_family_or_a_reference_job(lessons):
     assert not any(word in text for word in ("ticket", "one call", "ExampleTaskset", "Lessons"))
 
 
+def test_most_lessons_teach_only_the_lines_that_read_the_examples(lessons):
+    drills = [taught for *_, taught in lessons if not taught.endswith("{}")]
+    assert len(drills) > len(lessons) / 2
+    assert all(re.search(r"\\npairs = \[.*\]\\n$", each) for each in drills)
+    assert 0.2 < sum("# Mend" in each for each in drills) / len(drills) < 0.6
+
+
 def test_the_lessons_favour_no_learning_rate(lessons):
-    jobs = [written(message).get("job.toml", "") for _, message in lessons]
-    counts = [sum(f"e-{power}\n" in each for each in jobs) for power in (2, 3, 4, 5)]
-    assert min(counts) >= 8 and max(counts) <= 14
+    jobs = [taught for request, _, taught in lessons if not request.earlier]
+    assert [sum(f"e-{power}\\n" in each for each in jobs) for power in (2, 3, 4, 5)] == [4] * 4
 
 
 def test_a_policy_that_cannot_imitate_is_refused(aitai):

@@ -59,7 +59,7 @@ def test_a_research_episode_is_sampled_and_trained_on(tinker, tmp_path):
 def test_a_run_and_an_evaluation_begin_from_a_warm_start(tinker, tmp_path):
     chosen, start = settings(tinker, "tests/base") | {"budget_usd": 5}, tmp_path / "start"
     agent = {key: value for key, value in chosen.items() if key.startswith("policy.")}
-    agent |= {"policy.lr": 0.01, "steps": 2, "tasks_per_step": 2, "sandbox.name": "landlock"}
+    agent |= {"policy.lr": 0.01, "steps": 2, "sandbox.name": "landlock"}
     setup = load_setup(
         ROOT / "examples/warm-start-tinker.toml",
         agent | {"backend.name": "instant"},
@@ -78,6 +78,7 @@ def test_a_run_and_an_evaluation_begin_from_a_warm_start(tinker, tmp_path):
 
 def test_the_budget_of_the_example_warm_start_covers_its_worst_case():
     setup = load_setup(ROOT / "examples/warm-start-tinker.toml")
-    lessons = setup.settings["steps"] * setup.settings["tasks_per_step"]
+    # A round has up to seven lessons.
+    lessons = setup.settings["steps"] * setup.settings["tasks_per_step"] * 7
     work = Orchestrator(setup, [setup.task("arithmetic", 0)], lessons)
     assert 0 < work.most_usd < setup.settings["budget_usd"] - 1
