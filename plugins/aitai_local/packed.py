@@ -43,14 +43,11 @@ class Matrix:
         weight = self._packed.get((back, bfloat16))
         if weight is None:
             weight = self._pack(back=back, bfloat16=bfloat16)
-        y: Tensor
-        if bfloat16:
-            y = torch.ops.mkldnn._linear_pointwise.default(
-                x.bfloat16(), weight, None, "none", [], ""
-            )
-            y = y.float()
-        else:
-            y = torch.ops.quantized.linear_dynamic_fp16.default(x, weight)
+        y: Tensor = (
+            torch.ops.mkldnn._linear_pointwise.default(x.bfloat16(), weight, None, "none", [], "")
+            if bfloat16
+            else torch.ops.quantized.linear_dynamic_fp16.default(x, weight)
+        ).float()
         return y if back or self._bias is None else y.add_(self._bias)
 
     def _pack(self, *, back: bool, bfloat16: bool) -> Any:
