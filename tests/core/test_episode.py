@@ -157,7 +157,7 @@ def test_the_guides_plugin_gives_the_agent_a_hint_and_a_tool(tmp_path):
         lambda o, task: o.play(task, 0, tmp_path / "0"), tmp_path, {"episode.max_turns": 2}
     )
     request = steered.policy.requests[1]
-    assert request.messages[1].content.endswith("then submit.\nUse few steps.")
+    assert request.messages[1].content.endswith('"answer": "no"}\nUse few steps.')
     assert "Count the lines of a file. Calls allowed: 2." in [t.description for t in request.tools]
     wrong, *counts, spent = (each.content for each in request.messages[3:])
     assert "takes path (string)" in wrong and counts == ["12", "0"] and "No call" in spent
