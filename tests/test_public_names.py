@@ -14,6 +14,7 @@ INSIDERS = {
     "local/test_policy.py": "the agent's grammar and chat template",
     "local/test_supervised.py": "the supervised stage's arithmetic",
     "real/prime_rl/check_training.py": "the inner loop's arithmetic, beside prime-rl's",
+    "pods/test_meter.py": "the charge for a pod whose price changes",
     "pods/test_pool.py": "the scheduling of machines",
     "run/test_format.py": "the store's migrations",
     "sandbox/test_suite.py": "single checks of a sandbox, and the numbers of system calls",

@@ -159,7 +159,8 @@ class Fleet:
             rental = self.meter.rentals[name]
             # A pod that has yet to start may be listed at no cost, and be billed all the same.
             floor = 0 if pod.started or pod.stopped else rental.usd_per_hour
-            rental.id, rental.usd_per_hour = pod.id, max(floor, pod.usd_per_hour)
+            rental.id = pod.id
+            self.meter.reprice(name, max(floor, pod.usd_per_hour))
 
     async def _watch(self) -> None:
         charged = time.monotonic()

@@ -39,6 +39,14 @@ class Meter:
             rental.episode = episode
             self.save()
 
+    def reprice(self, name: str, usd_per_hour: float) -> None:
+        """When the price changed is not known, so the time until now is charged at the higher."""
+        rental = self.rentals[name]
+        if usd_per_hour < rental.usd_per_hour:
+            self._charge(rental, time.time())
+            self.save()
+        rental.usd_per_hour = usd_per_hour
+
     def tick(self) -> None:
         for rental in self.rentals.values():
             if rental.id:
