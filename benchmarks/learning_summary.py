@@ -28,11 +28,15 @@ MEASURES = ("reward", "gain")
 Table = Iterator[list[str]]
 
 
+def task_of(row: Row) -> str:
+    return f"{row['task']} {row['kind']}"
+
+
 def by_task(rows: Sequence[Row], arm: str, measure: str) -> dict[str, float]:
     """A task that the arm played more than once counts once, with its mean."""
     values = collections.defaultdict(list)
     for row in (each for each in rows if each["arm"] == arm):
-        values[f"{row['task']} {row['kind']}"].append(float(row[measure]))
+        values[task_of(row)].append(float(row[measure]))
     return {task: statistics.fmean(values[task]) for task in sorted(values)}
 
 
@@ -75,7 +79,7 @@ def rivals(title: str, rows: Sequence[Row]) -> Table:
     yield [title, "tasks", "valid", "reward", "gain", "trained agent's lead in gain"]
     arms = {arm: set(played) for arm in ARMS if (played := by_task(rows, arm, "gain"))}
     shared = set.intersection(*arms.values())
-    rows = [each for each in rows if f"{each['task']} {each['kind']}" in shared]
+    rows = [each for each in rows if task_of(each) in shared]
     for arm in arms:
         valid = statistics.fmean(each["status"] != "invalid" for each in rows if each["arm"] == arm)
         gain = bootstrap(list(by_task(rows, arm, "gain").values()))
@@ -104,7 +108,7 @@ def tables() -> Iterator[Table]:
         for name in ("runs.csv", "comparison.csv")
     )
     held_out = [each for each in rows if each["family"] in learning.HELD_OUT]
-    training = [each for each in rows if each not in held_out]
+    training = [each for each in rows if each["family"] not in learning.HELD_OUT]
     yield runs(first)
     yield runs(as_runs(held_out))
     yield rivals("training families", training)
