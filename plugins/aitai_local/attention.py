@@ -1,5 +1,6 @@
 """Attention over a tree of tokens: which nodes go together, and what each may see."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import attrs
@@ -14,6 +15,9 @@ CPU_SPREAD, GPU_SPREAD = 64, 192
 """Sequences share an attention call until it has this many keys beyond its longest path."""
 CPU_SPAN = 192
 """The most queries from one sequence in a call. Each is scored against every key, seen or not."""
+FEWEST_SCORES, MOST_KEYS = 2048, 2048
+"""The blocks that attend by plain products. Smaller ones would not gain. Larger ones would keep
+too many scores for the backward pass."""
 
 
 @attrs.frozen
@@ -26,9 +30,28 @@ class Block:
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """Given only the block's own keys and values."""
-        q, k, v = (each.transpose(0, 1)[None] for each in (queries, keys, values))
+        is_half = queries.dtype != keys.dtype
+        if is_half and self.mask.numel() >= FEWEST_SCORES and len(keys) <= MOST_KEYS:
+            return self._by_products(queries, keys, values)
+        q, k, v = (each.transpose(0, 1)[None] for each in (queries.to(keys.dtype), keys, values))
         mixed = F.scaled_dot_product_attention(q, k, v, self.mask, enable_gqa=True)
-        return mixed[0].transpose(0, 1)
+        return mixed[0].transpose(0, 1).to(queries.dtype)
+
+    def _by_products(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        """In bfloat16 on a CPU. PyTorch's fused attention is no quicker in it than in float32."""
+        (_, groups, width), size = keys.shape, self.size
+        q = queries.view(size, groups, -1, width).permute(1, 2, 0, 3).flatten(1, 2)
+        k, v = (
+            each.transpose(0, 1).to(q.dtype, memory_format=torch.contiguous_format)
+            for each in (keys, values)
+        )
+        scores = ((q * width**-0.5) @ k.mT).view(-1, size, len(keys)).add_(self._half_mask)
+        mixed = scores.softmax(-1).view(groups, -1, len(keys)) @ v
+        return mixed.view(-1, size, width).transpose(0, 1)
+
+    @functools.cached_property
+    def _half_mask(self) -> Tensor:
+        return self.mask.bfloat16()
 
 
 @attrs.frozen
@@ -44,7 +67,7 @@ class Chunk:
         parts = queries.split_with_sizes([each.size for each in groups])
         mixed = list(map(Block.attend, self.blocks, parts, self._pick(keys), self._pick(values)))
         for fan, part in zip(self.fans, parts[len(self.blocks) :], strict=True):
-            mixed.append(fan.attend(part, keys, values))
+            mixed.append(fan.attend(part.to(keys.dtype), keys, values).to(part.dtype))
         return torch.cat(mixed)
 
     def attend_only(self, rows: Tensor, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:

@@ -13,13 +13,16 @@ from aitai_local.forward import cost
 Remember = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
 """Takes a layer's number and its new keys and values. Gives all that the blocks refer to."""
 Project = Callable[[Tensor], Sequence[Tensor]]
+HALF_WORK = 1024
+"""From this many rows times layers, attention and LoRA follow the base products into bfloat16.
+oneDNN compiles a kernel for each new shape, which less work would not repay."""
 
 
 class Layers:
     def __init__(
         self, network: Any, matrices: dict[int, packed.Matrix] | None, bfloat16: bool
     ) -> None:
-        """With `matrices`, products use packed weights, and everything else is in float32."""
+        """With `matrices`, products use packed weights, and the hidden states are in float32."""
 
         def join(*modules: Any) -> Project:
             if matrices is None:
@@ -27,6 +30,7 @@ class Layers:
             return packed.Projection(modules, matrices, bfloat16)
 
         self._network, self._body = network, network.model
+        self._bfloat16 = bfloat16 and matrices is not None
         self._layers = list(self._body.layers)
         self._projections = [
             (
@@ -75,21 +79,24 @@ class Layers:
             return x if wanted is None else x[wanted]
         self.flops += self.cost(layers, len(x))
         (cos, sin), width = turns, self.kv_shape[1]
+        is_half = self._bfloat16 and len(x) * len(layers) >= HALF_WORK
+        kind = torch.bfloat16 if is_half else x.dtype
         for number in layers:
             layer, (qkv, out, gate_up, down) = self._layers[number], self._projections[number]
-            q, k, v = (each.view(len(x), -1, width) for each in qkv(layer.input_layernorm(x)))
+            parts = qkv(layer.input_layernorm(x).to(kind))
+            q, k, v = (each.to(x.dtype).view(len(x), -1, width) for each in parts)
             if hasattr(layer.self_attn, "q_norm"):
                 q, k = layer.self_attn.q_norm(q), layer.self_attn.k_norm(k)
             q, k = (torch.addcmul(each * cos, each.roll(width // 2, -1), sin) for each in (q, k))
             keys, values = remember(number, k, v)
             if wanted is None or number != layers[-1]:
-                mixed = chunk.attend(q, keys, values)
+                mixed = chunk.attend(q.to(kind), keys, values)
             elif len(wanted):
                 x, mixed = x[wanted], chunk.attend_only(wanted, q, keys, values)
             else:
                 return x[wanted]
-            x = x + out(mixed.flatten(1))[0]
-            gate, up = gate_up(layer.post_attention_layernorm(x))
+            x = x + out(mixed.flatten(1).to(kind))[0]
+            gate, up = gate_up(layer.post_attention_layernorm(x).to(kind))
             x = x + down(layer.mlp.act_fn(gate) * up)[0]
         return x
 

@@ -39,7 +39,7 @@ class Matrix:
         self._packing = threading.Lock()
 
     def product(self, x: Tensor, *, back: bool, bfloat16: bool) -> Tensor:
-        """The layers' output or, going `back`, the gradient of their input."""
+        """The layers' output or, going `back`, the gradient of their input. In the type of `x`."""
         weight = self._packed.get((back, bfloat16))
         if weight is None:
             weight = self._pack(back=back, bfloat16=bfloat16)
@@ -47,7 +47,7 @@ class Matrix:
             torch.ops.mkldnn._linear_pointwise.default(x.bfloat16(), weight, None, "none", [], "")
             if bfloat16
             else torch.ops.quantized.linear_dynamic_fp16.default(x, weight)
-        ).float()
+        ).to(x.dtype)
         return y if back or self._bias is None else y.add_(self._bias)
 
     def _pack(self, *, back: bool, bfloat16: bool) -> Any:
@@ -97,9 +97,9 @@ class Projection:
         y = self.matrix.product(x, back=False, bfloat16=self.bfloat16)
         if not self.adapted:
             return y, ()
-        narrow = (torch.cat(self._weights[::2]) @ x.T).chunk(len(self.adapted))
+        narrow = (torch.cat(self._weights[::2]).to(x.dtype) @ x.T).chunk(len(self.adapted))
         for (columns, scale), h, b in zip(self.adapted, narrow, self._weights[1::2], strict=True):
-            y[:, columns].addmm_(h.T, b.T, alpha=scale)
+            y[:, columns].addmm_(h.T, b.T.to(x.dtype), alpha=scale)
         return y, narrow
 
 
@@ -124,9 +124,9 @@ class _Product(torch.autograd.Function):
             projection.adapted, ctx.narrow, weights[1::2], strict=True
         ):
             of_b.append((h @ gradient[:, columns]).mul_(scale).T)
-            of_narrow.append((b.T @ gradient[:, columns].T).mul_(scale))
+            of_narrow.append((b.T.to(x.dtype) @ gradient[:, columns].T).mul_(scale))
         stacked = torch.cat(of_narrow)
         if of_x is not None:
-            of_x.addmm_(stacked.T, torch.cat(weights[::2]))
+            of_x.addmm_(stacked.T, torch.cat(weights[::2]).to(x.dtype))
         of_a = (stacked @ x).chunk(len(of_b))
         return None, of_x, *itertools.chain(*zip(of_a, of_b, strict=True))

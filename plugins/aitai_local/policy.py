@@ -45,6 +45,8 @@ OPTIMIZER = "optimizer.pt"
 MAX_NORM = 1.0
 GATHER_SECONDS = 0.05
 """A free turn waits this long for others, since a batch costs little more than one reply."""
+LESSON_ROOM = 3
+"""No job trains during a warm start, so its batches are this much larger, and share more."""
 DIVERGED = "The agent has diverged. Run again with a lower policy.lr."
 EXPORT_NOTES = "`aitai eval FOLDER` scores it, and `policy.adapter` starts a local run from it.\n"
 
@@ -181,7 +183,13 @@ class LocalPolicy:
     async def imitate(self, turns: Sequence[Turn], rate: float) -> float:
         def work() -> float:
             examples = [sft.sample(each.prompt_tokens, each.tokens) for each in turns]
-            loss = sft.accumulate(self._forward, examples)
+            usual = self._forward.train_tokens
+            if self._model.network.device.type == "cpu":
+                self._forward.train_tokens *= LESSON_ROOM
+            try:
+                loss = sft.accumulate(self._forward, examples)
+            finally:
+                self._forward.train_tokens = usual
             grpo.step(self._optimizer, self._forward, MAX_NORM, self._options.lr * rate)
             compute.release_memory()
             return loss

@@ -32,7 +32,7 @@ CHUNK = 1024
 PRELOAD_PROMPTS = 16
 """How many prompts go into the prefix cache at a time."""
 TRUNK = 256
-"""A prompt of at least this many tokens is computed once for all the batches that start with it."""
+"""If prompts share a start this long, it is computed once for all their batches."""
 
 
 def supports(model: Any) -> bool:
@@ -210,19 +210,27 @@ class TreeForward:
         by_start: dict[Tokens, list[int]] = {}
         for index, (sequence, first) in enumerate(zip(sequences, firsts, strict=True)):
             by_start.setdefault(sequence[:first] if first >= TRUNK else (), []).append(index)
-        rest = []
+        # A long prompt whose replies fill several batches goes apart from the rest.
+        apart, rest = [], []
         for start, indices in by_start.items():
             some = [sequences[each] for each in indices]
             if start and len(batches(self, some, self.train_tokens)) > 1:
-                for batch in self._passes_from(start, some):
-                    yield [indices[each] for each in batch]
+                apart.append(indices)
             else:
                 rest += indices
-        for batch in batches(self, [sequences[each] for each in rest], self.train_tokens):
-            yield [rest[each] for each in batch]
+        for indices in filter(None, [*apart, rest]):
+            prompts = [sequences[each][: firsts[each]] for each in indices]
+            one, other = min(prompts), max(prompts)
+            start = one[: len(one) - self.new_tokens(one, other)]
+            for batch in self._passes_from(start, [sequences[each] for each in indices]):
+                yield [indices[each] for each in batch]
 
     def _passes_from(self, start: Tokens, sequences: Sequence[Tokens]) -> Iterator[list[int]]:
         """Go forward through `start` before the first batch, and back through it after the last."""
+        whole = batches(self, sequences, self.train_tokens)
+        if len(start) < TRUNK or len(whole) == 1:
+            yield from whole
+            return
         made: list[Tensor] = []
         trunk = Trunk(len(start))
 

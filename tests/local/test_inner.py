@@ -11,6 +11,7 @@ from aitai_local import (
     fans,
     grpo,
     inner,
+    layers,
     linear,
     lora,
     models,
@@ -337,19 +338,43 @@ def test_training_never_finds_the_work_on_a_hidden_prompt(tiny_model):
     assert sizes == [sizes[0], sizes[0], 2 * sizes[0]]
 
 
-def test_products_in_bfloat16_give_nearly_the_same_gradient(tiny_models):
+@pytest.mark.parametrize(
+    "all_of_it", [False, True], ids=["base products", "attention and LoRA too"]
+)
+def test_products_in_bfloat16_give_nearly_the_same_gradient(tiny_models, monkeypatch, all_of_it):
     if not packed.available():
         pytest.skip("Weights are packed only on x86.")
+    monkeypatch.setattr(layers, "HALF_WORK", 0 if all_of_it else 2**30)
+    monkeypatch.setattr(attention, "FEWEST_SCORES", 0)
 
     def gradient(bfloat16):
         model = models.borrow(tiny_models["16-bit"], "cpu", bfloat16=bfloat16)
         adapter = lora.Adapter(model, lora.linear_layers(model), 4, 8)
         naive.disturb(adapter)
-        sft.accumulate(model.forward(), [sft.example(model, tuple(range(5, 60)), " my bill")])
+        prompts = [(*range(5, 60), *range(start, start + 9)) for start in (7, 8, 9)]
+        sft.accumulate(model.forward(), [sft.example(model, each, " my bill") for each in prompts])
         return torch.cat([each.grad.flatten() for each in adapter.weights.values()])
 
     exact = gradient(False)
     assert 0 < (gradient(True) - exact).norm() < 0.05 * exact.norm()
+
+
+def test_the_start_that_different_prompts_share_is_trained_once(tiny_model):
+    def trained(trunk):
+        model = models.borrow(tiny_model, "cpu")
+        adapter = lora.Adapter(model, lora.linear_layers(model), 4, 8)
+        naive.disturb(adapter)
+        forward = model.forward()
+        forward.train_tokens = 100
+        prompts = [(*range(5, 95), *range(start, start + 9)) for start in range(7, 15)]
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(tree, "TRUNK", trunk)
+            sft.accumulate(forward, [sft.example(model, each, " my bill") for each in prompts])
+        return forward.flops, {name: each.grad for name, each in adapter.weights.items()}
+
+    (once, ours), (each_time, theirs) = trained(90), trained(200)
+    assert once < each_time / 3
+    naive.assert_same(ours, theirs)
 
 
 def test_a_half_precision_model_trains_full_precision_weights(tiny_model):
