@@ -126,6 +126,7 @@ def _generation(request: ToolRequest) -> GenerateRequest:
         chats=tuple((Message("user", each),) for each in texts),
         lead_in=task.lead_in,
         max_tokens=task.reply_tokens,
+        by_agent=True,
     )
 
 

@@ -138,9 +138,8 @@ class LocalBackend:
         try:
             if request.adapter:
                 lora.Adapter.open(model, request.adapter)
-            return inner.answer(
-                model, request.chats, request.lead_in, request.max_tokens, self._cache
-            )
+            cache = PrefixCache(0) if request.by_agent else self._cache
+            return inner.answer(model, request.chats, request.lead_in, request.max_tokens, cache)
         except Diverged:
             raise JobError(DIVERGED) from None
 

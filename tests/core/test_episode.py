@@ -136,7 +136,8 @@ def test_the_base_model_is_sampled_as_the_test_asks_and_a_bad_call_is_free(tmp_p
     steered, asked = Steered(Script([turn(*(call("sample_model", **a) for a in tries))])), []
 
     async def generate(request):
-        asked.append((request.model, request.adapter, request.lead_in, request.max_tokens))
+        if request.by_agent:
+            asked.append((request.model, request.adapter, request.lead_in, request.max_tokens))
         return [chat[0].content.upper() for chat in request.chats]
 
     steered.backend.generate, caps = generate, {"max_turns": 2, "samples": 1}

@@ -91,3 +91,19 @@ def test_jobs_that_train_at_once_learn_what_they_do_in_turn(tiny_models, context
 
     for ours, theirs in zip(asyncio.run(train(2)), asyncio.run(train(1)), strict=True):
         naive.assert_same(ours, theirs)
+
+
+@pytest.mark.parametrize("by_agent", [False, True])
+def test_an_agents_own_prompts_stay_out_of_the_cache_of_hidden_ones(tiny_model, by_agent):
+    backend = aitai.load_setup().create("backend")
+    request = aitai.GenerateRequest(
+        episode="",
+        model=tiny_model,
+        adapter=None,
+        chats=((aitai.Message("user", "my bill"),),),
+        lead_in="",
+        max_tokens=1,
+        by_agent=by_agent,
+    )
+    assert len(asyncio.run(backend.generate(request))) == 1
+    assert (backend._cache.size == 0) == by_agent

@@ -137,6 +137,8 @@ class GenerateRequest:
     """Each ends with a user message. An earlier reply in one starts with the lead-in."""
     lead_in: str
     max_tokens: int
+    by_agent: bool = False
+    """The agent wrote the chats, and may time the reply: share no work with hidden prompts."""
 
 
 class Backend(Protocol):
