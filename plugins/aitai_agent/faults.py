@@ -18,9 +18,13 @@ WRONG_COLUMNS = ["prompt", "answer", "text", "label", "input", "output", "questi
 def spoiled(recipe: Recipe, task: Task, rng: random.Random) -> Files:
     """The recipe's job, with one slip. Now and then it is valid all the same."""
     files = recipes.job(recipe, task)
-    if "sft" not in task.limits.job_tables and rng.random() < 0.5:
-        allowed = attrs.evolve(task, limits=attrs.evolve(task.limits, job_tables=("sft",)))
-        return recipes.job({**recipe, "method": "supervised"}, allowed)
+    allowed = attrs.evolve(task, limits=attrs.evolve(task.limits, job_tables=("sft",)))
+    supervised = recipes.job({**recipe, "method": "supervised"}, allowed)
+    if "sft" not in task.limits.job_tables and rng.random() < 0.4:
+        return supervised
+    if files != supervised and rng.random() < 0.1:
+        # An RL job without a reward.
+        return files | {"taskset.py": supervised["taskset.py"]}
     name = rng.choice(["job.toml", "taskset.py"])
     misread = _over_a_limit if name == "job.toml" else _wrong_name
     slip = rng.choice([misread, misread, _without_a_line, _mistyped])

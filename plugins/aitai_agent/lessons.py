@@ -29,7 +29,7 @@ from aitai import (
 from aitai_agent import faults, recipes
 from aitai_agent.data import table
 
-MENDS, DRILLS = 2, 4
+MENDS, DRILLS = 3, 4
 """How many of a round's lessons mend its job, and how many are only the first lines of another."""
 LESSONS = 1 + MENDS + DRILLS
 OTHER_MODELS = ("HuggingFaceTB/SmolLM2-360M-Instruct", "Qwen/Qwen3-0.6B", "Qwen/Qwen3-1.7B")
@@ -47,24 +47,36 @@ class Lesson:
 
 def rounds(setup: Setup) -> Iterator[list[Lesson]]:
     """Without end, on the config's training families alone."""
-    settings = setup.settings
-    rng = random.Random(derive_seed(settings["seed"], "warm start"))
+    rng = random.Random(derive_seed(setup.settings["seed"], "warm start"))
     options = {name: _evenly(each, rng) for name, each in recipes.CHOICES.items()}
-    families = _evenly(settings["tasks.train"], rng)
-    tasks = (setup.task(each, rng.getrandbits(31)) for each in families)
+    tasks = _tasks(setup, rng)
     for first in tasks:
-        # A file that is read as another in the round is would teach nothing more.
-        drawn = {table(each.task): each for each in itertools.islice(tasks, 3 * DRILLS)}
-        others = [each for key, each in drawn.items() if key != table(first.task)][:DRILLS]
+        # The tasks of a round have different faults in their data, so that rare ones are seen.
+        drawn = {table(each.task).fault: each for each in itertools.islice(tasks, 6 * DRILLS)}
+        others = [each for key, each in drawn.items() if key != table(first.task).fault][:DRILLS]
         # With the same limits, a round's prompts start alike, and that start is computed once.
         limits = _varied(first.task.limits, rng)
         for each in (first, *others):
             each.task = attrs.evolve(each.task, limits=limits)
         recipe = {name: next(each) for name, each in options.items()}
         whole = Lesson(first, recipes.job(recipe, first.task))
-        slips = [faults.spoiled(recipe, first.task, rng) for _ in range(MENDS)]
-        mends = [attrs.evolve(whole, refused=each) for each in slips]
+        spoiled = [faults.spoiled(recipe, first.task, rng) for _ in range(MENDS)]
+        mends = [attrs.evolve(whole, refused=each) for each in spoiled]
         yield [whole, *mends, *(_drill(each, recipes.draw(rng)) for each in others)]
+
+
+def common_lines(setup: Setup) -> set[str]:
+    """The lines that the tasks of all lessons have."""
+    rng, found = random.Random(0), []
+    for each in itertools.islice(_tasks(setup, rng), 32):
+        each.task = attrs.evolve(each.task, limits=_varied(each.task.limits, rng))
+        found.append(set(setup.prompt(each)[-1].content.split("\n")))
+    return set.intersection(*found)
+
+
+def _tasks(setup: Setup, rng: random.Random) -> Iterator[TaskInstance]:
+    families = _evenly(setup.settings["tasks.train"], rng)
+    return (setup.task(each, rng.getrandbits(31)) for each in families)
 
 
 def _drill(instance: TaskInstance, recipe: recipes.Recipe) -> Lesson:

@@ -1,20 +1,19 @@
 """`aitai warm-start`: supervised training on the form of a job."""
 
-import itertools
 import statistics
 from collections.abc import AsyncIterator
 from pathlib import Path
 
 import click
 
-from aitai import ConfigError, Imitator, Orchestrator, Setup, Turn, block_on, load_setup
+from aitai import ConfigError, Context, Imitator, Orchestrator, Setup, Turn, block_on, load_setup
 from aitai.cli import echo, json_option, print_json, set_option
-from aitai_agent.lessons import LESSONS, Teacher, rounds
+from aitai_agent.lessons import LESSONS, Teacher, common_lines, rounds
 
 WARMUP_STEPS = 10
 DECAY = 0.4
 """The learning rate falls to zero over this share of the steps."""
-SHORT = 0.7
+SHORT = 0.75
 """This share of the steps leaves out what all prompts have in common, and so costs half."""
 REPORT_EVERY = 10
 
@@ -48,6 +47,7 @@ async def warm_start_agent(setup: Setup, out: Path) -> list[float]:
             f"The policy {setup.settings['policy.name']} cannot learn from examples. "
             "Choose another policy.name."
         )
+    orchestrator.plugins = {**orchestrator.plugins, "backend": _NoBackend()}
     taught = _taught(orchestrator, student, out, steps * size)
     async with orchestrator.open(out):
         for step in range(steps):
@@ -61,12 +61,22 @@ async def warm_start_agent(setup: Setup, out: Path) -> list[float]:
     return losses
 
 
+class _NoBackend:
+    """No lesson trains a job, and opening the config's backend might rent a machine."""
+
+    async def open(self, context: Context) -> None:
+        """It holds nothing."""
+
+    async def close(self) -> None:
+        """It holds nothing."""
+
+
 async def _taught(
     orchestrator: Orchestrator, student: Imitator, out: Path, count: int
 ) -> AsyncIterator[list[Turn]]:
     """The turns of each round."""
     setup = orchestrator.setup
-    common = _common_lines(setup)
+    common = common_lines(setup)
     for done, lessons in enumerate(rounds(setup)):
         turns = []
         for number, lesson in enumerate(lessons):
@@ -76,8 +86,3 @@ async def _taught(
             turns.append(teacher.turn)
         # A slip that validation let through leaves nothing to mend.
         yield list(filter(None, turns))
-
-
-def _common_lines(setup: Setup) -> set[str]:
-    prompts = (setup.prompt(whole.instance) for whole, *_ in itertools.islice(rounds(setup), 32))
-    return set.intersection(*(set(each[-1].content.split("\n")) for each in prompts))

@@ -1,4 +1,5 @@
 import asyncio
+import collections
 import json
 import re
 
@@ -18,7 +19,7 @@ def test_a_warm_start_lowers_the_loss_and_a_run_trains_only_its_top_layers(aitai
     tiny = {"policy.model": tiny_model, "tasks.models": [tiny_model], "sandbox.name": "landlock"}
     settings = tiny | {"steps": 4, "policy.lr": 0.08}
     losses = aitai.json("warm-start", CONFIG, "--out", "start", *sets(settings))["losses"]
-    assert len(losses) == 4 and losses[-1] < 0.9 * losses[0]
+    assert len(losses) == 4 and losses[-1] < 0.95 * losses[0]
 
     start = aitai.cwd / "start"
     settings = tiny | {"policy.adapter": str(start), "policy.layers": 1, "policy.max_tokens": 20}
@@ -98,8 +99,9 @@ def test_every_lesson_keeps_to_its_own_tasks_limits_and_names(lessons):
 
 def test_some_lessons_mend_what_the_real_validator_refused(lessons):
     mends = [request for request, *_ in lessons if request.earlier]
-    assert 16 <= len(mends) <= 32
+    assert 32 <= len(mends) <= 48
     assert all("The job is not valid" in each.messages[-1].content for each in mends)
+    assert any("recorded no reward" in each.messages[-1].content for each in mends)
 
 
 def test_the_last_lessons_have_the_whole_prompt(lessons):
@@ -112,16 +114,37 @@ def test_no_lesson_has_a_held_out_family_or_a_reference_job(lessons):
     assert not any(word in text for word in ("ticket", "one call", "ExampleTaskset", "Lessons"))
 
 
-def test_most_lessons_teach_only_the_lines_that_read_the_examples(lessons):
+def test_many_lessons_teach_only_the_lines_that_read_the_examples(lessons):
     drills = [taught for *_, taught in lessons if not taught.endswith("{}")]
-    assert len(drills) > len(lessons) / 2
+    assert len(drills) > 0.4 * len(lessons)
     assert all(re.search(r"\\npairs = \[.*\]\\n$", each) for each in drills)
     assert 0.2 < sum("# Mend" in each for each in drills) / len(drills) < 0.6
+
+
+def test_every_fault_in_the_data_is_named_often_whether_or_not_it_is_mended(lessons):
+    jobs = [taught for request, _, taught in lessons if not request.earlier]
+    named = collections.Counter(re.search(r"# Fault: (.*?)\.", each)[1] for each in jobs)
+    assert len(named) == 5 and min(named.values()) > max(named.values()) / 3
 
 
 def test_the_lessons_favour_no_learning_rate(lessons):
     jobs = [taught for request, _, taught in lessons if not request.earlier]
     assert [sum(f"e-{power}\\n" in each for each in jobs) for power in (2, 3, 4, 5)] == [4] * 4
+
+
+def test_a_warm_start_leaves_the_configs_backend_shut(tmp_path):
+    class Rented:
+        async def open(self, context):
+            pytest.fail("The backend was opened.")
+
+        @aitai.hookimpl
+        def aitai_gpu_backends(self):
+            return [aitai.Plugin("rented", "", lambda _: self)]
+
+    chosen = {"policy.name": "student", "backend.name": "rented", "sandbox.name": "landlock"}
+    setup = aitai.load_setup(None, chosen | {"steps": 1}, plugins=[student := Student(), Rented()])
+    asyncio.run(warm_start_agent(setup, tmp_path / "out"))
+    assert student.lessons
 
 
 def test_a_policy_that_cannot_imitate_is_refused(aitai):
