@@ -5,9 +5,10 @@
     python benchmarks/learning.py tune OUT
     python benchmarks/learning_summary.py OUT RUN...
 
-An ARM is what `aitai eval` takes, or `reference`, or `misled:AGENT`, an agent that is shown the
-text of another task. The tasks are those of `aitai eval`. Playing all
-arms in one process saves the work that their jobs share. What is in OUT is not played again.
+An ARM is what `aitai eval` takes, or `reference`, or an agent that is shown another task's text:
+any other task with `misled:AGENT`, and one of the same kind with `misled-alike:AGENT`. The tasks
+are those of `aitai eval`. Playing all arms in one process saves the work that their jobs share.
+What is in OUT is not played again.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import contextlib
 import functools
 import itertools
 import random
+import re
 import shutil
 import statistics
 import tempfile
@@ -37,10 +39,10 @@ FORMULA = aitai.create_plugin("reward", "ai-trains-ai")
 def fresh_tasks(
     families: Sequence[str], count: int, purpose: str = "eval", kinds: Sequence[str] = ("examples",)
 ) -> list[aitai.TaskInstance]:
-    """`count` of each family, from seeds that no run trains on."""
-    setup = aitai.load_setup(None, {"tasks.kinds": kinds})
+    """`count` of each kind and family, from seeds that no run trains on."""
     return [
         setup.task(name, aitai.derive_seed(0, purpose, name, i))
+        for setup in (aitai.load_setup(None, {"tasks.kinds": [kind]}) for kind in kinds)
         for i in range(count)
         for name in families
     ]
@@ -107,16 +109,22 @@ class Bench(contextlib.AsyncExitStack):
     def _folder(self, arm: str, given: aitai.TaskInstance) -> Path:
         return self._out / f"{arm.replace('/', '_')}-{given.name}-{given.task.kind}-{given.seed}"
 
+    def _other(self, arm: str, given: aitai.TaskInstance) -> aitai.TaskInstance:
+        others = [each for each in self._tasks if each.name != given.name]
+        if arm.startswith("misled-alike:"):
+            others = [each for each in others if each.task.kind == given.task.kind]
+        return random.Random(f"{given.seed} {given.task.kind}").choice(others)
+
     async def play(self, arms: Sequence[str]) -> None:
         jobs, drafts = await self.open("rival:fixed"), {}
         searches = {arm: await self.open(arm) for arm in arms if arm.startswith("rival:tpe")}
         # An agent writes all its jobs in one batch. The jobs then train task by task.
         for arm in (each for each in arms if each not in ("reference", *searches)):
-            agent = (await self.open(arm.removeprefix("misled:"))).plugins["policy"]
-            talks = {}
-            for given, other in zip(self._tasks, [*self._tasks[1:], self._tasks[0]], strict=True):
+            name = re.sub(r"^misled(-alike)?:", "", arm)
+            agent, talks = (await self.open(name)).plugins["policy"], {}
+            for given in self._tasks:
                 if not ((folder := self._folder(arm, given)) / results.RESULT).exists():
-                    policy = Misled(agent, other) if arm.startswith("misled:") else agent
+                    policy = agent if name == arm else Misled(agent, self._other(arm, given))
                     talk = jobs.conversation(given, folder, policy)
                     talks[arm, given] = talk.play(folder.name, aitai.derive_seed(given.seed, 0))
             drafts |= zip(talks, await aitai.together(talks.values()), strict=True)
@@ -180,5 +188,5 @@ if __name__ == "__main__":
     parser.add_argument("arms", nargs="*")
     parser.add_argument("--family", action="append", help="by default, the training families")
     parser.add_argument("--kind", action="append", help="by default, examples")
-    parser.add_argument("--tasks", type=int, default=1, help="of each family")
+    parser.add_argument("--tasks", type=int, default=1, help="of each kind and family")
     aitai.block_on(main(parser.parse_args()))

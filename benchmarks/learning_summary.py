@@ -21,7 +21,8 @@ from aitai import bootstrap, read_run
 DATA = Path(__file__).parents[1] / "docs" / "learning"
 TRAINED = "builtin:trained"
 START = "builtin:start"
-ARMS = (START, TRAINED, "rival:fixed", "rival:tpe-4", "reference", f"misled:{TRAINED}")
+RIVALS = ("rival:fixed", "rival:tpe-1", "rival:tpe-4", "rival:tpe-16", "reference")
+ARMS = (START, TRAINED, *RIVALS, f"misled:{TRAINED}", f"misled-alike:{TRAINED}")
 SEEDS = {"0": "runs/long-0/checkpoints/0006", "1": TRAINED, "2": "runs/long-2/checkpoints/0006"}
 MEASURES = ("reward", "gain")
 
