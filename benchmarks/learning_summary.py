@@ -23,7 +23,7 @@ TRAINED = "builtin:trained"
 START = "builtin:start"
 RIVALS = ("rival:fixed", "rival:tpe-1", "rival:tpe-4", "rival:tpe-16", "reference")
 ARMS = (START, TRAINED, *RIVALS, f"misled:{TRAINED}", f"misled-alike:{TRAINED}")
-SEEDS = {"0": "runs/long-0/checkpoints/0006", "1": TRAINED, "2": "runs/long-2/checkpoints/0006"}
+SEEDS = {seed: f"runs/long-{seed}/checkpoints/0006" for seed in "012"}
 MEASURES = ("reward", "gain")
 
 Table = Iterator[list[str]]

@@ -75,9 +75,11 @@ def _backend(options: BackendOptions) -> Backend:
     return LocalBackend(options)
 
 
-def _adapter(place: str) -> dict[str, str] | None:
-    if place in (agents.START, agents.TRAINED):
+def _adapter(place: str) -> dict[str, Any] | None:
+    if place == agents.START:
         return {"adapter": place}
+    if place == agents.TRAINED:
+        return {"adapter": place, "temperature": agents.TRAINED_TEMPERATURE}
     folder = Path(place).resolve()
     try:
         config = json.loads((folder / "adapter_config.json").read_bytes())

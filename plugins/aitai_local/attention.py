@@ -46,7 +46,7 @@ class Block:
             for each in (keys, values)
         )
         scores = ((q * width**-0.5) @ k.mT).view(-1, size, len(keys)).add_(self._half_mask)
-        mixed = scores.softmax(-1).view(groups, -1, len(keys)) @ v
+        mixed: Tensor = scores.softmax(-1).view(groups, -1, len(keys)) @ v
         return mixed.view(-1, size, width).transpose(0, 1)
 
     @functools.cached_property

@@ -33,6 +33,15 @@ def test_what_a_builtin_agent_cannot_do_is_refused(settings, fix):
         aitai.load_setup(None, settings, agent="builtin:trained")
 
 
+def test_the_trained_agent_explores_in_a_run_and_gives_its_best_try_elsewhere():
+    def temperature(settings, **agent):
+        return aitai.load_setup(None, settings, **agent).settings["policy.temperature"]
+
+    assert temperature({"policy.adapter": "builtin:trained"}) == 0.8
+    assert temperature({}, agent="builtin:trained") == 0.3
+    assert temperature({"policy.temperature": 1.0}, agent="builtin:trained") == 1
+
+
 def test_a_default_list_of_families_gives_way_to_the_configs_own():
     settings = aitai.load_setup(None, {"tasks.train": ["tool-choice"]}).settings
     assert settings["tasks.held_out"] == ["triage"]

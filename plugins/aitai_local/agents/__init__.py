@@ -4,6 +4,8 @@ from pathlib import Path
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 START, TRAINED = "builtin:start", "builtin:trained"
+TRAINED_TEMPERATURE = 0.3
+"""For when it is put to work. A run that trains it further must explore, and samples as usual."""
 MARK = "warm-start.txt"
 MARK_TEXT = "This agent was taught the form of a job, so aitai lets it write without a grammar.\n"
 
