@@ -5,10 +5,9 @@
     python benchmarks/learning.py tune OUT
     python benchmarks/learning_summary.py OUT RUN...
 
-An ARM is what `aitai eval` takes, or `reference`, or an agent that is shown another task's text:
-any other task with `misled:AGENT`, and one of the same kind with `misled-alike:AGENT`. The tasks
-are those of `aitai eval`. Playing all arms in one process saves the work that their jobs share.
-What is in OUT is not played again.
+An ARM is what `aitai eval` takes, or `reference`, or `misled:AGENT`, an agent that is shown the
+text of a random task of another family. The tasks are those of `aitai eval`. Playing all arms in
+one process saves the work that their jobs share. What is in OUT is not played again.
 """
 
 import argparse
@@ -16,7 +15,6 @@ import contextlib
 import functools
 import itertools
 import random
-import re
 import shutil
 import statistics
 import tempfile
@@ -109,10 +107,8 @@ class Bench(contextlib.AsyncExitStack):
     def _folder(self, arm: str, given: aitai.TaskInstance) -> Path:
         return self._out / f"{arm.replace('/', '_')}-{given.name}-{given.task.kind}-{given.seed}"
 
-    def _other(self, arm: str, given: aitai.TaskInstance) -> aitai.TaskInstance:
+    def _other(self, given: aitai.TaskInstance) -> aitai.TaskInstance:
         others = [each for each in self._tasks if each.name != given.name]
-        if arm.startswith("misled-alike:"):
-            others = [each for each in others if each.task.kind == given.task.kind]
         return random.Random(f"{given.seed} {given.task.kind}").choice(others)
 
     async def play(self, arms: Sequence[str]) -> None:
@@ -120,11 +116,11 @@ class Bench(contextlib.AsyncExitStack):
         searches = {arm: await self.open(arm) for arm in arms if arm.startswith("rival:tpe")}
         # An agent writes all its jobs in one batch. The jobs then train task by task.
         for arm in (each for each in arms if each not in ("reference", *searches)):
-            name = re.sub(r"^misled(-alike)?:", "", arm)
+            name = arm.removeprefix("misled:")
             agent, talks = (await self.open(name)).plugins["policy"], {}
             for given in self._tasks:
                 if not ((folder := self._folder(arm, given)) / results.RESULT).exists():
-                    policy = agent if name == arm else Misled(agent, self._other(arm, given))
+                    policy = agent if name == arm else Misled(agent, self._other(given))
                     talk = jobs.conversation(given, folder, policy)
                     talks[arm, given] = talk.play(folder.name, aitai.derive_seed(given.seed, 0))
             drafts |= zip(talks, await aitai.together(talks.values()), strict=True)

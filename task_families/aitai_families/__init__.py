@@ -41,6 +41,7 @@ def aitai_find_plugin(kind: str, name: str) -> Plugin[Family] | None:
 @hookimpl
 def aitai_defaults() -> dict[str, list[str]]:
     return {
-        "tasks.train": ["extraction", "arithmetic", "multi-hop", "normalising"],
+        # A short run needs an early success, and random jobs teach the first two most often.
+        "tasks.train": ["arithmetic", "normalising", "extraction", "multi-hop"],
         "tasks.held_out": ["triage", "tool-choice"],
     }
