@@ -109,6 +109,8 @@ class Bench(contextlib.AsyncExitStack):
 
     def _other(self, given: aitai.TaskInstance) -> aitai.TaskInstance:
         others = [each for each in self._tasks if each.name != given.name]
+        if not others:
+            raise SystemExit("A misled agent is shown another family's text. Add a --family.")
         return random.Random(f"{given.seed} {given.task.kind}").choice(others)
 
     async def play(self, arms: Sequence[str]) -> None:

@@ -21,7 +21,7 @@ from aitai import bootstrap, read_run
 DATA = Path(__file__).parents[1] / "docs" / "learning"
 TRAINED = "builtin:trained"
 START = "builtin:start"
-RIVALS = ("rival:fixed", "rival:tpe-1", "rival:tpe-4", "rival:tpe-16", "reference")
+RIVALS = ("rival:fixed", "rival:tpe-4", "reference")
 ARMS = (START, TRAINED, *RIVALS, f"misled:{TRAINED}")
 SEEDS = {seed: f"runs/long-{seed}/checkpoints/0006" for seed in "012"}
 MEASURES = ("reward", "gain")

@@ -53,7 +53,8 @@ def rounds(setup: Setup) -> Iterator[list[Lesson]]:
     for first in tasks:
         # The tasks of a round have different faults in their data, so that rare ones are seen.
         drawn = {table(each.task).fault: each for each in itertools.islice(tasks, 6 * DRILLS)}
-        others = [each for key, each in drawn.items() if key != table(first.task).fault][:DRILLS]
+        drawn.pop(table(first.task).fault, None)
+        others = list(drawn.values())[:DRILLS]
         # With the same limits, a round's prompts start alike, and that start is computed once.
         limits = _varied(first.task.limits, rng)
         for each in (first, *others):

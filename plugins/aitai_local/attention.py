@@ -67,7 +67,7 @@ class Chunk:
         parts = queries.split_with_sizes([each.size for each in groups])
         mixed = list(map(Block.attend, self.blocks, parts, self._pick(keys), self._pick(values)))
         for fan, part in zip(self.fans, parts[len(self.blocks) :], strict=True):
-            mixed.append(fan.attend(part.to(keys.dtype), keys, values).to(part.dtype))
+            mixed.append(fan.attend(part, keys, values))
         return torch.cat(mixed)
 
     def attend_only(self, rows: Tensor, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:

@@ -10,6 +10,8 @@ TRUST = {24: 1.0, 8: 0.99, 3: 0.95, 1: 0.6}
 """How far a guess is believed, by the number of tokens that matched. Longest first."""
 WORTH = 0.5
 """A guess ends before the chance that all of it is right falls below this."""
+READ = 0.99
+"""The odds given to each token of a reply that is only read."""
 MOST_CONTEXTS = 100_000
 
 
@@ -26,6 +28,11 @@ class Drafts:
             odds = {each: p / 2 for each, p in (earlier or {}).items() if p > 0.05}
             odds[token] = odds.get(token, 0) + (probability / 2 if earlier else probability)
             self._odds[context] = odds
+
+    def read(self, reply: Sequence[int]) -> None:
+        """Record a whole reply whose odds are not known."""
+        for place, token in enumerate(reply):
+            self.record(reply[max(0, place - max(TRUST)) : place], token, READ)
 
     def guess(self, before: Sequence[int], most: int) -> list[int]:
         tokens, chance = list(before[-max(TRUST) :]), 1.0

@@ -1,6 +1,6 @@
 """What sampling and training need from a model's forward pass."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 import torch
@@ -68,7 +68,8 @@ class Forward(Cached, Protocol):
     def rehearse(self, sequences: Sequence[Tokens]) -> None:
         """Say that `last`, then `at`, will ask for the ends of these, so one pass can do both."""
 
-    def logits(self, features: Tensor) -> Tensor: ...
+    def logits(self, features: Tensor) -> Tensor:
+        """They may be in half precision, since they are large and few rows may be read."""
 
     def new_tokens(self, sequence: Tokens, previous: Tokens) -> int:
         """What `sequence` adds to a batch that ends with `previous`."""
@@ -97,3 +98,10 @@ def batches(
             used = len(sequences[index]) + extra
         result[-1].append(index)
     return result
+
+
+def distinct(values: Iterable[int]) -> tuple[list[int], list[int]]:
+    """The distinct values, and where each given value stands among them."""
+    seen: dict[int, int] = {}
+    rows = [seen.setdefault(value, len(seen)) for value in values]
+    return list(seen), rows

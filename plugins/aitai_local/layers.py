@@ -102,4 +102,5 @@ class Layers:
 
     def logits(self, features: Tensor) -> Tensor:
         self.flops += cost(self._network.lm_head, len(features))
-        return self._head(self._body.norm(features))[0].float()
+        x = self._body.norm(features)
+        return self._head(x.bfloat16() if self._bfloat16 else x)[0]

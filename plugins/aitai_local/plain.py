@@ -80,7 +80,7 @@ class PlainForward:
         return iter(batches(self, sequences, self.train_tokens))
 
     def logits(self, features: Tensor) -> Tensor:
-        return features.float()
+        return features
 
     def weights_changed(self) -> None:
         self._cache = None

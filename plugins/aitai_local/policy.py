@@ -1,6 +1,7 @@
 """The `local` policy trainer: the agent is a LoRA adapter on a Hugging Face model."""
 
 import asyncio
+import collections
 import io
 import itertools
 import math
@@ -47,6 +48,7 @@ GATHER_SECONDS = 0.05
 """A free turn waits this long for others, since a batch costs little more than one reply."""
 LESSON_ROOM = 3
 """No job trains during a warm start, so its batches are this much larger, and share more."""
+KEPT_REPLIES = 8
 DIVERGED = "The agent has diverged. Run again with a lower policy.lr."
 EXPORT_NOTES = "`aitai eval FOLDER` scores it, and `policy.adapter` starts a local run from it.\n"
 
@@ -55,6 +57,7 @@ class LocalPolicy:
     def __init__(self, options: PolicyOptions) -> None:
         self._options = options
         self._waiting: list[Reply] = []
+        self._replies: collections.deque[Tokens] = collections.deque(maxlen=KEPT_REPLIES)
 
     async def open(self, context: Context) -> None:
         async with compute.lock():
@@ -72,6 +75,8 @@ class LocalPolicy:
         if self._is_warm:
             self._adapter.train_only(top)
         self._forward = model.forward()
+        if options.adapter:
+            self._read_replies(agents.folder(options.adapter))
         # That loss has a minimum to stop at, and long momentum would carry it past.
         betas = (0.9 if options.epochs == 1 else 0.5, 0.95)
         self._optimizer = torch.optim.AdamW(
@@ -91,6 +96,13 @@ class LocalPolicy:
             raise ConfigError(
                 f"{error} Give policy.adapter the folder of a LoRA adapter of policy.model."
             ) from error
+
+    def _read_replies(self, folder: Path) -> None:
+        if (drafts := self._forward.drafts) and (path := folder / agents.REPLIES).is_file():
+            texts = path.read_text("utf-8", "replace").split(agents.BETWEEN_REPLIES)
+            self._replies.extend(map(self._model.encode, texts[-KEPT_REPLIES:]))
+            for reply in self._replies:
+                drafts.read(reply)
 
     async def sample(self, request: TurnRequest) -> Turn:
         if self._options.mode == "guided":
@@ -115,6 +127,8 @@ class LocalPolicy:
                 self._waiting = [each for each in self._waiting if each not in batch]
                 opening = request.earlier[0].prompt_tokens if request.earlier else prompt
                 await self._generate(batch, opening if pattern else ())
+        if not pattern:
+            self._replies.append(tuple(reply.tokens))
         message = chat.parse(self._model.decode(reply.tokens))
         return Turn(message, prompt, tuple(reply.tokens), tuple(reply.logprobs), note=pattern)
 
@@ -195,6 +209,7 @@ class LocalPolicy:
             return loss
 
         self._is_warm = True
+        self._replies.append(max((each.tokens for each in turns), key=len))
         async with compute.lock():
             try:
                 return await compute.run(work)
@@ -213,6 +228,8 @@ class LocalPolicy:
         self._adapter.save(folder)
         if self._is_warm:
             (folder / agents.MARK).write_text(agents.MARK_TEXT, "utf-8")
+        if texts := [self._model.decode(each, keep_stop=True) for each in self._replies]:
+            (folder / agents.REPLIES).write_text(agents.BETWEEN_REPLIES.join(texts), "utf-8")
         # Given a path, torch would report a full disk as an internal error.
         state = io.BytesIO()
         torch.save(self._optimizer.state_dict(), state)
@@ -221,12 +238,13 @@ class LocalPolicy:
     async def load(self, folder: Path) -> None:
         self._adapter.load(folder)
         self._forward = self._model.forward()
+        self._read_replies(folder)
         state = torch.load(folder / OPTIMIZER, map_location="cpu", weights_only=True)
         self._optimizer.load_state_dict(state)
 
     async def export(self, checkpoint: Path, out: Path) -> None:
-        marks = [each.name for each in checkpoint.glob(agents.MARK)]
-        for name in (lora.WEIGHTS, lora.CONFIG, *marks):
+        extras = [each for each in (agents.MARK, agents.REPLIES) if (checkpoint / each).is_file()]
+        for name in (lora.WEIGHTS, lora.CONFIG, *extras):
             shutil.copyfile(checkpoint / name, out / name)
         await compute.run(lambda: verify(out))
         (out / "README.md").write_text(EXPORT_NOTES, "utf-8")

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from aitai_local import compute
 from aitai_local.drafts import Drafts
-from aitai_local.forward import Forward, Tokens, batches
+from aitai_local.forward import Forward, Tokens, batches, distinct
 
 MAX_ROWS = 256
 LONG = 64
@@ -51,6 +51,7 @@ class Reply:
 
 def log_distribution(logits: Tensor, temperature: float, masks: Tensor | None = None) -> Tensor:
     """The one definition of the policy. Sampling and training both use it, so ratios start at 1."""
+    logits = logits.float()
     if masks is not None:
         logits = logits.masked_fill(~masks.to(logits.device), -torch.inf)
     return (logits if temperature == 1 else logits / temperature).log_softmax(-1)
@@ -113,21 +114,12 @@ def _draw(
     guesses = _guesses(forward, replies)
     sequences = [(*r.prompt, *r.tokens, *g) for r, g in zip(replies, guesses, strict=True)]
     features, rows = forward.last(sequences, list(map(len, guesses)))
-    logits, masks = forward.logits(features), None
-    if guides := [reply.guide for reply in replies if reply.guide]:
-        logits, rows = logits[rows], list(range(len(rows)))
-        masks = torch.stack([guide.allowed() for guide in guides])
-    logprobs = log_distribution(logits, temperature, masks)
-    if logprobs[:, 0].isnan().any():
-        raise Diverged
-    is_greedy = all(reply.rng is None for reply in replies)
-    table = logprobs.argmax(-1) if is_greedy else logprobs.exp().cumsum_(-1)
+    logits = forward.logits(features)
     firsts = itertools.accumulate((len(each) + 1 for each in guesses), initial=0)
     going = list(zip(replies, guesses, firsts, strict=False))
     while going:
-        some = [rows[place] for _, _, place in going]
-        tokens = table[some] if is_greedy else _pick(table, some, [each for each, _, _ in going])
-        drawn, going = zip(going, tokens.tolist(), logprobs[some, tokens].tolist(), strict=True), []
+        chosen = _choose(logits, [(reply, rows[place]) for reply, _, place in going], temperature)
+        drawn, going = zip(going, *chosen, strict=True), []
         for (reply, guess, place), token, logprob in drawn:
             if drafts := _drafts(forward, reply):
                 drafts.record(reply.tokens, token, math.exp(logprob))
@@ -137,6 +129,26 @@ def _draw(
                 reply.guide.take(token)
             if guess and token == guess[0] and token not in stops:
                 going.append((reply, guess[1:], place + 1))
+
+
+def _choose(
+    logits: Tensor, asked: list[tuple[Reply, int]], temperature: float
+) -> tuple[list[int], list[float]]:
+    """The next token of each reply, from its row of `logits`, and the token's log-probability."""
+    replies, rows, masks = [reply for reply, _ in asked], [row for _, row in asked], None
+    if guides := [reply.guide for reply in replies if reply.guide]:
+        masks = torch.stack([guide.allowed() for guide in guides])
+        needed, rows = rows, list(range(len(rows)))
+    else:
+        needed, rows = distinct(rows)
+    logprobs = log_distribution(logits[needed], temperature, masks)
+    if logprobs[:, 0].isnan().any():
+        raise Diverged
+    if all(reply.rng is None for reply in replies):
+        tokens = logprobs.argmax(-1)[rows]
+    else:
+        tokens = _pick(logprobs.exp().cumsum_(-1), rows, replies)
+    return tokens.tolist(), logprobs[rows, tokens].tolist()
 
 
 def _pick(sums: Tensor, rows: list[int], replies: list[Reply]) -> Tensor:

@@ -21,7 +21,7 @@ from aitai_local import attention, compute, fans, prefix_cache
 from aitai_local.attention import Chunk
 from aitai_local.drafts import Drafts
 from aitai_local.fans import Path
-from aitai_local.forward import Tokens, batches
+from aitai_local.forward import Tokens, batches, distinct
 from aitai_local.layers import Layers, Remember
 from aitai_local.prefix_cache import Entry, PrefixCache
 
@@ -173,7 +173,7 @@ class TreeForward:
     ) -> tuple[Tensor, list[int]]:
         paths = self._grow(sequences)
         tails = [path[-1 - n :] for path, n in zip(paths, guessed or [0] * len(paths), strict=True)]
-        ends, rows = _distinct(itertools.chain(*tails))
+        ends, rows = distinct(itertools.chain(*tails))
         if not self._upper:
             return self._middle[self._tensor(ends)], rows
         missing = set(ends) - self._topped
@@ -200,7 +200,7 @@ class TreeForward:
         rehearsed, self._rehearsed = self._rehearsed, None
         if rehearsed and rehearsed.rows.keys() >= set(asked):
             return rehearsed.features, [rehearsed.rows[node] for node in asked]
-        wanted, rows = _distinct(asked)
+        wanted, rows = distinct(asked)
         return self._train(paths, wanted, self._trunk.remember), rows
 
     def passes(self, sequences: Sequence[Tokens], firsts: Sequence[int]) -> Iterator[list[int]]:
@@ -256,7 +256,7 @@ class TreeForward:
         self._rehearsed = None
         if len(batches(self, sequences, self.train_tokens)) == 1:
             paths = self._grow(sequences)
-            ends, _ = _distinct(path[-1] for path in paths)
+            ends, _ = distinct(path[-1] for path in paths)
             features = self._train(paths, ends, self._trunk.remember)
             self._top[self._tensor(ends)] = features.detach()
             self._topped.update(ends)
@@ -420,10 +420,3 @@ class WholeForward(TreeForward):
             x = self._layers.embed(self._tensor([self._tokens[each] for each in chunk.nodes]))
             x = self._run(self._lower, x, chunk, lambda _, k, v: (k, v))
             self._middle[self._tensor(chunk.nodes)] = x
-
-
-def _distinct(nodes: Iterable[int]) -> tuple[list[int], list[int]]:
-    """The distinct nodes, and where each given node stands among them."""
-    seen: dict[int, int] = {}
-    rows = [seen.setdefault(node, len(seen)) for node in nodes]
-    return list(seen), rows

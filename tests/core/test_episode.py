@@ -136,15 +136,17 @@ def test_the_base_model_is_sampled_as_the_test_asks_and_a_bad_call_is_free(tmp_p
     steered, asked = Steered(Script([turn(*(call("sample_model", **a) for a in tries))])), []
 
     async def generate(request):
-        if request.by_agent:
-            asked.append((request.model, request.adapter, request.lead_in, request.max_tokens))
+        asked.append(request)
         return [chat[0].content.upper() for chat in request.chats]
 
     steered.backend.generate, caps = generate, {"max_turns": 2, "samples": 1}
     steered.work(lambda o, task: o.play(task, 0, tmp_path / "0"), tmp_path, {"episode": caps})
     replies = [each.content for each in steered.policy.requests[1].messages[3:]]
     assert [each for each in replies if not each.startswith("Error: ")] == ["1: 'A'\n2: 'B'"]
-    assert asked == [(good["model"], None, TASK.lead_in, TASK.reply_tokens)]
+    [only] = [each for each in asked if each.chats[0][0].content == "a"]
+    assert [each for each in asked if each.by_agent] == [only]
+    assert (only.model, only.adapter) == (good["model"], None)
+    assert (only.lead_in, only.max_tokens) == (TASK.lead_in, TASK.reply_tokens)
 
 
 def test_the_guides_plugin_gives_the_agent_a_hint_and_a_tool(tmp_path):

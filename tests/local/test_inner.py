@@ -359,6 +359,26 @@ def test_products_in_bfloat16_give_nearly_the_same_gradient(tiny_models, monkeyp
     assert 0 < (gradient(True) - exact).norm() < 0.05 * exact.norm()
 
 
+def test_decoding_after_a_long_start_in_bfloat16_gives_nearly_the_same(tiny_models, monkeypatch):
+    if not packed.available():
+        pytest.skip("Weights are packed only on x86.")
+    monkeypatch.setattr(layers, "HALF_WORK", 0)
+    monkeypatch.setattr(fans, "LONG_START", 9)
+    joins, join = [], fans._join_in_half
+    monkeypatch.setattr(fans, "_join_in_half", lambda *given: joins.append(1) or join(*given))
+
+    def features(bfloat16):
+        model = models.borrow(tiny_models["16-bit"], "cpu", bfloat16=bfloat16)
+        naive.disturb(lora.Adapter(model, lora.linear_layers(model), 4, 8))
+        forward, starts = model.forward(), [(*range(5, 20), *[n] * n) for n in (7, 8, 9)]
+        forward.last(starts)
+        return forward.last([(*each, *range(30, 25 + each[-1])) for each in starts], [1, 2, 3])[0]
+
+    exact = features(False)
+    assert not joins
+    assert (features(True) - exact).norm() < 0.02 * exact.norm() and joins
+
+
 def test_the_start_that_different_prompts_share_is_trained_once(tiny_model):
     def trained(trunk):
         model = models.borrow(tiny_model, "cpu")

@@ -209,6 +209,21 @@ def test_a_checkpoint_restores_the_weights_and_the_optimizer(tiny_model, context
     assert ask(started, context, 99).logprobs == saved
 
 
+def test_a_saved_agent_writes_its_first_reply_in_fewer_passes(tiny_model, context, tmp_path):
+    def first_reply(**options):
+        policy = opened(context, tiny_model, mode="free", temperature=0.01, **options)
+        passes, last = [], policy._forward.last
+        policy._forward.last = lambda *given: passes.append(1) or last(*given)
+        return policy, ask(policy, context, 0, max_tokens=80).tokens, len(passes)
+
+    policy, expected, slow = first_reply()
+    asyncio.run(policy.save(tmp_path))
+    _, tokens, quick = first_reply(adapter=str(tmp_path))
+    assert tokens == expected and quick < slow
+    (tmp_path / "replies.txt").write_bytes(b"\xff not what it says")
+    assert first_reply(adapter=str(tmp_path))[1] == expected
+
+
 def test_a_gradient_that_is_not_finite_leaves_the_weights_alone(tiny_model, context):
     policy = opened(context, tiny_model, mode="free")
     turn = ask(policy, context, 0)

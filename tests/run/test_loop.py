@@ -232,6 +232,18 @@ def test_a_paid_run_needs_a_budget_before_anything_starts(lab):
     assert not hasattr(lab.backend, "context") and not lab.folder.exists()
 
 
+@pytest.mark.parametrize("paid", [False, True])
+def test_the_base_model_is_scored_once_and_while_the_agent_writes_if_that_is_free(lab, paid):
+    order = []
+    if paid:
+        lab.backend = Charging()
+    lab.before(lab.policy, "sample", lambda _: asyncio.sleep(0.05))
+    lab.before(lab.backend, "train", lambda _: order.append("job"))
+    lab.before(lab.backend, "generate", lambda r: None if r.adapter else order.append("base"))
+    lab.run({"steps": 1, "tasks.held_out": [], "budget_usd": 30})
+    assert order.count("base") == 1 and order[0] == ("job" if paid else "base")
+
+
 def test_the_least_budget_pays_for_starting_up_and_for_the_first_step(lab):
     lab.backend = Charging()
     lab.backend.quote = lambda _: aitai.Quote(expected_usd=1, episode_usd=1, standing_usd=0.5)

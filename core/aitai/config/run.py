@@ -94,7 +94,7 @@ class Choice:
 
 @attrs.frozen(kw_only=True)
 class Config:
-    steps: int = attrs.field(default=3, validator=ge(1))
+    steps: int = attrs.field(default=5, validator=ge(1))
     seed: int = 0
     tasks_per_step: int = attrs.field(default=1, validator=ge(1))
     group_size: int = attrs.field(default=6, validator=ge(2))

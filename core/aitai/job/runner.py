@@ -6,7 +6,7 @@ import json
 import re
 import shutil
 import statistics
-from collections.abc import Awaitable, Callable, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 import attrs
@@ -47,8 +47,8 @@ class JobRunner:
     ) -> None:
         """`affordable` says whether there is money for another try at an episode."""
         self._backend, self.instance, self._affordable = backend, instance, affordable
-        self._base: dict[tuple[str, bool], Answers] = {}
-        self._locks: dict[Hashable, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
+        self._base: dict[str, Answers] = {}
+        self._locks: dict[str, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
         self._done: dict[Path, tuple[str, JobOutcome]] = {}
 
     async def run(self, job: Job, episode: str, seed: int, adapter: Path) -> JobOutcome:
@@ -108,11 +108,7 @@ class JobRunner:
         self, trained: Trained, model: str, episode: str, adapter: Path, items: Sequence[Item]
     ) -> JobOutcome:
         after = await self.answer(episode, model, adapter, items)
-        key = (model, items is self.instance.hidden)
-        async with self._locks[key]:
-            if key not in self._base:
-                self._base[key] = await self.answer(episode, model, None, items)
-        before = self._base[key]
+        before = await self.answer(episode, model, None, items)
         seen = _trained_on([item.prompt for item in items], trained.prompts, self.instance.plain)
         # An item that was trained on can lower the score, and never raise it.
         counted = [
@@ -148,7 +144,12 @@ class JobRunner:
                 lambda: self._backend.generate(request), lambda: self._affordable(episode)
             )
 
-        return await answer(self.instance, items, generate)
+        if adapter:
+            return await answer(self.instance, items, generate)
+        async with self._locks[key := digest((model, items))]:
+            if key not in self._base:
+                self._base[key] = await answer(self.instance, items, generate)
+        return self._base[key]
 
 
 async def _caught(model: str, work: Awaitable[JobOutcome]) -> JobOutcome:

@@ -1,11 +1,13 @@
 """Takes an episode from its slot to its reward, reusing whatever a crash left in the store."""
 
 import asyncio
+import contextlib
 
 from structlog.contextvars import bound_contextvars
 
 from aitai.episode.play import Draft
 from aitai.episode.research import drop_adapters
+from aitai.errors import AitaiError
 from aitai.job.task import TaskInstance
 from aitai.run.orchestrator import Halted, Orchestrator
 from aitai.run.schedule import Slot, evaluation
@@ -27,6 +29,13 @@ class Episodes:
         if (key := (slot.family, slot.task_seed)) not in self._tasks:
             self._tasks[key] = self._setup.task(*key, secret=self._secret)
         return self._tasks[key]
+
+    async def score_base(self, slot: Slot) -> None:
+        """Early, to use the backend while the agent writes. A fault will show again in a job."""
+        if "backend" not in self._orchestrator.quotes:
+            task = self._task(slot)
+            with contextlib.suppress(AitaiError):
+                await self._orchestrator.answer(task, task.hidden, task.task.limits.models[0], None)
 
     def forget(self, slot: Slot) -> None:
         """Drop a task once its group is done with."""

@@ -107,6 +107,7 @@ class Loop:
             groups = self._groups(step)
             if not self._hold([slot for group in groups for slot in group]):
                 return False
+            self._tasks.create_task(self._episodes.score_base(groups[0][0]))
             self._batches[step] = [
                 [self._tasks.create_task(self._play(slot)) for slot in group] for group in groups
             ]

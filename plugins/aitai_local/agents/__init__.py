@@ -8,6 +8,9 @@ TRAINED_TEMPERATURE = 0.3
 """For when it is put to work. A run that trains it further must explore, and samples as usual."""
 MARK = "warm-start.txt"
 MARK_TEXT = "This agent was taught the form of a job, so aitai lets it write without a grammar.\n"
+REPLIES = "replies.txt"
+"""A few of an agent's latest replies. Its first batch is guessed from them, which saves passes."""
+BETWEEN_REPLIES = "\n\n-----\n\n"
 
 
 def folder(adapter: str) -> Path:

@@ -65,7 +65,8 @@ class Writer:
         for batch in batches(self.forward, inputs, min(self.forward.train_tokens, 512)):
             places = [[choice.position - 1 for choice in samples[n].choices] for n in batch]
             features, rows = self.forward.at([inputs[n] for n in batch], places)
-            each_logits = torch.split(self.forward.logits(features[rows]), list(map(len, places)))
+            together = self.forward.logits(features[rows]).float()
+            each_logits = torch.split(together, list(map(len, places)))
             for n, logits in zip(batch, each_logits, strict=True):
                 wanted = torch.tensor(samples[n].tokens[-len(logits) :], device=logits.device)
                 right += logits.argmax(1).equal(wanted)
