@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from aitai_local.fans import Fan, Path, Piece
+from aitai_local.packed import cast
 
 CPU_SPREAD, GPU_SPREAD = 64, 192
 """Sequences share an attention call until it has this many keys beyond its longest path."""
@@ -18,6 +19,8 @@ CPU_SPAN = 192
 FEWEST_SCORES, MOST_KEYS = 2048, 2048
 """The blocks that attend by plain products. Smaller ones would not gain. Larger ones would keep
 too many scores for the backward pass."""
+ONE_BLOCK = 2**15
+"""Up to this many nodes times keys, more calls would cost more than the scores that they save."""
 
 
 @attrs.frozen
@@ -33,9 +36,9 @@ class Block:
         is_half = queries.dtype != keys.dtype
         if is_half and self.mask.numel() >= FEWEST_SCORES and len(keys) <= MOST_KEYS:
             return self._by_products(queries, keys, values)
-        q, k, v = (each.transpose(0, 1)[None] for each in (queries.to(keys.dtype), keys, values))
+        q, k, v = (each.transpose(0, 1)[None] for each in (cast(queries, keys.dtype), keys, values))
         mixed = F.scaled_dot_product_attention(q, k, v, self.mask, enable_gqa=True)
-        return mixed[0].transpose(0, 1).to(queries.dtype)
+        return cast(mixed[0].transpose(0, 1), queries.dtype)
 
     def _by_products(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """In bfloat16 on a CPU. PyTorch's fused attention is no quicker in it than in float32."""
@@ -64,6 +67,9 @@ class Chunk:
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         groups: list[Block | Fan] = [*self.blocks, *self.fans]
+        if len(groups) == len(self.blocks) == 1:
+            [only] = self.blocks
+            return only.attend(queries, *(x.index_select(0, only.keys) for x in (keys, values)))
         parts = queries.split_with_sizes([each.size for each in groups])
         mixed = list(map(Block.attend, self.blocks, parts, self._pick(keys), self._pick(values)))
         for fan, part in zip(self.fans, parts[len(self.blocks) :], strict=True):
@@ -130,6 +136,13 @@ def chunks(work: Sequence[Piece], like: Tensor, most: int | None = None) -> list
         )
         for chunk in groups
     ]
+
+
+def as_one_block(work: Sequence[Piece], like: Tensor) -> Chunk | None:
+    """If the work is small enough."""
+    nodes = [node for path, start in work for node in path[start:]]
+    keys = set().union(*(path for path, _ in work))
+    return Chunk(nodes, [_block(work, like)]) if 0 < len(nodes) * len(keys) <= ONE_BLOCK else None
 
 
 def _block(group: Sequence[Piece], like: Tensor) -> Block:

@@ -13,6 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from aitai_local.packed import cast
+
 CALL_KEYS = 300
 """Another fan costs about as much as copying this many keys."""
 MOST_KEYS = 4096
@@ -85,7 +87,7 @@ class Fan:
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         given = torch.unflatten(queries, 1, (keys.shape[1], -1))
-        q = given.to(keys.dtype)
+        q = cast(given, keys.dtype)
         parts = q.split_with_sizes([each.paths * each.nodes for each in self.branches])
         found = [own.attend(x, keys, values) for own, x in zip(self.branches, parts, strict=True)]
         near, near_total = (torch.cat(each) for each in zip(*found, strict=True))
@@ -96,7 +98,7 @@ class Fan:
             else:
                 far, far_total = _attend(q[None], k[None], v[None])
                 near.lerp_(far, (far_total - near_total).sigmoid_())
-        return near.flatten(1, 2).to(queries.dtype)
+        return cast(near.flatten(1, 2), queries.dtype)
 
 
 def suits(piece: Piece) -> bool:

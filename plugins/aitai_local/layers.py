@@ -9,10 +9,11 @@ from torch import Tensor
 from aitai_local import packed
 from aitai_local.attention import Chunk
 from aitai_local.forward import cost
+from aitai_local.packed import cast
 
 Remember = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
 """Takes a layer's number and its new keys and values. Gives all that the blocks refer to."""
-Project = Callable[[Tensor], Sequence[Tensor]]
+Project = Callable[[Tensor], Tensor]
 HALF_WORK = 1024
 """From this many rows times layers, attention and LoRA follow the base products into bfloat16.
 oneDNN compiles a kernel for each new shape, which less work would not repay."""
@@ -26,9 +27,11 @@ class Layers:
 
         def join(*modules: Any) -> Project:
             if matrices is None:
-                return lambda x: [each(x) for each in modules]
-            return packed.Projection(modules, matrices, bfloat16)
+                return _side_by_side(modules)
+            self._packed.append(packed.Projection(modules, matrices, bfloat16))
+            return self._packed[-1]
 
+        self._packed: list[packed.Projection] = []
         self._network, self._body = network, network.model
         self._bfloat16 = bfloat16 and matrices is not None
         self._layers = list(self._body.layers)
@@ -51,6 +54,19 @@ class Layers:
         """It has the width, type and device of a hidden state."""
         self.kv_shape = (network.config.num_key_value_heads, self._layers[0].self_attn.head_dim)
         self.flops = 0
+        self._norms = [
+            (self._norm(each.input_layernorm), self._norm(each.post_attention_layernorm))
+            for each in self._layers
+        ]
+
+    def _norm(self, module: Any) -> Callable[[Tensor], Tensor]:
+        """As one call. With few rows, a layer's time goes by its calls more than its arithmetic."""
+        weight, eps = module.weight.to(self.like.dtype), module.variance_epsilon
+        return lambda x: torch.rms_norm(x, weight.shape, weight, eps)
+
+    def weights_changed(self) -> None:
+        for each in self._packed:
+            each.stacked_for = None
 
     def cost(self, layers: range, rows: int) -> int:
         return len(layers) * cost(self._layers[layers[0]], rows) if layers else 0
@@ -78,29 +94,39 @@ class Layers:
         if not layers:
             return x if wanted is None else x[wanted]
         self.flops += self.cost(layers, len(x))
-        (cos, sin), width = turns, self.kv_shape[1]
+        (cos, sin), (groups, width) = turns, self.kv_shape
+        heads = self._network.config.num_attention_heads
         is_half = self._bfloat16 and len(x) * len(layers) >= HALF_WORK
         kind = torch.bfloat16 if is_half else x.dtype
         for number in layers:
             layer, (qkv, out, gate_up, down) = self._layers[number], self._projections[number]
-            parts = qkv(layer.input_layernorm(x).to(kind))
-            q, k, v = (each.to(x.dtype).view(len(x), -1, width) for each in parts)
+            before_attention, before_mlp = self._norms[number]
+            both = cast(qkv(cast(before_attention(x), kind)), x.dtype).view(len(x), -1, width)
+            both, v = both.split_with_sizes([heads + groups, groups], 1)
             if hasattr(layer.self_attn, "q_norm"):
-                q, k = layer.self_attn.q_norm(q), layer.self_attn.k_norm(k)
-            q, k = (torch.addcmul(each * cos, each.roll(width // 2, -1), sin) for each in (q, k))
+                q, k = both.split_with_sizes([heads, groups], 1)
+                both = torch.cat([layer.self_attn.q_norm(q), layer.self_attn.k_norm(k)], 1)
+            both = torch.addcmul(both * cos, both.roll(width // 2, -1), sin)
+            q, k = both.split_with_sizes([heads, groups], 1)
             keys, values = remember(number, k, v)
             if wanted is None or number != layers[-1]:
-                mixed = chunk.attend(q.to(kind), keys, values)
+                mixed = chunk.attend(cast(q, kind), keys, values)
             elif len(wanted):
                 x, mixed = x[wanted], chunk.attend_only(wanted, q, keys, values)
             else:
                 return x[wanted]
-            x = x + out(mixed.flatten(1).to(kind))[0]
-            gate, up = gate_up(layer.post_attention_layernorm(x).to(kind))
-            x = x + down(layer.mlp.act_fn(gate) * up)[0]
+            x = x + out(cast(mixed.flatten(1), kind))
+            gate, up = gate_up(cast(before_mlp(x), kind)).chunk(2, 1)
+            x = x + down(layer.mlp.act_fn(gate) * up)
         return x
 
     def logits(self, features: Tensor) -> Tensor:
         self.flops += cost(self._network.lm_head, len(features))
         x = self._body.norm(features)
-        return self._head(x.bfloat16() if self._bfloat16 else x)[0]
+        return self._head(x.bfloat16() if self._bfloat16 else x)
+
+
+def _side_by_side(modules: Sequence[Project]) -> Project:
+    if len(modules) == 1:
+        return modules[0]
+    return lambda x: torch.cat([each(x) for each in modules], 1)

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from aitai_local import compute
@@ -28,6 +29,11 @@ def uses_bfloat16(precision: str) -> bool:
     return precision == "auto" and bool(torch.cpu._is_avx512_bf16_supported())
 
 
+def cast(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """Even a call of PyTorch that does nothing gives up the GIL, and must wait for it again."""
+    return x if x.dtype == dtype else x.to(dtype)
+
+
 class Matrix:
     """The weights of linear layers that read the same input, stacked. They must never change."""
 
@@ -43,11 +49,12 @@ class Matrix:
         weight = self._packed.get((back, bfloat16))
         if weight is None:
             weight = self._pack(back=back, bfloat16=bfloat16)
-        y: Tensor = (
-            torch.ops.mkldnn._linear_pointwise.default(x.bfloat16(), weight, None, "none", [], "")
-            if bfloat16
-            else torch.ops.quantized.linear_dynamic_fp16.default(x, weight)
-        ).to(x.dtype)
+        if bfloat16:
+            half = cast(x, torch.bfloat16)
+            y = torch.ops.mkldnn._linear_pointwise.default(half, weight, None, "none", [], "")
+        else:
+            y = torch.ops.quantized.linear_dynamic_fp16.default(x, weight)
+        y = cast(y, x.dtype)
         return y if back or self._bias is None else y.add_(self._bias)
 
     def _pack(self, *, back: bool, bfloat16: bool) -> Any:
@@ -72,35 +79,48 @@ class Projection:
         if (key := id(bases[0].weight)) not in matrices:
             matrices.setdefault(key, Matrix(bases))
         self.matrix, self.bfloat16 = matrices[key], bfloat16
-        self._widths = [each.out_features for each in bases]
+        self._width = sum(each.out_features for each in bases)
         self._weights: list[Tensor] = []
-        self.adapted: list[tuple[slice, float]] = []
-        """The columns to which each pair of LoRA weights adds, and its scale."""
-        edges = itertools.pairwise([0, *itertools.accumulate(self._widths)])
-        for module, columns in zip(modules, edges, strict=True):
-            if hasattr(module, "base_layer"):
+        self.adapted: list[tuple[slice, slice, float]] = []
+        """For each pair of LoRA weights: its rows and columns in the stacked B, and its scale."""
+        self.stacked_for: object = None
+        """Set it to None after an optimizer step: a fused one leaves the weights' versions be."""
+        row = column = 0
+        for module, base in zip(modules, bases, strict=True):
+            columns = slice(column, column := column + base.out_features)
+            if module is not base:
                 self._weights += [module.lora_A["default"].weight, module.lora_B["default"].weight]
-                self.adapted.append((slice(*columns), module.scaling["default"]))
+                rows = slice(row, row := row + module.r["default"])
+                self.adapted.append((rows, columns, module.scaling["default"]))
 
-    def __call__(self, x: Tensor) -> Sequence[Tensor]:
-        if torch.is_grad_enabled():
-            y: Tensor = _Product.apply(self, x, *self._weights)  # type: ignore[no-untyped-call]
-        else:
-            y, _ = self.compute(x)
-        return y.split_with_sizes(self._widths, 1) if self._widths[1:] else (y,)
+    def __call__(self, x: Tensor) -> Tensor:
+        """The layers' outputs, side by side."""
+        if not torch.is_grad_enabled():
+            return self.compute(x)[0]
+        y: Tensor = _Product.apply(self, x, *self._weights)  # type: ignore[no-untyped-call]
+        return y
 
-    def compute(self, x: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
-        """The output, and what each LoRA A gives, with a column for each row of `x`.
+    def compute(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The output, and what the LoRA As give, with a column for each row of `x`.
 
         At rank 8, MKL takes up to ten times as long to give a few columns as a few rows.
         """
         y = self.matrix.product(x, back=False, bfloat16=self.bfloat16)
         if not self.adapted:
-            return y, ()
-        narrow = (torch.cat(self._weights[::2]).to(x.dtype) @ x.T).chunk(len(self.adapted))
-        for (columns, scale), h, b in zip(self.adapted, narrow, self._weights[1::2], strict=True):
-            y[:, columns].addmm_(h.T, b.T.to(x.dtype), alpha=scale)
-        return y, narrow
+            return y, None
+        a, b = self.stacked(x.dtype)
+        narrow = F.linear(a, x)
+        return y.addmm_(narrow.T, b), narrow
+
+    def stacked(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """The LoRA weights of all the layers as one pair, in which B is block-diagonal."""
+        if self.stacked_for != (now := (dtype, [each._version for each in self._weights])):
+            a = torch.cat(self._weights[::2]).to(dtype)
+            b = a.new_zeros(len(a), self._width)
+            for (rows, columns, scale), own in zip(self.adapted, self._weights[1::2], strict=True):
+                b[rows, columns] = own.T * scale
+            self._stacked, self.stacked_for = (a, b), now
+        return self._stacked
 
 
 class _Product(torch.autograd.Function):
@@ -108,25 +128,20 @@ class _Product(torch.autograd.Function):
     def forward(ctx: Any, projection: Projection, x: Tensor, *weights: Tensor) -> Tensor:
         y, ctx.narrow = projection.compute(x)
         ctx.projection = projection
-        ctx.save_for_backward(*((x, *weights) if weights else ()))
+        ctx.save_for_backward(x if weights else None)
         return y
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        projection, of_x = ctx.projection, None
+        projection, [x], of_x = ctx.projection, ctx.saved_tensors, None
         if ctx.needs_input_grad[1]:
             of_x = projection.matrix.product(gradient, back=True, bfloat16=projection.bfloat16)
         if not projection.adapted:
             return None, of_x
-        x, *weights = ctx.saved_tensors
-        of_b, of_narrow = [], []
-        for (columns, scale), h, b in zip(
-            projection.adapted, ctx.narrow, weights[1::2], strict=True
-        ):
-            of_b.append((h @ gradient[:, columns]).mul_(scale).T)
-            of_narrow.append((b.T.to(x.dtype) @ gradient[:, columns].T).mul_(scale))
-        stacked = torch.cat(of_narrow)
+        a, b = projection.stacked(gradient.dtype)
+        of_narrow = F.linear(b, gradient)
         if of_x is not None:
-            of_x.addmm_(stacked.T, torch.cat(weights[::2]).to(x.dtype))
-        of_a = (stacked @ x).chunk(len(of_b))
-        return None, of_x, *itertools.chain(*zip(of_a, of_b, strict=True))
+            of_x.addmm_(of_narrow.T, a)
+        of_a, of_b = of_narrow @ x, ctx.narrow @ gradient
+        pairs = [(of_a[r], of_b[r, c].T * scale) for r, c, scale in projection.adapted]
+        return None, of_x, *itertools.chain(*pairs)

@@ -104,6 +104,7 @@ class TreeForward:
         """On a CPU, empty memory costs nothing until it is written."""
         like = self._layers.like
         self._kv: Tensor = like.new_empty(self._layers.depth, 2, capacity, *self._layers.kv_shape)
+        self._kv_by_layer = [each.unbind() for each in self._kv]
         self._middle: Tensor = like.new_empty(capacity, len(like))
         self._top: Tensor = like.new_empty(capacity, len(like))
 
@@ -293,6 +294,7 @@ class TreeForward:
         self._start = prompt
 
     def weights_changed(self) -> None:
+        self._layers.weights_changed()
         self._current: set[int] = set()
         self._topped: set[int] = set()
         self._rehearsed = None
@@ -369,6 +371,8 @@ class TreeForward:
     def _plan(self, paths: Sequence[Path], done: Callable[[int], bool]) -> list[Chunk]:
         """The nodes that are not done, in chunks whose keys are the cache's."""
         work, like = attention.pieces(paths, done), self._middle
+        if few := attention.as_one_block(work, like):
+            return [few]
         steps = list(filter(fans.suits, work))
         is_small = sum(len(path) - start for path, start in work) <= CHUNK
         if not (steps and is_small and like.is_cpu and like.dtype == torch.float32):
@@ -380,7 +384,7 @@ class TreeForward:
 
     def _store(self, index: Tensor) -> Remember:
         def remember(layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
-            keys, values = self._kv[layer]
+            keys, values = self._kv_by_layer[layer]
             return keys.index_copy_(0, index, key), values.index_copy_(0, index, value)
 
         return remember

@@ -63,7 +63,7 @@ def squeeze(monkeypatch):
     monkeypatch.setattr(tree, "CHUNK", 7)
     monkeypatch.setattr(tree, "TRUNK", 4)
     monkeypatch.setattr(tree, "PRELOAD_PROMPTS", 1)
-    for name, value in {"CPU_SPREAD": 3, "CPU_SPAN": 5}.items():
+    for name, value in {"CPU_SPREAD": 3, "CPU_SPAN": 5, "ONE_BLOCK": 0}.items():
         monkeypatch.setattr(attention, name, value)
     for name, value in {"CALL_KEYS": 2, "MOST_KEYS": 20, "LONG_START": 2}.items():
         monkeypatch.setattr(fans, name, value)
@@ -364,6 +364,7 @@ def test_decoding_after_a_long_start_in_bfloat16_gives_nearly_the_same(tiny_mode
         pytest.skip("Weights are packed only on x86.")
     monkeypatch.setattr(layers, "HALF_WORK", 0)
     monkeypatch.setattr(fans, "LONG_START", 9)
+    monkeypatch.setattr(attention, "ONE_BLOCK", 0)
     joins, join = [], fans._join_in_half
     monkeypatch.setattr(fans, "_join_in_half", lambda *given: joins.append(1) or join(*given))
 
@@ -377,6 +378,19 @@ def test_decoding_after_a_long_start_in_bfloat16_gives_nearly_the_same(tiny_mode
     exact = features(False)
     assert not joins
     assert (features(True) - exact).norm() < 0.02 * exact.norm() and joins
+
+
+@pytest.mark.parametrize("fused", [False, True], ids=["in place", "by a fused optimizer"])
+def test_a_pass_never_uses_lora_weights_that_have_since_changed(tiny_models, fused):
+    model = models.borrow(tiny_models["16-bit"], "cpu")
+    adapter, forward = lora.Adapter(model, lora.linear_layers(model), 4, 8), model.forward()
+    sft.accumulate(forward, [sft.example(model, (5, 6, 7), " my bill")])
+    if fused:
+        grpo.step(adapter.optimizer(0), forward, 1, 0.1)
+    else:
+        naive.disturb(adapter)
+    ours, fresh = (each.at([(5, 6, 7)], [[2]])[0] for each in (forward, model.forward()))
+    torch.testing.assert_close(ours, fresh)
 
 
 def test_the_start_that_different_prompts_share_is_trained_once(tiny_model):
