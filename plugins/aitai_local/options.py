@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 import attrs
-from attrs.validators import ge, gt, optional
+from attrs.validators import ge, gt, le, optional
 
 from aitai_local import agents
 
@@ -14,8 +14,10 @@ Precision = Literal["auto", "float32"]
 UNSET: Any = None
 # A grammar keeps any sample well formed. At temperature 1, a group's jobs are too alike to rank.
 GUIDED = {"mode": "guided", "lr": 5e-4, "epochs": 1, "rank": 8, "layers": 8, "temperature": 2.0}
+GUIDED |= {"min_p": 0.0}
 FREE = GUIDED | {"mode": "free", "temperature": 1.0}
 WARM = FREE | {"lr": 1e-3, "epochs": 8, "layers": 1, "temperature": 0.8, "max_tokens": 1200}
+WARM |= {"min_p": 0.02}
 """The defaults for an agent that has had a warm start."""
 
 
@@ -34,6 +36,11 @@ class PolicyOptions:
     adapter: str | None = None
     """A PEFT adapter of `model`, or a checkpoint, to start from. It has its own rank."""
     temperature: float = attrs.field(default=UNSET, validator=optional(gt(0)))
+    min_p: float = attrs.field(default=UNSET, validator=optional([ge(0), le(1)]))
+    """Leaves out tokens under this share of the likeliest one's odds.
+
+    In a job they are slips, and an update would teach any that stood in a group's best episode.
+    """
     max_tokens: int | None = attrs.field(default=None, validator=optional(ge(1)))
     """Ends an episode sooner than `episode.max_tokens`. A small agent that rambles never stops."""
     device: Device = "auto"

@@ -136,7 +136,8 @@ class LocalPolicy:
         def work() -> None:
             if 0 < len(opening) < self._model.context:
                 self._forward.start_from(opening)
-            generate(self._forward, batch, self._model.stops, self._options.temperature)
+            options = self._options
+            generate(self._forward, batch, self._model.stops, options.temperature, options.min_p)
 
         try:
             await compute.run(work)

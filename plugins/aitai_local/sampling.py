@@ -1,9 +1,10 @@
 """Generates replies, and records the log-probability of each token as it is drawn."""
 
+import functools
 import itertools
 import math
 import random
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
 
 import attrs
@@ -49,6 +50,9 @@ class Reply:
     logprobs: list[float] = attrs.Factory(list)
 
 
+Choose = Callable[[Tensor, list[tuple[Reply, int]]], tuple[list[int], list[float]]]
+
+
 def log_distribution(logits: Tensor, temperature: float, masks: Tensor | None = None) -> Tensor:
     """The one definition of the policy. Sampling and training both use it, so ratios start at 1."""
     logits = logits.float()
@@ -63,8 +67,14 @@ def generate(
     replies: Sequence[Reply],
     stops: Collection[int],
     temperature: float = 1.0,
+    min_p: float = 0.0,
 ) -> None:
-    """Fill in the replies. Either all have a guide, or none."""
+    """Fill in the replies. Either all have a guide, or none.
+
+    No token is drawn whose odds are under `min_p` times the likeliest's. The log-probabilities
+    are still those of the whole distribution.
+    """
+    choose = functools.partial(_choose, temperature=temperature, min_p=min_p)
     while replies := [reply for reply in replies if _needs_a_choice(reply, stops)]:
         stretch = min(max(each.max_tokens - len(each.tokens) for each in replies), STRETCH)
         sequences = [each.prompt + tuple(each.tokens) for each in replies]
@@ -74,7 +84,7 @@ def generate(
                 ends = {each: len(each.tokens) + stretch for each in active}
                 while active:
                     compute.check()
-                    _draw(forward, active, temperature, stops)
+                    _draw(forward, active, choose, stops)
                     active = [each for each in active if len(each.tokens) < ends[each]]
                     active = [each for each in active if _needs_a_choice(each, stops)]
 
@@ -107,9 +117,7 @@ def _guesses(forward: Forward, replies: list[Reply]) -> list[list[int]]:
     ]
 
 
-def _draw(
-    forward: Forward, replies: list[Reply], temperature: float, stops: Collection[int]
-) -> None:
+def _draw(forward: Forward, replies: list[Reply], choose: Choose, stops: Collection[int]) -> None:
     """Add a token to each reply, and more for as long as they are the ones that were guessed."""
     guesses = _guesses(forward, replies)
     sequences = [(*r.prompt, *r.tokens, *g) for r, g in zip(replies, guesses, strict=True)]
@@ -118,7 +126,7 @@ def _draw(
     firsts = itertools.accumulate((len(each) + 1 for each in guesses), initial=0)
     going = list(zip(replies, guesses, firsts, strict=False))
     while going:
-        chosen = _choose(logits, [(reply, rows[place]) for reply, _, place in going], temperature)
+        chosen = choose(logits, [(reply, rows[place]) for reply, _, place in going])
         drawn, going = zip(going, *chosen, strict=True), []
         for (reply, guess, place), token, logprob in drawn:
             if drafts := _drafts(forward, reply):
@@ -132,7 +140,7 @@ def _draw(
 
 
 def _choose(
-    logits: Tensor, asked: list[tuple[Reply, int]], temperature: float
+    logits: Tensor, asked: list[tuple[Reply, int]], temperature: float, min_p: float
 ) -> tuple[list[int], list[float]]:
     """The next token of each reply, from its row of `logits`, and the token's log-probability."""
     replies, rows, masks = [reply for reply, _ in asked], [row for _, row in asked], None
@@ -147,7 +155,10 @@ def _choose(
     if all(reply.rng is None for reply in replies):
         tokens = logprobs.argmax(-1)[rows]
     else:
-        tokens = _pick(logprobs.exp().cumsum_(-1), rows, replies)
+        odds = logprobs.exp()
+        if min_p:
+            odds.masked_fill_(odds < min_p * odds.amax(-1, keepdim=True), 0)
+        tokens = _pick(odds.cumsum_(-1), rows, replies)
     return tokens.tolist(), logprobs[rows, tokens].tolist()
 
 

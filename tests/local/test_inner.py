@@ -180,6 +180,17 @@ def test_tokens_are_drawn_as_often_as_their_recorded_odds_say(tiny_model):
         assert count / 3000 == pytest.approx(torch.e**logprob, abs=0.03)
 
 
+def test_min_p_leaves_out_just_the_unlikely_tokens_and_keeps_the_recorded_odds(tiny_model):
+    forward = models.load(tiny_model, "cpu").forward()
+    odds = (forward.logits(forward.last([(1, 5, 9)])[0])[0] / 0.5).softmax(-1)
+    top = odds.topk(4)
+    replies = [Reply((1, 5, 9), 1, random.Random(n)) for n in range(200)]
+    generate(forward, replies, (), 0.5, min_p=float(top.values[2:].mean() / top.values[0]))
+    assert {each.tokens[0] for each in replies} == set(top.indices[:3].tolist())
+    for each in replies:
+        assert each.logprobs == pytest.approx([odds[each.tokens[0]].log().item()], abs=1e-4)
+
+
 @pytest.mark.parametrize("squeezed", [False, True], ids=["roomy", "squeezed"])
 def test_guessing_ahead_saves_passes_and_changes_no_reply(tiny_models, monkeypatch, squeezed):
     if squeezed:

@@ -289,12 +289,23 @@ def test_a_resume_may_change_only_what_alters_no_result(lab):
 
     lab.plugins.append(Offer())
     lab.run({"backend.name": "mine", "budget_usd": 9})
-    refused = "steps: 2 -> 1\n  group_size: 4 -> 8\n  backend.precision: 32 -> 16$"
+    refused = ":\n  group_size: 4 -> 8\n  backend.precision: 32 -> 16$"
     with pytest.raises(aitai.ConfigError, match=refused):
-        lab.run({"group_size": 8, "steps": 1, "backend.precision": 16}, resume=True)
+        lab.run({"group_size": 8, "backend.precision": 16}, resume=True)
     changes = {"steps": 3, "backend.workers": 4, "keep.adapters": 1, "budget_usd": 5}
     assert lab.run(changes, resume=True).updates == 3
     assert aitai.read_run(lab.folder).config.items() >= changes.items()
+
+
+def test_fewer_steps_are_refused_on_a_resume_unless_the_run_has_taken_them_all(lab):
+    lab.backend = Charging()
+    with pytest.raises(aitai.AitaiError, match="raise budget_usd"):
+        lab.run({"steps": 6, "budget_usd": 13})
+    with pytest.raises(aitai.ConfigError, match="steps: 6 -> 1$"):
+        lab.run({"steps": 1}, resume=True)
+    lab.run({"budget_usd": 30}, resume=True)
+    status = lab.run({"steps": 4}, resume=True)
+    assert (status.state, status.planned_steps, status.updates) == ("finished", 6, 6)
 
 
 @pytest.mark.parametrize(("plugin", "method"), [("backend", "train"), ("policy", "sample")])

@@ -222,7 +222,8 @@ class _Worker:
         async with self._turn:
             if self._fault:
                 raise self._fault
-            self._requests.write(_frame([name, arguments]))
+            data = json.dumps([name, arguments]).encode()
+            self._requests.write(len(data).to_bytes(4) + data)
             try:
                 answer, spent = await self._within(self._left, self._receive(most, too_much))
             except TimeoutError:
@@ -288,8 +289,3 @@ class _Worker:
             if total > MAX_PRINTED_BYTES:
                 self.fail(f"The job printed over {MAX_PRINTED_BYTES >> 20} MiB. Print less.")
                 return
-
-
-def _frame(value: Any) -> bytes:
-    data = json.dumps(value).encode()
-    return len(data).to_bytes(4) + data

@@ -97,9 +97,8 @@ class Episodes:
             self._streak += 1
         elif episode.job.status != "invalid":
             self._streak = 0
-        if self._streak >= min(
-            LONGEST_STREAK, self._config.tasks_per_step * self._config.group_size
-        ):
+        whole_step = self._config.tasks_per_step * self._config.group_size
+        if self._streak >= min(LONGEST_STREAK, whole_step):
             raise Halted(
                 "paused",
                 f"{self._streak} episodes in a row failed for reasons outside the agent. The last: "

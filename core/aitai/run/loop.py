@@ -66,7 +66,7 @@ class Loop:
         if not await self._retry_evaluations():
             return False
         for step in range(done + 1, config.steps + 1):
-            if schedule.is_evaluated(config, step - 1) and not await self._evaluate(step - 1):
+            if (step - 1) % config.evaluation.every == 0 and not await self._evaluate(step - 1):
                 return False
             if not self._start(step):
                 await asyncio.gather(*self._evaluations)
@@ -164,9 +164,8 @@ class Loop:
         jobs = map(functools.partial(self._episodes.finish, retry=retry), slots, drafts)
         await asyncio.wait([self._tasks.create_task(job) for job in jobs])
         self._budget.release(slot.id for slot in slots)
-        for summary in self._store.summaries(
-            held_out=True, first=slots[0].step, last=slots[0].step
-        ):
+        step = slots[0].step
+        for summary in self._store.summaries(held_out=True, first=step, last=step):
             self._emit(EvaluationFinished(summary=summary))
 
 

@@ -68,10 +68,6 @@ def evaluation(config: Config, step: int) -> list[Slot]:
     ]
 
 
-def is_evaluated(config: Config, step: int) -> bool:
-    return step % config.evaluation.every == 0 or step == config.steps
-
-
 def count_episodes(config: Config) -> int:
     evaluations = 1 + -(-config.steps // config.evaluation.every)
     training = config.steps * config.tasks_per_step * config.group_size

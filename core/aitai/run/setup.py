@@ -161,12 +161,15 @@ def resumed_setup(
 ) -> Setup:
     """The setup for going on with a run: its stored config, with the changes that are allowed."""
     with RunReader(run) as store:
-        stored = configs.to_table(store.config())
+        stored, done = configs.to_table(store.config()), store.steps_done()
     registry = _registry(plugins)
     old = Setup(_resolve(stored, registry), registry)
     # What a file leaves out stays as the run has it, even if the default has changed.
     table = _merged(stored, configs.read_table(config))
     new = Setup(_resolve(configs.override(table, settings or ()), registry), registry)
+    if new.config.steps < done == old.config.steps:
+        log.warning("the run has taken more steps than that already", steps=done)
+        new = Setup(attrs.evolve(new.config, steps=done), registry)
     before, after = old.settings, new.settings
     free = [*RESUMABLE, *(f"{key}.{o}" for key, plugin in old.chosen() for o in plugin.resumable)]
     raised = ["steps"] * (after["steps"] > before["steps"])
