@@ -301,7 +301,7 @@ def test_fewer_steps_are_refused_on_a_resume_unless_the_run_has_taken_them_all(l
     lab.backend = Charging()
     with pytest.raises(aitai.AitaiError, match="raise budget_usd"):
         lab.run({"steps": 6, "budget_usd": 13})
-    with pytest.raises(aitai.ConfigError, match="steps: 6 -> 1$"):
+    with pytest.raises(aitai.ConfigError, match=r"steps: 6 -> 1$"):
         lab.run({"steps": 1}, resume=True)
     lab.run({"budget_usd": 30}, resume=True)
     status = lab.run({"steps": 4}, resume=True)
