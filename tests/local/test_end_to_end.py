@@ -21,7 +21,7 @@ LANDLOCK = ["--sandbox", "landlock"]
 def test_the_reference_job_learns_and_plain_peft_gives_the_same_score(aitai, tmp_path):
     """On SmolLM2-135M itself."""
     for words in guides.commands("docs/jobs.md"):
-        aitai(*words[1:], env={"OMP_NUM_THREADS": "2"})
+        aitai(*words[1:])
     result = json.loads((tmp_path / "trained/result.json").read_text())
     assert result["post"] - result["pre"] >= 0.25 and result["overlap"] == 0
     check = """

@@ -224,6 +224,13 @@ def test_a_saved_agent_writes_its_first_reply_in_fewer_passes(tiny_model, contex
     assert first_reply(adapter=str(tmp_path))[1] == expected
 
 
+def test_an_update_frees_the_work_on_its_replies_and_keeps_the_guesses(tiny_model, context):
+    policy = opened(context, tiny_model, mode="free")
+    turn, drafts = ask(policy, context, 0), policy._forward.drafts
+    asyncio.run(policy.update([Trajectory("", (turn,), 1.0)]))
+    assert not policy._forward._tokens and policy._forward.drafts is drafts
+
+
 def test_a_gradient_that_is_not_finite_leaves_the_weights_alone(tiny_model, context):
     policy = opened(context, tiny_model, mode="free")
     turn = ask(policy, context, 0)
