@@ -247,8 +247,9 @@ class LocalPolicy:
         self._optimizer.load_state_dict(state)
 
     async def export(self, checkpoint: Path, out: Path) -> None:
-        extras = [each for each in (agents.MARK, agents.REPLIES) if (checkpoint / each).is_file()]
-        for name in (lora.WEIGHTS, lora.CONFIG, *extras):
+        # An export may be published, so the replies stay behind: they can quote a user's data.
+        marks = [each.name for each in checkpoint.glob(agents.MARK)]
+        for name in (lora.WEIGHTS, lora.CONFIG, *marks):
             shutil.copyfile(checkpoint / name, out / name)
         await compute.run(lambda: verify(out))
         (out / "README.md").write_text(EXPORT_NOTES, "utf-8")

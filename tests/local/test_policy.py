@@ -220,6 +220,9 @@ def test_a_saved_agent_writes_its_first_reply_in_fewer_passes(tiny_model, contex
     asyncio.run(policy.save(tmp_path))
     _, tokens, quick = first_reply(adapter=str(tmp_path))
     assert tokens == expected and quick < slow
+    (out := tmp_path / "out").mkdir()
+    asyncio.run(policy.export(tmp_path, out))
+    assert not (out / "replies.txt").exists()
     (tmp_path / "replies.txt").write_bytes(b"\xff not what it says")
     assert first_reply(adapter=str(tmp_path))[1] == expected
 
