@@ -41,7 +41,6 @@ def aitai_find_plugin(kind: str, name: str) -> Plugin[Family] | None:
 @hookimpl
 def aitai_defaults() -> dict[str, list[str]]:
     return {
-        # A short run needs an early success, and random jobs teach the first two most often.
         "tasks.train": ["arithmetic", "normalising", "extraction", "multi-hop"],
         "tasks.held_out": ["triage", "tool-choice"],
     }

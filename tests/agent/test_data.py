@@ -2,14 +2,13 @@ import collections
 import json
 
 import aitai
-from aitai_agent.data import table
 from aitai_agent.recipes import reading
 
 
 def test_the_taught_code_undoes_each_fault_that_a_brief_names(tmp_path):
     setup, faults = aitai.load_setup(None, {"tasks.kinds": ["messy"]}), set()
-    tasks = [setup.task("multi-hop", seed) for seed in range(16)]
-    for given in {table(each.task).fault: each for each in tasks}.values():
+    for seed in range(16):
+        given = setup.task("multi-hop", seed)
         for name, text in given.task.files.items():
             (tmp_path / name).write_text(text)
         exec(reading({"mend": True}, given.task), names := {"__file__": tmp_path / "taskset.py"})

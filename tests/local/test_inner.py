@@ -196,6 +196,7 @@ def test_guessing_ahead_saves_passes_and_changes_no_reply(tiny_models, monkeypat
     if squeezed:
         squeeze(monkeypatch)
     monkeypatch.setattr(fans, "LONG_START", 9)
+    monkeypatch.setattr(attention, "ONE_BLOCK", 0)
     model, training = start(tiny_models["16-bit"], target_modules=(r"\.1\.",))
     naive.disturb(training.adapter)
 
