@@ -71,7 +71,7 @@ class Meter:
     def install(self) -> None:
         from aitai.job import channel
         from aitai.run import orchestrator
-        from aitai_local import backend, compute, inner, lora, models, packed, policy
+        from aitai_local import backend, compute, inner, lora, models, policy
 
         def named(owner: object, method: str, name: str) -> None:
             async def wrapper(*given: Any) -> Any:
@@ -97,20 +97,41 @@ class Meter:
             (models, "borrow", "attaching an adapter"),
         ]:
             setattr(owner, method, self.working(name)(getattr(owner, method)))
-        run, product = compute.run, packed.Matrix.product
+        run = compute.run
         compute.run = lambda work: run(self.working(part.get())(work))
-
-        def counted(matrix: packed.Matrix, x: Any, **options: bool) -> Any:
-            y = product(matrix, x, **options)
-            with self._lock:
-                self.flops += 2 * x.numel() * y.shape[1]
-            return y
-
-        packed.Matrix.product = counted
+        self._count_products()
         for method, name in ("wait_until_ready", "sandbox start"), ("ask", "scoring"):
             setattr(
                 channel._Worker, method, self._in_sandbox(getattr(channel._Worker, method), name)
             )
+
+    def _count_products(self) -> None:
+        """Those with the base model's weights, in aitai's own kernels."""
+        from aitai_local.native import library
+
+        def in_layers(p: Any, *, back: bool) -> int:
+            weights = 0
+            for stage in range(p.first, p.end):
+                # They are k, v, q, o and the MLP's. The lowest layer's input needs no gradient.
+                linears = p.layers[stage // 2].linears
+                first = 3 if back and stage // 2 == p.lowest else 2 * (stage % 2)
+                used = linears[first : 7 if stage % 2 else 2]
+                weights += sum(each.forth.inputs * each.forth.outputs for each in used)
+            return p.rows * weights
+
+        def counted(function: Callable[..., None], count: Callable[..., int], *given: Any) -> None:
+            function(*given)
+            with self._lock:
+                self.flops += 2 * count(*given)
+
+        counts = {
+            "forward": functools.partial(in_layers, back=False),
+            "backward": functools.partial(in_layers, back=True),
+            "product": lambda way, _, rows, *rest: rows * way.inputs * way.outputs,
+        }
+        for kernels in filter(None, map(library.load, {False, library.uses_bfloat16("auto")})):
+            for name, count in counts.items():
+                setattr(kernels, name, functools.partial(counted, getattr(kernels, name), count))
 
     def _in_sandbox(self, original: Callable[..., Any], name: str) -> Callable[..., Any]:
         """A container's processes are not this one's children, so their time counts as idle."""
@@ -135,24 +156,25 @@ class Meter:
 
 
 def throughput() -> float:
-    """The best rate of a large product, in the types that this CPU has instructions for."""
+    """The best rate of a large product in PyTorch, in float32 or, if the CPU has it, bfloat16."""
     import torch
 
-    from aitai_local import packed
+    from aitai_local.native import library
 
-    x, layer = torch.randn(1024, 1024), torch.nn.Linear(1024, 2048, bias=False)
-    ways = [functools.partial(layer.requires_grad_(False), x)]
-    if packed.available():
-        product = functools.partial(packed.Matrix([layer]).product, x, back=False)
-        ways += [
-            functools.partial(product, bfloat16=b) for b in {False, packed.uses_bfloat16("auto")}
-        ]
     best = float("inf")
-    for way in ways * 6:
-        start = time.perf_counter()
-        way()
-        best = min(best, time.perf_counter() - start)
-    return 2 * x.numel() * 2048 / best
+    for kind in [torch.float32, torch.bfloat16][: 1 + library.uses_bfloat16("auto")]:
+        x, weight = torch.randn(1024, 1024, dtype=kind), torch.randn(2048, 1024, dtype=kind)
+        product = functools.partial(torch.nn.functional.linear, x, weight)
+        if library.instructions():
+            packed = torch.ops.mkldnn._reorder_linear_weight(weight, len(x))
+            product = functools.partial(
+                torch.ops.mkldnn._linear_pointwise, x, packed, None, "none", [], ""
+            )
+        for _ in range(30):
+            start = time.perf_counter()
+            product()
+            best = min(best, time.perf_counter() - start)
+    return 2 * 1024 * 1024 * 2048 / best
 
 
 def play(config: str | None, settings: dict[str, Any], out: Path) -> dict[str, Any]:

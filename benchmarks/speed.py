@@ -55,10 +55,10 @@ def theirs(spec: aitai.JobSpec, micro_batch: int, float32: bool) -> dict[str, An
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     import with_trl
 
-    from aitai_local import packed
+    from aitai_local.native import library
 
     return with_trl.run(
-        spec, micro_batch, bfloat16=packed.uses_bfloat16("float32" if float32 else "auto")
+        spec, micro_batch, bfloat16=library.uses_bfloat16("float32" if float32 else "auto")
     )
 
 

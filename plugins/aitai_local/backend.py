@@ -11,7 +11,8 @@ import structlog
 import torch
 
 from aitai import Context, GenerateRequest, JobError, Taskset, Trained, TrainRequest, open_taskset
-from aitai_local import compute, inner, lora, models, packed
+from aitai_local import compute, inner, lora, models
+from aitai_local.native import library
 from aitai_local.options import BackendOptions
 from aitai_local.prefix_cache import PrefixCache
 from aitai_local.sampling import Diverged
@@ -32,7 +33,7 @@ def _prompt(chat: inner.Chat) -> str:
 class LocalBackend:
     def __init__(self, options: BackendOptions) -> None:
         self._device = device = models.resolve(options.device)
-        self._bfloat16 = packed.uses_bfloat16(options.precision)
+        self._bfloat16 = library.uses_bfloat16(options.precision)
         self._keep = functools.lru_cache(LOADED_MODELS)(lambda name: models.borrow(name, device))
         fit = max(1, int(psutil.virtual_memory().total / JOB_BYTES))
         self._jobs = min(options.jobs or fit, torch.get_num_threads()) if device == "cpu" else 1

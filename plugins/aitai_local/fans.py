@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from aitai_local.packed import cast
+from aitai_local.work import Path, Piece
 
 CALL_KEYS = 300
 """Another fan costs about as much as copying this many keys."""
@@ -21,10 +21,6 @@ MOST_KEYS = 4096
 """The most keys that a fan copies, so that they stay in the processor's cache."""
 LONG_START, MOST_NODES = 256, 128
 """After a start this long, a fan also takes several nodes of one path, up to so many."""
-
-Path = list[int]
-Piece = tuple[Path, int]
-"""A path, and the place from which its nodes are to be computed."""
 
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -38,24 +34,6 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> tupl
         for each, size in ((mixed, width), (total, 1))
     )
     return mixed, total
-
-
-def _join_in_half(q: Tensor, k: Tensor, v: Tensor, near: Tensor, total: Tensor) -> Tensor:
-    """Attend to the common keys by products in bfloat16, which is about three times as quick.
-
-    The rest of each path stands in as one more key: its score is `total`, and its value `near`.
-    """
-    nodes, groups, heads, width = q.shape
-    padded = q.new_zeros(2, groups, len(k) + 1, width)
-    padded[0, :, :-1], padded[1, :, :-1] = k.transpose(0, 1), v.transpose(0, 1)
-    scores = (q * width**-0.5).transpose(0, 1).flatten(1, 2) @ padded[0].mT
-    scores[..., -1] = total.transpose(0, 1).flatten(1)
-    odds = scores.softmax(-1)
-    far, share = (
-        each.view(groups, nodes, heads, -1).transpose(0, 1)
-        for each in (odds @ padded[1], odds[..., -1:])
-    )
-    return torch.addcmul(far, near, share)
 
 
 @attrs.frozen
@@ -86,19 +64,14 @@ class Fan:
         return len(self.nodes)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        given = torch.unflatten(queries, 1, (keys.shape[1], -1))
-        q = cast(given, keys.dtype)
+        q = torch.unflatten(queries, 1, (keys.shape[1], -1))
         parts = q.split_with_sizes([each.paths * each.nodes for each in self.branches])
         found = [own.attend(x, keys, values) for own, x in zip(self.branches, parts, strict=True)]
         near, near_total = (torch.cat(each) for each in zip(*found, strict=True))
         if self.common is not None:
-            k, v = keys[self.common], values[self.common]
-            if given.dtype != k.dtype and len(k) >= LONG_START:
-                near = _join_in_half(given, k, v, near, near_total)
-            else:
-                far, far_total = _attend(q[None], k[None], v[None])
-                near.lerp_(far, (far_total - near_total).sigmoid_())
-        return cast(near.flatten(1, 2), queries.dtype)
+            far, far_total = _attend(q[None], keys[self.common][None], values[self.common][None])
+            near.lerp_(far, (far_total - near_total).sigmoid_())
+        return near.flatten(1, 2)
 
 
 def suits(piece: Piece) -> bool:

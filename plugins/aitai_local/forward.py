@@ -75,9 +75,12 @@ class Forward(Cached, Protocol):
         """What `sequence` adds to a batch that ends with `previous`."""
 
 
-def cost(module: nn.Module, rows: int) -> int:
+def size(module: nn.Module) -> int:
+    return sum(each.numel() for each in module.parameters())
+
+
+def cost(weights: int, rows: int) -> int:
     """The flops of a pass. Going back through frozen weights costs as much again."""
-    weights = sum(each.numel() for each in module.parameters())
     return 2 * rows * weights * (2 if torch.is_grad_enabled() else 1)
 
 

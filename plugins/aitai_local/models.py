@@ -14,10 +14,12 @@ import transformers
 from huggingface_hub import try_to_load_from_cache
 
 from aitai import ConfigError, Message
-from aitai_local import compute, linear, packed, tree
+from aitai_local import compute, linear, tree
 from aitai_local.forward import Forward, Tokens
-from aitai_local.layers import Layers
+from aitai_local.native import library, weights
+from aitai_local.native.layers import NativeLayers
 from aitai_local.plain import PlainForward
+from aitai_local.torch_layers import TorchLayers
 
 FALLBACK_TEMPLATE = (
     "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}\n{% endfor %}assistant:"
@@ -34,10 +36,10 @@ class Model:
     tokenizer: Any
     stops: frozenset[int]
     context: int
-    matrices: dict[int, packed.Matrix] | None = None
-    """The packed weights, filled as they are needed. None if the network's own layers are used."""
+    packed: weights.BaseWeights | None = None
+    """The weights for our own kernels. None if PyTorch runs the layers."""
     bfloat16: bool = False
-    """Whether products with packed weights are done in bfloat16."""
+    """Whether the kernels' products are in bfloat16."""
     lender: "Model | None" = None
     """Kept loaded for as long as this borrows its weights."""
 
@@ -59,7 +61,11 @@ class Model:
         if not tree.supports(self.network):
             return PlainForward(self.network)
         kind = tree.WholeForward if whole else tree.TreeForward
-        layers = Layers(self.network, self.matrices, self.bfloat16)
+        layers = (
+            NativeLayers(self.network, self.packed, self.bfloat16)
+            if self.packed
+            else TorchLayers(self.network)
+        )
         return kind(self.name, self.network.config, layers)
 
     def render(self, messages: Sequence[Message], *, thinking: bool = False) -> str:
@@ -99,8 +105,9 @@ def borrow(name: str, device: str, *, bfloat16: bool = False) -> Model:
     """
     with compute.holding(BUILDING):
         key = (name, resolve(device))
-        lender = _lenders[key] = _lenders.get(key) or load(*key, pack=packed.available())
+        lender = _lenders[key] = _lenders.get(key) or load(*key, pack=True)
     network = lender.network
+    bfloat16 = bfloat16 and bool(lender.packed and library.load(True))
     shared = {
         id(each): each for each in (*network.parameters(), *network.buffers(), network.config)
     }
@@ -109,22 +116,23 @@ def borrow(name: str, device: str, *, bfloat16: bool = False) -> Model:
 
 
 def load(name: str, device: str, *, pack: bool = False) -> Model:
-    """With `pack`, a model that was saved in 16 bits stays so, if the CPU can use it that way."""
+    """With `pack`, a model that was saved in bfloat16 stays so, if our own kernels can run it."""
     device = _usable(device)
     half = device == "cuda" and torch.cuda.is_bf16_supported()
     dtype, pack = torch.bfloat16 if half else torch.float32, pack and device == "cpu"
     network = _pretrained(transformers.AutoModelForCausalLM, name, dtype="auto" if pack else dtype)
     tokenizer = _pretrained(transformers.AutoTokenizer, name)
     network.to(device).eval().requires_grad_(False)
-    pack = pack and tree.supports(network) and network.dtype in (torch.bfloat16, torch.float16)
-    if device == "cpu" and not pack:
+    kernels = pack and tree.supports(network) and weights.supports(network) and library.load(False)
+    packed = weights.BaseWeights(kernels.panel_width()) if kernels else None
+    if device == "cpu" and not packed:
         network.float()
         if tree.supports(network):
             linear.accelerate(network)
     ends = network.generation_config.eos_token_id
     stops = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
     context = getattr(network.config, "max_position_embeddings", None) or 2**20
-    return Model(name, network, tokenizer, frozenset(stops), context, {} if pack else None)
+    return Model(name, network, tokenizer, frozenset(stops), context, packed)
 
 
 def load_encoder(name: str, device: str) -> Model:

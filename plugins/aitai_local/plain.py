@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from aitai_local.drafts import Drafts
-from aitai_local.forward import Tokens, batches, cost
+from aitai_local.forward import Tokens, batches, cost, size
 from aitai_local.prefix_cache import PrefixCache
 
 
@@ -58,7 +58,7 @@ class PlainForward:
             "use_cache": True,
         }
         accepted = {name: value for name, value in optional.items() if name in self._accepts}
-        self.flops += cost(self._model, ids.numel())
+        self.flops += cost(size(self._model), ids.numel())
         output = self._model(input_ids=ids, attention_mask=self._mask, **accepted)
         # A model whose cache is of another kind reads the whole sequence again for each token.
         cache = output.get(self._cache_name) if self._cache_name in accepted else None
@@ -71,7 +71,7 @@ class PlainForward:
         # Padding on the right cannot reach the positions of a causal model, so it needs no mask.
         width = max(map(len, sequences))
         ids = self._tensor([each + (0,) * (width - len(each)) for each in sequences])
-        self.flops += cost(self._model, ids.numel())
+        self.flops += cost(size(self._model), ids.numel())
         logits = self._model(input_ids=ids, attention_mask=torch.ones_like(ids)).logits
         flat = [row * width + each for row, wanted in enumerate(positions) for each in wanted]
         return logits.flatten(0, 1)[flat], list(range(len(flat)))

@@ -34,10 +34,10 @@ from aitai_local import (
     lora,
     mixing,
     models,
-    packed,
     sft,
 )
 from aitai_local.forward import Tokens
+from aitai_local.native import library
 from aitai_local.options import PolicyOptions
 from aitai_local.sampling import Diverged, Reply, generate
 from aitai_local.verify import verify
@@ -66,7 +66,7 @@ class LocalPolicy:
     def _open(self, context: Context) -> None:
         options = self._options
         # In a guided run the jobs take nearly all the time, so there is nothing to gain.
-        fast = options.mode == "free" and packed.uses_bfloat16(options.precision)
+        fast = options.mode == "free" and library.uses_bfloat16(options.precision)
         self._model = model = models.borrow(options.model, options.device, bfloat16=fast)
         top = lora.top_layers(model, options.layers)
         self._adapter = self._attach(top, context.seed)

@@ -8,6 +8,7 @@ The layers below the lowest trained one never change, so what they give is kept 
 step. What the upper layers give is kept until the weights change.
 """
 
+import array
 import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,13 +18,12 @@ import attrs
 import torch
 from torch import Tensor
 
-from aitai_local import attention, compute, fans, prefix_cache
-from aitai_local.attention import Chunk
+from aitai_local import compute, prefix_cache
 from aitai_local.drafts import Drafts
-from aitai_local.fans import Path
 from aitai_local.forward import Tokens, batches, distinct
-from aitai_local.layers import Layers, Remember
+from aitai_local.layers import Layers
 from aitai_local.prefix_cache import Entry, PrefixCache
+from aitai_local.work import Path, Work
 
 CPU_CACHE_BYTES = 900 * 2**20
 CPU_ACTIVATION_BYTES = 600 * 2**20
@@ -53,19 +53,6 @@ class Pass:
     rows: dict[int, int]
 
 
-@attrs.frozen
-class Trunk:
-    """A common start's keys and values in each trained layer. Their gradients add up in them."""
-
-    length: int = 0
-    kv: dict[int, tuple[Tensor, Tensor]] = attrs.Factory(dict)
-
-    def remember(self, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
-        if layer not in self.kv:
-            return key, value
-        return torch.cat([self.kv[layer][0], key]), torch.cat([self.kv[layer][1], value])
-
-
 class TreeForward:
     def __init__(self, name: str, config: Any, layers: Layers) -> None:
         self._name, self._layers, like = name, layers, layers.like
@@ -76,13 +63,13 @@ class TreeForward:
             cache_bytes = activation_bytes = torch.cuda.mem_get_info(like.device)[0] // 4
         self._cache_bytes: int = cache_bytes
         size, (heads, width) = like.dtype.itemsize, layers.kv_shape
-        self._heads: int = config.num_attention_heads // heads
         kept = 2 * size * (layers.depth * heads * width + config.hidden_size)
         saved = size * (14 * config.hidden_size + 4 * config.intermediate_size)
         self.sample_tokens: int = min(cache_bytes // kept, 2**17)
         self.train_tokens: int = min(activation_bytes // (saved * max(len(self._upper), 1)), 2**13)
         self._rehearsed: Pass | None = None
-        self._trunk = Trunk()
+        self._trunk: Tensor | None = None
+        """A common start's keys and values in the trained layers. Their gradients add up in it."""
         self.drafts = Drafts() if like.is_cpu else None
         self._forget()
         self._allocate(0)
@@ -94,19 +81,15 @@ class TreeForward:
     def _forget(self) -> None:
         self._children: dict[tuple[int, int], int] = {}
         self._tokens: list[int] = []
-        self._depths: list[int] = []
-        self._parents: list[int] = []
+        self._parents = array.array("i")
         self._recent: dict[Tokens, Path] = {}
         self._start: Tokens = ()
         self.weights_changed()
 
     def _allocate(self, capacity: int) -> None:
-        """On a CPU, empty memory costs nothing until it is written."""
-        like = self._layers.like
-        self._kv: Tensor = like.new_empty(self._layers.depth, 2, capacity, *self._layers.kv_shape)
-        self._kv_by_layer = [each.unbind() for each in self._kv]
-        self._middle: Tensor = like.new_empty(capacity, len(like))
-        self._top: Tensor = like.new_empty(capacity, len(like))
+        layers = self._layers
+        self._kv = layers.empty(layers.depth, 2, capacity, *layers.kv_shape, dtype=layers.kv_type)
+        self._middle, self._top = (layers.empty(capacity, len(layers.like)) for _ in range(2))
 
     @torch.no_grad()
     def preload(self, prompts: Sequence[Tokens], cache: PrefixCache, use: str) -> None:
@@ -141,7 +124,7 @@ class TreeForward:
     ) -> Iterator[tuple[int, Entry]]:
         """Bring the nodes from `known` on through the frozen layers, and give any new entries."""
         layers, levels = self._layers, [0, *self._levels]
-        self._middle[known : len(self._tokens)] = layers.embed(self._tensor(self._tokens[known:]))
+        self._embed(known)
         states = self._middle.new_empty(len(entries), len(self._levels), len(layers.like))
         reach: dict[int, int] = {}
         for node, entry in enumerate(entries, known):
@@ -155,10 +138,9 @@ class TreeForward:
         flops = layers.flops + layers.cost(self._lower, len(entries))
         for count, (low, high) in enumerate(itertools.pairwise([*levels, layers.frozen])):
             done = {node for path in paths for node in path if node < known or reach[node] > count}
-            for chunk in self._plan(paths, done.__contains__) if low < high else ():
-                index = self._tensor(chunk.nodes)
-                x = self._run(range(low, high), self._middle[index], chunk, self._store(index))
-                self._middle[index] = x
+            for work in self._plan(paths, done.__contains__) if low < high else ():
+                index = self._tensor(work.nodes)
+                self._middle[index] = x = self._extend(range(low, high), work, work.nodes)
                 if count < len(self._levels):
                     states[index - known, count] = x
         # A job is charged the same, whatever it found.
@@ -183,12 +165,10 @@ class TreeForward:
             if not missing.isdisjoint(tail):
                 self._current.difference_update(tail)
                 stale.append(path)
-        for chunk in self._plan(stale, self._current.__contains__):
-            index = self._tensor(chunk.nodes)
-            x, store = self._middle[index], self._store(index)
-            wanted = self._tensor([row for row, node in enumerate(chunk.nodes) if node in missing])
-            self._top[index[wanted]] = self._run(self._upper, x, chunk, store, wanted)
-            self._current.update(chunk.nodes)
+        for work in self._plan(stale, self._current.__contains__):
+            wanted = [node for node in work.nodes if node in missing]
+            self._top[self._tensor(wanted)] = self._extend(self._upper, work, wanted)
+            self._current.update(work.nodes)
         self._topped |= missing
         return self._top[self._tensor(ends)], rows
 
@@ -202,7 +182,7 @@ class TreeForward:
         if rehearsed and rehearsed.rows.keys() >= set(asked):
             return rehearsed.features, [rehearsed.rows[node] for node in asked]
         wanted, rows = distinct(asked)
-        return self._train(paths, wanted, self._trunk.remember), rows
+        return self._whole(self._upper, paths, wanted), rows
 
     def passes(self, sequences: Sequence[Tokens], firsts: Sequence[int]) -> Iterator[list[int]]:
         if len(whole := batches(self, sequences, self.train_tokens)) == 1:
@@ -229,55 +209,48 @@ class TreeForward:
     def _passes_from(self, start: Tokens, sequences: Sequence[Tokens]) -> Iterator[list[int]]:
         """Go forward through `start` before the first batch, and back through it after the last."""
         whole = batches(self, sequences, self.train_tokens)
-        if len(start) < TRUNK or len(whole) == 1:
+        if len(start) < TRUNK or len(whole) == 1 or not self._upper:
             yield from whole
             return
-        made: list[Tensor] = []
-        trunk = Trunk(len(start))
-
-        def remember(layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
-            made.extend((key, value))
-            trunk.kv[layer] = key.detach().requires_grad_(), value.detach().requires_grad_()
-            return key, value
-
-        self._train(self._grow([start]), [], remember)
+        work, x, _ = self._alone(self._upper, self._grow([start]), [])
+        made = self._layers.keys_and_values(self._upper, x, work)
         budget = max(self.train_tokens - len(start), self.train_tokens // 2)
-        self._trunk = trunk
+        self._trunk = trunk = made.detach().requires_grad_()
         try:
             yield from batches(self, [each[len(start) :] for each in sequences], budget)
         finally:
-            self._trunk = Trunk()
-        pairs = zip(made, itertools.chain(*trunk.kv.values()), strict=True)
-        if found := {
-            x: leaf.grad for x, leaf in pairs if x.requires_grad and leaf.grad is not None
-        }:
-            torch.autograd.backward(list(found), list(found.values()))
+            self._trunk = None
+        if made.requires_grad and trunk.grad is not None:
+            torch.autograd.backward(made, trunk.grad)
 
     def rehearse(self, sequences: Sequence[Tokens]) -> None:
         self._rehearsed = None
         if len(batches(self, sequences, self.train_tokens)) == 1:
             paths = self._grow(sequences)
             ends, _ = distinct(path[-1] for path in paths)
-            features = self._train(paths, ends, self._trunk.remember)
+            features = self._whole(self._upper, paths, ends)
             self._top[self._tensor(ends)] = features.detach()
             self._topped.update(ends)
             self._rehearsed = Pass(features, {node: row for row, node in enumerate(ends)})
 
-    def _train(self, paths: Sequence[Path], wanted: list[int], remember: Remember) -> Tensor:
-        """The trained layers' output for the wanted nodes, with gradients."""
-        given = paths[0][: self._trunk.length]
-        chunk, row_of = self._alone(paths, given)
-        x, kept = self._middle[self._tensor(chunk.nodes)], row_of[self._tensor(wanted)] - len(given)
-        return self._run(self._upper, x, chunk, remember, kept)
+    def _whole(self, layers: range, paths: Sequence[Path], wanted: Sequence[int]) -> Tensor:
+        """Some layers' output for the wanted nodes, from nothing but the nodes' input."""
+        if not layers:
+            return self._middle[self._tensor(wanted)]
+        trunk = self._trunk if layers == self._upper else None
+        work, x, row_of = self._alone(
+            layers, paths, [] if trunk is None else paths[0][: trunk.shape[2]]
+        )
+        return self._layers.whole(layers, x, work, trunk, [row_of[node] for node in wanted])
 
-    def _alone(self, paths: Sequence[Path], given: Path) -> tuple[Chunk, Tensor]:
-        """A chunk whose keys are the `given` nodes and then its own, and each node's row there."""
-        [chunk] = attention.chunks(attention.pieces(paths, set(given).__contains__), self._middle)
-        row_of = torch.empty(len(self._tokens), dtype=torch.long, device=self._middle.device)
-        nodes = given + chunk.nodes
-        row_of[self._tensor(nodes)] = self._tensor(range(len(nodes)))
-        blocks = [attrs.evolve(each, keys=row_of[each.keys]) for each in chunk.blocks]
-        return Chunk(chunk.nodes, blocks), row_of
+    def _alone(
+        self, layers: range, paths: Sequence[Path], given: Path
+    ) -> tuple[Work, Tensor, dict[int, int]]:
+        """The work on all but the `given` nodes, its input, and each node's row in that."""
+        work = Work.on(paths, set(given).__contains__, self._parents)
+        self._begin(layers, work)
+        row_of = {node: row for row, node in enumerate(work.nodes)}
+        return work.alone(given), self._middle[self._tensor(work.nodes)], row_of
 
     def logits(self, features: Tensor) -> Tensor:
         return self._layers.logits(features)
@@ -285,7 +258,7 @@ class TreeForward:
     def start_from(self, prompt: Tokens) -> None:
         size = len(prompt) if self._start == prompt else 0
         self._children = {key: node for key, node in self._children.items() if node < size}
-        del self._tokens[size:], self._depths[size:], self._parents[size:]
+        del self._tokens[size:], self._parents[size:]
         self._recent, self._rehearsed = {}, None
         self._current.intersection_update(range(size))
         self._topped.intersection_update(range(size))
@@ -337,9 +310,8 @@ class TreeForward:
         index = self._tensor(nodes)
         for rows in self._stores():
             rows[: len(nodes)] = rows[index]
-        self._parents = [new[self._parents[node]] for node in nodes]
+        self._parents = array.array("i", [new[self._parents[node]] for node in nodes])
         self._tokens = [self._tokens[node] for node in nodes]
-        self._depths = [self._depths[node] for node in nodes]
         self._children = {e: n for n, e in enumerate(zip(self._parents, self._tokens, strict=True))}
         self._current = {new[node] for node in self._current & kept}
         self._topped = {new[node] for node in self._topped & kept}
@@ -351,10 +323,13 @@ class TreeForward:
         return self._middle, self._top, *self._kv.flatten(0, 1)
 
     def _run_frozen(self, paths: Sequence[Path], known: int) -> None:
-        for chunk in self._plan(paths, known.__gt__):
-            index = self._tensor(chunk.nodes)
-            x = self._layers.embed(self._tensor([self._tokens[each] for each in chunk.nodes]))
-            self._middle[index] = self._run(self._lower, x, chunk, self._store(index))
+        self._embed(known)
+        for work in self._plan(paths, known.__gt__) if self._lower else ():
+            self._middle[self._tensor(work.nodes)] = self._extend(self._lower, work, work.nodes)
+
+    def _embed(self, known: int) -> None:
+        new = self._tensor(self._tokens[known:])
+        self._middle[known : len(self._tokens)] = self._layers.embed(new)
 
     def _insert(self, sequence: Tokens) -> Path:
         path = list(self._recent.get(sequence[:-1], ()))
@@ -363,46 +338,23 @@ class TreeForward:
             node = self._children.setdefault((node, token), len(self._tokens))
             if node == len(self._tokens):
                 self._tokens.append(token)
-                self._depths.append(len(path))
                 self._parents.append(path[-1] if path else -1)
             path.append(node)
         return path
 
-    def _plan(self, paths: Sequence[Path], done: Callable[[int], bool]) -> list[Chunk]:
-        """The nodes that are not done, in chunks whose keys are the cache's."""
-        work, like = attention.pieces(paths, done), self._middle
-        if few := attention.as_one_block(work, like):
-            return [few]
-        steps = list(filter(fans.suits, work))
-        is_small = sum(len(path) - start for path, start in work) <= CHUNK
-        if not (steps and is_small and like.is_cpu and like.dtype == torch.float32):
-            return attention.chunks(work, like, CHUNK)
-        longer = list(itertools.filterfalse(fans.suits, work))
-        [rest] = attention.chunks(longer, like) or [Chunk([])]
-        made = fans.fans(steps, self._heads)
-        return [Chunk(rest.nodes + [node for fan in made for node in fan.nodes], rest.blocks, made)]
+    def _plan(self, paths: Sequence[Path], done: Callable[[int], bool]) -> Iterator[Work]:
+        return Work.on(paths, done, self._parents).split(CHUNK)
 
-    def _store(self, index: Tensor) -> Remember:
-        def remember(layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
-            keys, values = self._kv_by_layer[layer]
-            return keys.index_copy_(0, index, key), values.index_copy_(0, index, value)
+    def _extend(self, layers: range, work: Work, wanted: Sequence[int]) -> Tensor:
+        self._begin(layers, work)
+        return self._layers.extend(layers, self._middle, work, self._kv, wanted)
 
-        return remember
-
-    def _run(
-        self,
-        layers: range,
-        x: Tensor,
-        chunk: Chunk,
-        remember: Remember,
-        wanted: Tensor | None = None,
-    ) -> Tensor:
+    def _begin(self, layers: range, work: Work) -> None:
         compute.check()
-        turns = self._layers.turns(self._tensor([self._depths[node] for node in chunk.nodes]))
-        return self._layers.run(layers, x, turns, chunk, remember, wanted)
+        self._layers.flops += self._layers.cost(layers, len(work.nodes))
 
     def _tensor(self, values: Sequence[int]) -> Tensor:
-        return torch.tensor(values, dtype=torch.long, device=self._middle.device)
+        return self._layers.index(values)
 
 
 class WholeForward(TreeForward):
@@ -413,14 +365,14 @@ class WholeForward(TreeForward):
         self.sample_tokens = min(self._cache_bytes // layers.like.nbytes, 2**20)
 
     def _allocate(self, capacity: int) -> None:
-        self._middle = self._layers.like.new_empty(capacity, len(self._layers.like))
+        self._middle = self._layers.empty(capacity, len(self._layers.like))
 
     def _stores(self) -> Iterable[Tensor]:
         return [self._middle]
 
     def _run_frozen(self, paths: Sequence[Path], known: int) -> None:
         if paths:
-            chunk, _ = self._alone(paths, [])
-            x = self._layers.embed(self._tensor([self._tokens[each] for each in chunk.nodes]))
-            x = self._run(self._lower, x, chunk, lambda _, k, v: (k, v))
-            self._middle[self._tensor(chunk.nodes)] = x
+            nodes = Work.on(paths, lambda _: False, self._parents).nodes
+            index, tokens = self._tensor(nodes), [self._tokens[each] for each in nodes]
+            self._middle[index] = self._layers.embed(self._tensor(tokens))
+            self._middle[index] = self._whole(self._lower, paths, nodes)

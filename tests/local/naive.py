@@ -31,11 +31,11 @@ def gradient(network, terms):
     }
 
 
-def assert_same(ours, theirs):
+def assert_same(ours, theirs, within=2e-4):
     assert ours.keys() == theirs.keys()
     for name, expected in theirs.items():
         assert expected.norm() > 0, name
-        assert (ours[name] - expected).norm() <= 2e-4 * expected.norm(), name
+        assert (ours[name] - expected).norm() <= within * expected.norm(), name
 
 
 def disturb(adapter):

@@ -11,11 +11,9 @@ from aitai_local import (
     fans,
     grpo,
     inner,
-    layers,
     linear,
     lora,
     models,
-    packed,
     sampling,
     sft,
     tree,
@@ -192,13 +190,16 @@ def test_min_p_leaves_out_just_the_unlikely_tokens_and_keeps_the_recorded_odds(t
 
 
 @pytest.mark.parametrize("squeezed", [False, True], ids=["roomy", "squeezed"])
-def test_guessing_ahead_saves_passes_and_changes_no_reply(tiny_models, monkeypatch, squeezed):
+@pytest.mark.parametrize("loader", [models.borrow, models.load], ids=["kernels", "PyTorch"])
+def test_guessing_ahead_saves_passes_and_changes_no_reply(
+    tiny_models, monkeypatch, squeezed, loader
+):
     if squeezed:
         squeeze(monkeypatch)
     monkeypatch.setattr(fans, "LONG_START", 9)
     monkeypatch.setattr(attention, "ONE_BLOCK", 0)
-    model, training = start(tiny_models["16-bit"], target_modules=(r"\.1\.",))
-    naive.disturb(training.adapter)
+    model = loader(tiny_models["16-bit"], "cpu")
+    naive.disturb(lora.Adapter(model, lora.top_layers(model, 1), 4, 32))
 
     def play(forward):
         passes, last = [], forward.last
@@ -350,64 +351,10 @@ def test_training_never_finds_the_work_on_a_hidden_prompt(tiny_model):
     assert sizes == [sizes[0], sizes[0], 2 * sizes[0]]
 
 
-@pytest.mark.parametrize(
-    "all_of_it", [False, True], ids=["base products", "attention and LoRA too"]
-)
-def test_products_in_bfloat16_give_nearly_the_same_gradient(tiny_models, monkeypatch, all_of_it):
-    if not packed.available():
-        pytest.skip("Weights are packed only on x86.")
-    monkeypatch.setattr(layers, "HALF_WORK", 0 if all_of_it else 2**30)
-    monkeypatch.setattr(attention, "FEWEST_SCORES", 0)
-
-    def gradient(bfloat16):
-        model = models.borrow(tiny_models["16-bit"], "cpu", bfloat16=bfloat16)
-        adapter = lora.Adapter(model, lora.linear_layers(model), 4, 8)
-        naive.disturb(adapter)
-        prompts = [(*range(5, 60), *range(start, start + 9)) for start in (7, 8, 9)]
-        sft.accumulate(model.forward(), [sft.example(model, each, " my bill") for each in prompts])
-        return torch.cat([each.grad.flatten() for each in adapter.weights.values()])
-
-    exact = gradient(False)
-    assert 0 < (gradient(True) - exact).norm() < 0.05 * exact.norm()
-
-
-def test_decoding_after_a_long_start_in_bfloat16_gives_nearly_the_same(tiny_models, monkeypatch):
-    if not packed.available():
-        pytest.skip("Weights are packed only on x86.")
-    monkeypatch.setattr(layers, "HALF_WORK", 0)
-    monkeypatch.setattr(fans, "LONG_START", 9)
-    monkeypatch.setattr(attention, "ONE_BLOCK", 0)
-    joins, join = [], fans._join_in_half
-    monkeypatch.setattr(fans, "_join_in_half", lambda *given: joins.append(1) or join(*given))
-
-    def features(bfloat16):
-        model = models.borrow(tiny_models["16-bit"], "cpu", bfloat16=bfloat16)
-        naive.disturb(lora.Adapter(model, lora.linear_layers(model), 4, 8))
-        forward, starts = model.forward(), [(*range(5, 20), *[n] * n) for n in (7, 8, 9)]
-        forward.last(starts)
-        return forward.last([(*each, *range(30, 25 + each[-1])) for each in starts], [1, 2, 3])[0]
-
-    exact = features(False)
-    assert not joins
-    assert (features(True) - exact).norm() < 0.02 * exact.norm() and joins
-
-
-@pytest.mark.parametrize("fused", [False, True], ids=["in place", "by a fused optimizer"])
-def test_a_pass_never_uses_lora_weights_that_have_since_changed(tiny_models, fused):
-    model = models.borrow(tiny_models["16-bit"], "cpu")
-    adapter, forward = lora.Adapter(model, lora.linear_layers(model), 4, 8), model.forward()
-    sft.accumulate(forward, [sft.example(model, (5, 6, 7), " my bill")])
-    if fused:
-        grpo.step(adapter.optimizer(0), forward, 1, 0.1)
-    else:
-        naive.disturb(adapter)
-    ours, fresh = (each.at([(5, 6, 7)], [[2]])[0] for each in (forward, model.forward()))
-    torch.testing.assert_close(ours, fresh)
-
-
-def test_the_start_that_different_prompts_share_is_trained_once(tiny_model):
+@pytest.mark.parametrize("architecture", ["llama", "16-bit"])
+def test_the_start_that_different_prompts_share_is_trained_once(tiny_models, architecture):
     def trained(trunk):
-        model = models.borrow(tiny_model, "cpu")
+        model = models.borrow(tiny_models[architecture], "cpu")
         adapter = lora.Adapter(model, lora.linear_layers(model), 4, 8)
         naive.disturb(adapter)
         forward = model.forward()

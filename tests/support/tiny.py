@@ -71,9 +71,9 @@ def make_models(folder):
         torch.manual_seed(0)
         transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder / name)
         tokenizer.save_pretrained(folder / name)
-    # As real models are published. Qwen2 has biases.
+    # As real models are published, so that our own kernels run it. Qwen2 has biases.
     half = transformers.AutoModelForCausalLM.from_config(
-        transformers.Qwen2Config(**common, **sizes)
+        transformers.Qwen2Config(**common, **sizes | {"head_dim": 16})
     )
     for name, weight in half.named_parameters():
         if name.endswith("bias"):

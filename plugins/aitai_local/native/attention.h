@@ -1,0 +1,224 @@
+// Attention over a tree of tokens, in which each node sees itself and its ancestors.
+//
+// A few consecutive rows form a block, and are scored against every key that any of them sees.
+// Each lane of a vector is one query, so a softmax never adds across lanes. The keys come a slice
+// at a time, with a running maximum and total, as in FlashAttention.
+
+#pragma once
+
+#include "products.h"
+
+constexpr long QUERIES = 64, SLICE = 96;
+constexpr float UNSEEN = -1e30f;
+
+struct Tree {
+    long heads, groups, width; // Each group of heads has one key and one value.
+    long nodes;
+    const int32_t *parents; // Of each node. A root has -1.
+    const int32_t *node_of; // By row.
+    const int32_t *depth_of;
+};
+
+// One layer's keys and values, or their gradients, by node, group and place.
+template <class T> struct KeysAndValues {
+    T *keys, *values;
+};
+
+class Attention {
+  public:
+    Attention(const Tree &tree, Arena &arena)
+        : tree(tree), shared(tree.heads / tree.groups), width(tree.width),
+          scale(1 / sqrtf(width)), keys(arena.take<int32_t>(tree.nodes + 1)),
+          place(arena.take<uint32_t>(tree.nodes)), seen_by(arena.take<uint32_t>(tree.nodes + 1)),
+          gathered(arena.take<Item>(SLICE * width)), slice(arena.take(SLICE * width)),
+          scores(arena.take(SLICE * QUERIES)), odds(arena.take(SLICE * QUERIES)),
+          result(arena.take(QUERIES * width)), queries(tree, arena), gradients(tree, arena) {}
+
+    // The arrays begin at row `first`. `totals` gets the log of each query's total odds.
+    void forward(long first, long count, const float *q, KeysAndValues<const Item> kv, float *mixed,
+                 float *totals) {
+        for (long row = 0; row < count; row += rows) {
+            next_block(first + row, count - row);
+            for (long group = 0; group < tree.groups; group++) {
+                select(row, group);
+                mix(q, group, kv, mixed, totals);
+            }
+        }
+    }
+
+    // Writes the gradient of `q`, and adds to those of the keys and values.
+    void backward(long first, long count, const float *q, KeysAndValues<const Item> kv,
+                  const float *mixed, const float *totals, const float *of_mixed, float *of_q,
+                  KeysAndValues<float> of_kv) {
+        for (long row = 0; row < count; row += rows) {
+            next_block(first + row, count - row);
+            for (long group = 0; group < tree.groups; group++) {
+                select(row, group);
+                unmix(q, group, kv, mixed, totals, of_mixed, of_q, of_kv);
+            }
+        }
+    }
+
+  private:
+    // A vector for each query of the block, as rows and as columns.
+    struct PerQuery {
+        float *rows;
+        Item *columns;
+        PerQuery(const Tree &tree, Arena &arena)
+            : rows(arena.take(QUERIES * tree.width)),
+              columns(arena.take<Item>(QUERIES * tree.width)) {}
+    };
+
+    const Tree &tree;
+    const long shared, width;
+    const float scale;
+    int32_t *keys;     // The block's nodes, each after its parent.
+    uint32_t *place;   // Where a node is in `keys`. For other nodes it may hold anything.
+    uint32_t *seen_by; // For each of `keys`, a bit for each row that sees it.
+    Item *gathered;
+    float *slice, *scores, *odds, *result;
+    PerQuery queries, gradients;
+    long rows = 0, key_count = 0, query_count = 0, lanes = 0;
+    long head_of[QUERIES];    // Each query's place among all the heads of all rows.
+    uint32_t bit_of[QUERIES]; // The bit of its row.
+
+    bool has(int32_t node) const { return place[node] < key_count && keys[place[node]] == node; }
+
+    long cost(long rows, long keys) const {
+        return (keys + 8) * (round_up(rows * shared, LANES) + rows * shared + 16);
+    }
+
+    // Take rows for as long as each costs less here than it would alone.
+    void next_block(long first, long available) {
+        long room = least(available, least(QUERIES / shared, 32));
+        for (rows = key_count = 0; rows < room; rows++) {
+            int32_t own = tree.node_of[first + rows], node = own;
+            long grown = key_count, alone = cost(1, tree.depth_of[first + rows] + 1);
+            for (; node >= 0 && !has(node); node = tree.parents[node]) grown++;
+            if (rows && cost(rows + 1, grown) > cost(rows, key_count) + alone) break;
+            node = own;
+            for (long i = grown - 1; i >= key_count; i--, node = tree.parents[node])
+                keys[i] = node, place[node] = i, seen_by[i] = 0;
+            key_count = grown;
+            seen_by[place[own]] |= 1u << rows;
+        }
+        for (long i = key_count - 1; i >= 0; i--)
+            if (int32_t parent = tree.parents[keys[i]]; parent >= 0)
+                seen_by[place[parent]] |= seen_by[i];
+        if (key_count % PAIR) keys[key_count] = keys[0], seen_by[key_count++] = 0;
+        query_count = rows * shared;
+        lanes = round_up(query_count, LANES);
+    }
+
+    void select(long row, long group) {
+        for (long i = 0; i < lanes; i++) {
+            head_of[i] = (row + i / shared) * tree.heads + group * shared + i % shared;
+            bit_of[i] = i < query_count ? 1u << i / shared : 0;
+        }
+    }
+
+    template <class T> T *at(T *all, long key, long group) const {
+        return all + (keys[key] * tree.groups + group) * width;
+    }
+
+    // Both forms are rounded alike, so that the differences in the backward pass stay exact.
+    void take(const float *from, float factor, PerQuery to) {
+        for (long i = 0; i < query_count; i++) {
+            for (long d = 0; d < width; d += LANES)
+                store(gathered + d, load(from + head_of[i] * width + d) * factor);
+            copy(gathered, width, to.rows + i * width);
+            for (long d = 0; d < width; d += PAIR)
+                memcpy(to.columns + d * QUERIES + i * PAIR, gathered + d, 4);
+        }
+    }
+
+    // The products of some keys or values, by row, with the queries or their gradients, by column.
+    void score(const Item *all, long first, long count, long group, PerQuery with, float *into) {
+        for (long k = 0; k < count; k++)
+            for (long d = 0; d < width; d += LANES)
+                memcpy(gathered + k * width + d, at(all, first + k, group) + d, LANES * sizeof(Item));
+        multiply<ITEMS>({gathered, width / PAIR}, {with.columns, QUERIES}, count, width / PAIR,
+                        lanes, {into, QUERIES});
+    }
+
+    auto sees(long key, long lane) const { return (read<Bits>(bit_of + lane) & seen_by[key]) != 0; }
+
+    void mix(const float *q, long group, KeysAndValues<const Item> kv, float *mixed, float *totals) {
+        float highest[QUERIES], total[QUERIES] = {}, shrink[QUERIES];
+        for (long i = 0; i < lanes; i++) highest[i] = UNSEEN;
+        take(q, scale, queries);
+        for (long first = 0; first < key_count; first += SLICE) {
+            long count = least(SLICE, key_count - first);
+            score(kv.keys, first, count, group, queries, scores);
+            for (long i = 0; i < lanes; i += LANES) {
+                Floats before = load(highest + i), top = before, added = {};
+                auto raw = [&](long k) { return load(scores + k * QUERIES + i); };
+                for (long k = 0; k < count; k++)
+                    top = larger(top, sees(first + k, i) ? raw(k) : all(UNSEEN));
+                auto odds_of = [&](long k) {
+                    Floats each = sees(first + k, i) ? exponential(raw(k) - top) : Floats{};
+                    added += each;
+                    return each;
+                };
+                for (long k = 0; k < count; k += PAIR)
+                    store(odds + k / PAIR * QUERIES + i, interleave(odds_of, k));
+                store(shrink + i, exponential(before - top));
+                store(total + i, load(total + i) * load(shrink + i) + added);
+                store(highest + i, top);
+            }
+            for (long i = 0; first && i < query_count; i++)
+                for (float *to = result + i * width; shrink[i] != 1 && to < result + (i + 1) * width;
+                     to += LANES)
+                    store(to, load(to) * shrink[i]);
+            for (long k = 0; k < count; k += PAIR)
+                for (long d = 0; d < width; d += LANES) {
+                    auto value = [&](long k) { return load(at(kv.values, first + k, group) + d); };
+                    store(slice + k / PAIR * width + d, interleave(value, k));
+                }
+            multiply<ITEMS>({odds, 1, QUERIES}, {slice, width}, query_count, count / PAIR, width,
+                            {result, width, first > 0});
+        }
+        for (long i = 0; i < query_count; i++) {
+            for (long d = 0; d < width; d += LANES)
+                store(mixed + head_of[i] * width + d, load(result + i * width + d) * (1 / total[i]));
+            totals[head_of[i]] = highest[i] + logf(total[i]);
+        }
+    }
+
+    void unmix(const float *q, long group, KeysAndValues<const Item> kv, const float *mixed,
+               const float *totals, const float *of_mixed, float *of_q, KeysAndValues<float> of_kv) {
+        float total[QUERIES] = {}, mean[QUERIES] = {};
+        take(q, scale, queries);
+        take(of_mixed, 1, gradients);
+        for (long i = 0; i < query_count; i++) {
+            total[i] = totals[head_of[i]];
+            mean[i] = dot(gradients.rows + i * width, mixed + head_of[i] * width, width);
+        }
+        for (long first = 0; first < key_count; first += SLICE) {
+            long count = least(SLICE, key_count - first);
+            auto send = [&](const float *weights, PerQuery from, float *to) {
+                multiply<FLOATS>({weights, QUERIES}, {from.rows, width}, count, query_count, width,
+                                 {slice, width});
+                for (long k = 0; k < count; k++)
+                    add(slice + k * width, width, at(to, first + k, group));
+            };
+            score(kv.values, first, count, group, gradients, scores);
+            score(kv.keys, first, count, group, queries, odds);
+            for (long k = 0; k < count; k++)
+                for (long i = 0, cell = k * QUERIES; i < lanes; i += LANES, cell += LANES) {
+                    Floats share = exponential(load(odds + cell) - load(total + i));
+                    share = sees(first + k, i) ? share : Floats{};
+                    store(odds + cell, share);
+                    store(scores + cell, share * (load(scores + cell) - load(mean + i)));
+                }
+            copy(gathered, count * width, slice);
+            multiply<FLOATS>({scores, 1, QUERIES}, {slice, width}, query_count, count, width,
+                             {result, width, first > 0});
+            send(odds, gradients, of_kv.values);
+            send(scores, queries, of_kv.keys);
+        }
+        for (long i = 0; i < query_count; i++)
+            for (long d = 0; d < width; d += LANES)
+                store(of_q + head_of[i] * width + d, load(result + i * width + d) * scale);
+    }
+};

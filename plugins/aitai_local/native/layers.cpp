@@ -1,0 +1,361 @@
+// A Llama or Qwen model's layers, forward and backward, with the gradients of their LoRA weights.
+//
+// A layer has two stages. Stage 2n makes the keys and values of layer n. Stage 2n + 1 attends to
+// them, and runs the MLP. The rows are cut into strips that fit in a core's cache, and one thread
+// takes a strip through a whole stage. `library.py` repeats the structs that Python fills in.
+
+#include <cstdlib>
+#include <omp.h>
+
+#include "attention.h"
+
+struct Layer {
+    Linear k, v, q, o, gate, up, down;
+    const float *attention_norm, *mlp_norm;
+    const float *q_norm, *k_norm; // Only Qwen3 has these.
+};
+
+struct Pass {
+    Tree tree;
+    const Layer *layers;
+    long hidden, inner, narrow; // The widths of a state, of the MLP and of the widest LoRA.
+    long first, end;            // The stages.
+    long rows, strip, threads;
+    const float *cos, *sin; // By row. See `Layers.turns`.
+    float *x;               // The states, or their gradient. It is changed in place.
+    Item *kv;               // By layer, from that of the first stage. Then keys, then values.
+    long kv_layer, kv_half; // Its strides.
+    char *tape;             // Where the backward pass finds its inputs. Null if there is none.
+    long lowest;            // The layer whose input needs no gradient.
+    float *of_kv;           // The gradient of `kv`, with the same strides.
+    float *of_own_kv;       // For each thread, zeros in the shape of one layer of `kv`.
+    float *gradients;       // Those of the LoRA weights: `weights` numbers for each thread.
+    long weights;
+    float epsilon;
+
+    long strips() const { return (rows + strip - 1) / strip; }
+    long q_width() const { return tree.heads * tree.width; }
+    long kv_width() const { return tree.groups * tree.width; }
+    long kv_offset(long stage) const { return (stage / 2 - first / 2) * kv_layer; }
+};
+
+namespace {
+
+// What a strip's forward pass through one stage leaves for the backward pass.
+struct Saved {
+    float *x, *raw;    // The input, and the keys or queries before their norm and rotation.
+    float *between[5]; // For each linear layer of the stage.
+    float *mixed, *totals, *middle, *gate, *up;
+
+    Saved(const Pass &p, long stage, Arena &arena) {
+        long attends = stage % 2;
+        x = arena.take(p.strip * p.hidden);
+        raw = arena.take(p.strip * (attends ? p.q_width() : p.kv_width()));
+        for (auto &each : between) each = arena.take(p.strip * p.narrow);
+        mixed = arena.take(attends * p.strip * p.q_width());
+        totals = arena.take(attends * p.strip * p.tree.heads);
+        middle = arena.take(attends * p.strip * p.hidden);
+        gate = arena.take(attends * p.strip * p.inner);
+        up = arena.take(attends * p.strip * p.inner);
+    }
+};
+
+// The bytes that one strip saves in the stages below `stage`.
+long saved_below(const Pass &p, long stage) {
+    Arena arena;
+    for (long each = p.first; each < stage; each++) Saved(p, each, arena);
+    return arena.used;
+}
+
+template <class To>
+void normalize(const float *x, const float *weight, long rows, long width, float epsilon, To *y) {
+    for (; rows--; x += width, y += width) {
+        float factor = 1 / sqrtf(dot(x, x, width) / width + epsilon);
+        for (long i = 0; i < width; i += LANES) store(y + i, load(x + i) * factor * load(weight + i));
+    }
+}
+
+// Turns the gradient of a norm's output into that of its input.
+void normalize_back(const float *x, const float *weight, long rows, long width, float epsilon,
+                    float *gradient) {
+    for (; rows--; x += width, gradient += width) {
+        float factor = 1 / sqrtf(dot(x, x, width) / width + epsilon);
+        for (long i = 0; i < width; i += LANES)
+            store(gradient + i, load(gradient + i) * factor * load(weight + i));
+        float along = dot(gradient, x, width) * factor * factor / width;
+        for (long i = 0; i < width; i += LANES)
+            store(gradient + i, load(gradient + i) - load(x + i) * along);
+    }
+}
+
+Floats sigmoid(Floats x) { return 1 / (1 + exponential(-x)); }
+
+// One thread's part in a pass.
+class Worker {
+  public:
+    Worker(const Pass &p, Arena &arena)
+        : p(p), attention(p.tree, arena), unsaved(p, 1, arena),
+          widest(p.strip * most(most(p.hidden, p.inner), p.q_width())),
+          items(arena.take<Item>(widest)), spare(arena.take<Item>(p.strip * p.narrow)),
+          of_between(arena.take(p.strip * p.narrow)), input(arena.take(widest)),
+          turned(arena.take(p.strip * p.q_width())), of_input(arena.take(widest)),
+          of_output(arena.take(widest)) {}
+
+    void forward(long stage, long strip) {
+        Saved saved = select(stage, strip);
+        if (p.tape) copy(x, rows * p.hidden, saved.x);
+        normalize(x, layer->attention_norm, rows, p.hidden, p.epsilon, items);
+        if (stage % 2 == 0) return make_keys(saved);
+        attend(saved);
+        transform(saved);
+    }
+
+    void backward(long stage, long strip) {
+        Saved saved = select(stage, strip);
+        bool goes_on = stage / 2 > p.lowest;
+        if (stage % 2 == 0) {
+            make_keys_back(saved, goes_on ? of_input : nullptr);
+        } else {
+            transform_back(saved);
+            attend_back(saved, goes_on ? of_input : nullptr);
+        }
+        if (goes_on) join_back(saved.x, layer->attention_norm);
+    }
+
+  private:
+    const Pass &p;
+    Attention attention;
+    Saved unsaved;
+    const long widest;
+    Item *items, *spare;
+    float *of_between, *input, *turned, *of_input, *of_output;
+    // The strip and the stage at hand.
+    const Layer *layer;
+    long first, rows, kv_offset;
+    float *x;
+
+    Saved select(long stage, long strip) {
+        layer = p.layers + stage / 2;
+        first = strip * p.strip, rows = least(p.strip, p.rows - first);
+        x = p.x + first * p.hidden, kv_offset = p.kv_offset(stage);
+        if (!p.tape) return unsaved;
+        Arena arena{p.tape, strip * saved_below(p, p.end) + saved_below(p, stage)};
+        return Saved(p, stage, arena);
+    }
+
+    KeysAndValues<const Item> kv() const { return {p.kv + kv_offset, p.kv + kv_offset + p.kv_half}; }
+    long kv_row(long row) const { return kv_offset + p.tree.node_of[first + row] * p.kv_width(); }
+
+    // From `items`.
+    void project(const Linear &linear, float *between, float *y, bool adds = false) {
+        long width = linear.forth.outputs;
+        linear.apply(linear.forth, items, rows, between, spare, y, adds);
+        for (long row = 0; linear.bias && row < rows; row++) add(linear.bias, width, y + row * width);
+    }
+
+    void project_back(const Linear &linear, const float *from, const float *between,
+                      const float *of_y, float *of_from, bool adds = false) {
+        long inputs = linear.forth.inputs, outputs = linear.forth.outputs, rank = linear.rank;
+        copy(of_y, rows * outputs, items);
+        linear.apply(linear.back, items, rows, of_between, spare, of_from, adds);
+        if (linear.gradient < 0) return;
+        float *of_a = p.gradients + omp_get_thread_num() * p.weights + linear.gradient;
+        multiply<FLOATS>({of_between, 1, linear.narrow()}, {from, inputs}, rank, rows, inputs,
+                         {of_a, inputs, true});
+        multiply<FLOATS>({between, 1, linear.narrow()}, {of_y, outputs}, rank, rows, outputs,
+                         {of_a + rank * inputs, outputs, true});
+    }
+
+    // The rotary embedding, in place. A `sign` of -1 is its transpose.
+    void rotate(float *vectors, long heads, float sign) {
+        long width = p.tree.width, half = width / 2;
+        for (long row = first; row < first + rows; row++) {
+            const float *cos = p.cos + row * width, *sin = p.sin + row * width;
+            for (long head = 0; head < heads; head++, vectors += width)
+#pragma omp simd
+                for (long i = 0; i < half; i++) {
+                    float low = vectors[i], high = vectors[half + i];
+                    vectors[i] = low * cos[i] + sign * high * sin[i];
+                    vectors[half + i] = high * cos[i] - sign * low * sin[i];
+                }
+        }
+    }
+
+    void turn(const float *raw, long heads, const float *norm) {
+        if (norm) normalize(raw, norm, rows * heads, p.tree.width, p.epsilon, turned);
+        else copy(raw, rows * heads * p.tree.width, turned);
+        rotate(turned, heads, 1);
+    }
+
+    void turn_back(const float *raw, long heads, const float *norm) {
+        rotate(of_output, heads, -1);
+        if (norm) normalize_back(raw, norm, rows * heads, p.tree.width, p.epsilon, of_output);
+    }
+
+    // Adds `of_input`, the gradient of a norm's output, to that of the states.
+    void join_back(const float *states, const float *norm) {
+        normalize_back(states, norm, rows, p.hidden, p.epsilon, of_input);
+        add(of_input, rows * p.hidden, x);
+    }
+
+    void make_keys(const Saved &saved) {
+        long width = p.kv_width();
+        project(layer->k, saved.between[0], saved.raw);
+        project(layer->v, saved.between[1], input);
+        turn(saved.raw, p.tree.groups, layer->k_norm);
+        for (long row = 0; row < rows; row++) {
+            copy(turned + row * width, width, p.kv + kv_row(row));
+            copy(input + row * width, width, p.kv + kv_row(row) + p.kv_half);
+        }
+    }
+
+    void make_keys_back(const Saved &saved, float *onward) {
+        auto fetch = [&, width = p.kv_width()](const float *from) {
+            for (long row = 0; row < rows; row++)
+                copy(from + kv_row(row), width, of_output + row * width);
+        };
+        normalize(saved.x, layer->attention_norm, rows, p.hidden, p.epsilon, input);
+        fetch(p.of_kv);
+        turn_back(saved.raw, p.tree.groups, layer->k_norm);
+        project_back(layer->k, input, saved.between[0], of_output, onward);
+        fetch(p.of_kv + p.kv_half);
+        project_back(layer->v, input, saved.between[1], of_output, onward, true);
+    }
+
+    void attend(const Saved &saved) {
+        project(layer->q, saved.between[0], saved.raw);
+        turn(saved.raw, p.tree.heads, layer->q_norm);
+        attention.forward(first, rows, turned, kv(), saved.mixed, saved.totals);
+        copy(saved.mixed, rows * p.q_width(), items);
+        project(layer->o, saved.between[1], x, true);
+    }
+
+    void attend_back(const Saved &saved, float *onward) {
+        float *own = p.of_own_kv + omp_get_thread_num() * 2 * p.kv_half;
+        project_back(layer->o, saved.mixed, saved.between[1], x, of_input);
+        turn(saved.raw, p.tree.heads, layer->q_norm);
+        attention.backward(first, rows, turned, kv(), saved.mixed, saved.totals, of_input, of_output,
+                           {own, own + p.kv_half});
+        turn_back(saved.raw, p.tree.heads, layer->q_norm);
+        normalize(saved.x, layer->attention_norm, rows, p.hidden, p.epsilon, input);
+        project_back(layer->q, input, saved.between[0], of_output, onward);
+    }
+
+    template <class To> void activate(const Saved &saved, To *to) {
+        for (long i = 0; i < rows * p.inner; i += LANES) {
+            Floats gate = load(saved.gate + i);
+            store(to + i, gate * sigmoid(gate) * load(saved.up + i));
+        }
+    }
+
+    void transform(const Saved &saved) {
+        if (p.tape) copy(x, rows * p.hidden, saved.middle);
+        normalize(x, layer->mlp_norm, rows, p.hidden, p.epsilon, items);
+        project(layer->gate, saved.between[2], saved.gate);
+        project(layer->up, saved.between[3], saved.up);
+        activate(saved, items);
+        project(layer->down, saved.between[4], x, true);
+    }
+
+    // The gradients of the gate and of what it lets through take their places on the tape.
+    void transform_back(const Saved &saved) {
+        activate(saved, input);
+        project_back(layer->down, input, saved.between[4], x, of_input);
+        for (long i = 0; i < rows * p.inner; i += LANES) {
+            Floats gate = load(saved.gate + i), open = sigmoid(gate), back = load(of_input + i) * open;
+            store(saved.gate + i, back * load(saved.up + i) * (1 + gate * (1 - open)));
+            store(saved.up + i, back * gate);
+        }
+        normalize(saved.middle, layer->mlp_norm, rows, p.hidden, p.epsilon, input);
+        project_back(layer->gate, input, saved.between[2], saved.gate, of_input);
+        project_back(layer->up, input, saved.between[3], saved.up, of_input, true);
+        join_back(saved.middle, layer->mlp_norm);
+    }
+};
+
+// This thread's working memory. It is kept between calls, since fresh pages are slow to touch.
+char *scratch(long bytes) {
+    thread_local struct Kept {
+        char *start = nullptr;
+        long size = 0;
+        ~Kept() { free(start); }
+    } kept;
+    if (bytes > kept.size) {
+        free(kept.start);
+        kept.size = round_up(2 * bytes, 64);
+        kept.start = (char *)aligned_alloc(64, kept.size);
+    }
+    return kept.start;
+}
+
+Worker worker_for(const Pass &p) {
+    Arena needed;
+    Worker(p, needed);
+    Arena arena{scratch(needed.used)};
+    return Worker(p, arena);
+}
+
+} // namespace
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+long panel_width() { return PANEL; }
+
+long tape_bytes(const Pass &p) { return p.strips() * saved_below(p, p.end); }
+
+// Call it whenever the LoRA weights have changed.
+void arrange_weights(const Layer *layers, long first, long end) {
+    for (const Layer *each = layers + first; each < layers + end; each++)
+        for (const Linear *linear = &each->k; linear <= &each->down; linear++)
+            linear->arrange_weights();
+}
+
+// Strips go to threads in a fixed order, so that sums are rounded alike every time.
+void forward(const Pass &p) {
+#pragma omp parallel num_threads(p.threads)
+    {
+        Worker worker = worker_for(p);
+        for (long stage = p.first; stage < p.end; stage++)
+#pragma omp for schedule(static, 1)
+            for (long strip = 0; strip < p.strips(); strip++) worker.forward(stage, strip);
+    }
+}
+
+// It uses up the tape.
+void backward(const Pass &p) {
+#pragma omp parallel num_threads(p.threads)
+    {
+        Worker worker = worker_for(p);
+        for (long stage = p.end - 1; stage >= p.first; stage--) {
+#pragma omp for schedule(static, 1)
+            for (long strip = 0; strip < p.strips(); strip++) worker.backward(stage, strip);
+            if (stage % 2 == 0) continue;
+#pragma omp for
+            for (long i = 0; i < 2 * p.kv_half; i += LANES)
+                for (long thread = 0; thread < p.threads; thread++) {
+                    float *own = p.of_own_kv + thread * 2 * p.kv_half + i;
+                    add(own, LANES, p.of_kv + p.kv_offset(stage) + i);
+                    store(own, Floats{});
+                }
+        }
+    }
+}
+
+// The base weights alone, on any number of inputs: the output layer, in either direction.
+void product(const Direction &way, const float *x, long rows, long strip, long threads, float *y) {
+    constexpr long DEPTH = 1536;
+#pragma omp parallel for num_threads(threads) schedule(static, 1)
+    for (long first = 0; first < rows; first += strip) {
+        auto items = (Item *)scratch(strip * DEPTH * sizeof(Item));
+        long count = least(strip, rows - first);
+        for (long input = 0; input < way.inputs; input += DEPTH) {
+            long depth = least(DEPTH, way.inputs - input);
+            for (long row = 0; row < count; row++)
+                copy(x + (first + row) * way.inputs + input, depth, items + row * depth);
+            multiply<WEIGHTS>({items, depth / PAIR, 2 / PAIR}, way.base(input), count, depth / 2,
+                              way.outputs, {y + first * way.outputs, way.outputs, input > 0});
+        }
+    }
+}
+}

@@ -1,0 +1,118 @@
+"""Compiles the C++ files of this folder for this CPU, once, and loads them."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import subprocess
+import sys
+import tempfile
+from ctypes import c_float, c_long, c_void_p
+from pathlib import Path
+
+import platformdirs
+import structlog
+import torch
+
+log = structlog.get_logger()
+
+SOURCE = Path(__file__).with_name("layers.cpp")
+FLAGS = "-std=c++17 -O3 -ffp-contract=fast -fno-strict-aliasing -fno-math-errno -fopenmp"
+LINKING = "-shared -fPIC -fvisibility=hidden"
+"""A process may load a build for each precision, and they must share no symbol."""
+INSTRUCTIONS = {
+    "AVX2": "-mavx2 -mfma",
+    "AVX512": "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma",
+}
+
+
+def _fields(kind: type, names: str) -> list[tuple[str, type]]:
+    return [(name, kind) for name in names.split()]
+
+
+class Direction(ctypes.Structure):
+    _fields_ = _fields(c_long, "inputs outputs") + _fields(c_void_p, "weight narrowing widening")
+
+
+class Linear(ctypes.Structure):
+    _fields_ = (
+        *_fields(Direction, "forth back"),
+        *_fields(c_void_p, "bias a b"),
+        *_fields(c_long, "rank gradient"),
+        ("scale", c_float),
+    )
+
+
+class Layer(ctypes.Structure):
+    _fields_ = (
+        ("linears", Linear * 7),
+        *_fields(c_void_p, "attention_norm mlp_norm q_norm k_norm"),
+    )
+
+
+class Pass(ctypes.Structure):
+    _fields_ = (
+        *_fields(c_long, "heads groups width nodes"),
+        *_fields(c_void_p, "parents node_of depth_of"),
+        ("layers", ctypes.POINTER(Layer)),
+        *_fields(c_long, "hidden inner narrow first end rows strip threads"),
+        *_fields(c_void_p, "cos sin x kv"),
+        *_fields(c_long, "kv_layer kv_half"),
+        ("tape", c_void_p),
+        ("lowest", c_long),
+        *_fields(c_void_p, "of_kv of_own_kv gradients"),
+        ("weights", c_long),
+        ("epsilon", c_float),
+    )
+
+
+def instructions() -> str | None:
+    """The compiler's flags for this CPU. None if the kernels were not written for it."""
+    capability = torch.backends.cpu.get_cpu_capability()
+    return INSTRUCTIONS.get(capability) if sys.platform == "linux" else None
+
+
+def uses_bfloat16(precision: str) -> bool:
+    """With "auto", whether this CPU has instructions for products in bfloat16."""
+    is_wide = instructions() == INSTRUCTIONS["AVX512"]
+    return precision == "auto" and is_wide and bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def load(bfloat16: bool) -> ctypes.CDLL | None:
+    """None if PyTorch must do the work instead."""
+    flags = instructions()
+    return _load(flags + " -mavx512bf16" * bfloat16) if flags else None
+
+
+@functools.cache
+def _load(flags: str) -> ctypes.CDLL | None:
+    try:
+        library = ctypes.CDLL(str(_compile(f"{FLAGS} {LINKING} {flags}".split())))
+    except (OSError, subprocess.CalledProcessError) as error:
+        log.warning(
+            "The CPU kernels could not be compiled, so training will be several times slower. "
+            "Install g++ 10 or later, or name it in CXX.",
+            cause=(getattr(error, "stderr", None) or str(error))[:300],
+        )
+        return None
+    for name in "forward", "backward", "tape_bytes":
+        getattr(library, name).argtypes = [ctypes.POINTER(Pass)]
+    library.panel_width.restype = library.tape_bytes.restype = c_long
+    library.arrange_weights.argtypes = [ctypes.POINTER(Layer), c_long, c_long]
+    library.product.argtypes = [ctypes.POINTER(Direction), c_void_p, *[c_long] * 3, c_void_p]
+    return library
+
+
+def _compile(flags: list[str]) -> Path:
+    sources = [each.read_bytes() for each in (SOURCE, *sorted(SOURCE.parent.glob("*.h")))]
+    name = hashlib.sha256(repr((flags, sources)).encode()).hexdigest()[:24]
+    path = platformdirs.user_cache_path("aitai") / "kernels" / f"{name}.so"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Another process may be doing the same, and must never load half a file.
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            made = Path(scratch, path.name)
+            command = [os.environ.get("CXX", "g++"), *flags, str(SOURCE), "-o", str(made)]
+            subprocess.run(command, check=True, capture_output=True, text=True)
+            made.replace(path)
+    return path

@@ -1,0 +1,152 @@
+"""A model's weights, in the form in which the kernels read them."""
+
+import math
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from aitai_local import compute
+from aitai_local.native import library
+
+UNIT = 16
+"""The kernels need every width to be a multiple of this."""
+MOST_SHARED_HEADS = 64
+
+
+def supports(network: Any) -> bool:
+    """Whether the kernels can run this Llama or Qwen model, with its weights as they are."""
+    config = network.config
+    widths = (
+        config.hidden_size,
+        config.intermediate_size,
+        network.model.layers[0].self_attn.head_dim,
+    )
+    return (
+        network.dtype == torch.bfloat16
+        and config.hidden_act == "silu"
+        and not any(each % UNIT for each in widths)
+        and config.num_attention_heads <= MOST_SHARED_HEADS * config.num_key_value_heads
+    )
+
+
+def empty(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    """NumPy asks Linux for huge pages, which are quicker to touch first and to read through."""
+    size = math.prod(shape) * dtype.itemsize
+    raw = np.empty(size + 64, np.uint8)
+    return torch.from_numpy(raw)[-raw.ctypes.data % 64 :][:size].view(dtype).view(shape)
+
+
+def padded(count: int, unit: int = UNIT) -> int:
+    return count + -count % unit
+
+
+def linears(layer: Any) -> list[Any]:
+    """In the order of the kernels' `Layer`, which is also the order of their use."""
+    own, mlp = layer.self_attn, layer.mlp
+    return [
+        *(own.k_proj, own.v_proj, own.q_proj, own.o_proj),
+        *(mlp.gate_proj, mlp.up_proj, mlp.down_proj),
+    ]
+
+
+class BaseWeights:
+    """Frozen weights, packed when they are first needed. All who borrow a model share them."""
+
+    def __init__(self, panel: int) -> None:
+        self._panel = panel
+        self._packed: dict[tuple[int, bool], Sequence[Tensor]] = {}
+        self._packing = threading.Lock()
+
+    def packed(self, modules: Sequence[Any], *, back: bool) -> Sequence[Tensor]:
+        """The weights of linear layers or, for going `back`, their transposes."""
+        if (key := (id(modules[0].weight), back)) not in self._packed:
+            with compute.holding(self._packing):
+                if key not in self._packed:
+                    self._packed[key] = self._pack(
+                        [m.weight.T if back else m.weight for m in modules]
+                    )
+        return self._packed[key]
+
+    def _pack(self, weights: Sequence[Tensor]) -> Sequence[Tensor]:
+        """End to end, so that reading ahead in one leads into the next."""
+        shapes = [(padded(len(each), self._panel), padded(each.shape[1])) for each in weights]
+        sizes = list(map(math.prod, shapes))
+        parts = empty(sum(sizes), dtype=torch.bfloat16).split_with_sizes(sizes)
+        for weight, (outputs, inputs), part in zip(weights, shapes, parts, strict=True):
+            if weight.shape != (outputs, inputs):
+                weight = F.pad(weight, (0, inputs - weight.shape[1], 0, outputs - len(weight)))
+            pairs = weight.contiguous().view(torch.int32).view(-1, self._panel, inputs // 2)
+            part.view(torch.int32).view(pairs.mT.shape).copy_(pairs.mT)
+        return parts
+
+
+class Weights:
+    """The kernels' description of a network's layers, with its adapter. It owns what they read."""
+
+    def __init__(self, network: Any, base: BaseWeights, item: torch.dtype) -> None:
+        self._base, self._item = base, item
+        self._modules = [linears(each) for each in network.model.layers]
+        self._kept: list[Tensor] = []
+        self.trained: list[Tensor] = []
+        """Each A that is trained, then its B. The kernels give their gradients in this order."""
+        self.trained_size = self.narrow = 0
+        self.layers = (library.Layer * len(self._modules))()
+        for described, layer, modules in zip(
+            self.layers, network.model.layers, self._modules, strict=True
+        ):
+            described.attention_norm = self._address(layer.input_layernorm.weight)
+            described.mlp_norm = self._address(layer.post_attention_layernorm.weight)
+            if hasattr(layer.self_attn, "q_norm"):
+                described.q_norm = self._address(layer.self_attn.q_norm.weight)
+                described.k_norm = self._address(layer.self_attn.k_norm.weight)
+            packed = base.packed(modules, back=False)
+            for each in zip(described.linears, modules, packed, strict=True):
+                self._describe(*each)
+
+    def prepare_backward(self, layers: range) -> None:
+        for number in layers:
+            if not (described := self.layers[number].linears)[0].back.weight:
+                packed = self._base.packed(self._modules[number], back=True)
+                for linear, weight in zip(described, packed, strict=True):
+                    linear.back.weight = weight.data_ptr()
+
+    def _address(self, weight: Tensor) -> int:
+        self._kept.append(weight.float())
+        return self._kept[-1].data_ptr()
+
+    def _describe(self, linear: library.Linear, module: Any, packed: Tensor) -> None:
+        inputs, outputs = module.in_features, module.out_features
+        linear.forth = library.Direction(inputs, outputs, packed.data_ptr())
+        linear.back, linear.gradient = library.Direction(outputs, inputs), -1
+        if module.bias is not None:
+            linear.bias = self._address(module.bias)
+        if isinstance(module, nn.Linear):
+            return
+        a, b = module.lora_A["default"].weight, module.lora_B["default"].weight
+        assert all(each.dtype == torch.float32 and each.is_contiguous() for each in (a, b))
+        linear.a, linear.b = a.data_ptr(), b.data_ptr()
+        linear.rank, linear.scale = len(a), module.scaling["default"]
+        self.narrow = max(self.narrow, narrow := padded(len(a)))
+        arranged = torch.zeros(2, narrow * (inputs + outputs), dtype=self._item)
+        self._kept += [a.data, b.data, arranged]
+        for way, row in zip((linear.forth, linear.back), arranged, strict=True):
+            way.narrowing = row.data_ptr()
+            way.widening = row.data_ptr() + narrow * way.inputs * self._item.itemsize
+        if a.requires_grad:
+            linear.gradient = self.trained_size
+            self.trained += [a, b]
+            self.trained_size += a.numel() + b.numel()
+
+    def gradients(self, flat: Tensor) -> list[Tensor]:
+        """One for each trained weight, from the kernels' row, in which each B is transposed."""
+        found, start = [], 0
+        for number, weight in enumerate(self.trained):
+            strides = (1, len(weight)) if number % 2 else weight.stride()
+            found.append(flat.as_strided(weight.shape, strides, start))
+            start += weight.numel()
+        return found

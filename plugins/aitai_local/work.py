@@ -1,0 +1,65 @@
+"""The nodes of a prefix tree that go through the layers together."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+import attrs
+
+Path = list[int]
+Piece = tuple[Path, int]
+"""A path, and the place from which its nodes are to be computed."""
+
+
+@attrs.frozen
+class Work:
+    """Each node stands in one piece, after its parent. The pieces are in their paths' order."""
+
+    pieces: Sequence[Piece]
+    parents: Sequence[int]
+    """Those of all the tree's nodes. A root has -1."""
+
+    @classmethod
+    def on(
+        cls, paths: Sequence[Path], done: Callable[[int], bool], parents: Sequence[int]
+    ) -> "Work":
+        """The nodes of `paths` that are not done."""
+        pieces: list[Piece] = []
+        taken: set[int] = set()
+        for path in sorted(paths):
+            start = len(path)
+            while start and not (path[start - 1] in taken or done(path[start - 1])):
+                start -= 1
+            if start < len(path):
+                taken.update(path[start:])
+                pieces.append((path, start))
+        return cls(pieces, parents)
+
+    @functools.cached_property
+    def nodes(self) -> list[int]:
+        return [node for path, start in self.pieces for node in path[start:]]
+
+    @functools.cached_property
+    def depths(self) -> list[int]:
+        return [depth for path, start in self.pieces for depth in range(start, len(path))]
+
+    def split(self, most: int) -> Iterator["Work"]:
+        """Parts of up to `most` nodes, which must run in this order."""
+        part: list[Piece] = []
+        room = most
+        for path, start in self.pieces:
+            while start < len(path):
+                end = min(len(path), start + room)
+                part.append((path[:end], start))
+                start, room = end, room - (end - start)
+                if not room:
+                    yield Work(part, self.parents)
+                    part, room = [], most
+        if part:
+            yield Work(part, self.parents)
+
+    def alone(self, given: Path) -> "Work":
+        """As a tree of only the `given` ancestors and then its own nodes, numbered afresh."""
+        number = {node: new for new, node in enumerate(itertools.chain(given, self.nodes))}
+        pieces = [([number[node] for node in path], start) for path, start in self.pieces]
+        return Work(pieces, [number.get(self.parents[node], -1) for node in number])

@@ -1,0 +1,158 @@
+"""Our own kernels, against plain transformers and peft, on shapes and trees drawn at random."""
+
+import random
+
+import pytest
+import structlog
+import torch
+import transformers
+
+from aitai_local import grpo, lora, models, sft, tree
+from aitai_local.native import layers, library
+from aitai_local.sampling import Diverged, Reply, generate
+from local import naive
+from support.tiny import make_tokenizer
+
+pytestmark = pytest.mark.skipif(not library.instructions(), reason="The kernels are for x86.")
+
+CONFIGS = [transformers.LlamaConfig, transformers.Qwen2Config, transformers.Qwen3Config]
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return make_tokenizer()
+
+
+@pytest.fixture(params=["AVX2", "AVX512", "bfloat16"])
+def bfloat16(request, monkeypatch):
+    """Builds the kernels for one set of instructions, and says whether they round to bfloat16."""
+    if request.param == "AVX2":
+        monkeypatch.setattr(library, "instructions", lambda: library.INSTRUCTIONS["AVX2"])
+    elif library.instructions() != library.INSTRUCTIONS["AVX512"]:
+        pytest.skip("This CPU lacks AVX-512.")
+    elif request.param == "bfloat16" and not library.uses_bfloat16("auto"):
+        pytest.skip("This CPU lacks AVX512-BF16.")
+    return request.param == "bfloat16"
+
+
+@pytest.fixture
+def threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+def random_model(rng, kind, tokenizer, folder, **changes):
+    groups = rng.randint(1, 3)
+    sizes = {
+        "vocab_size": rng.choice([702, 1600]),
+        "hidden_size": 16 * groups * (shared := rng.choice([1, 2, 3, 7])),
+        "intermediate_size": rng.choice([48, 80, 176]),
+        "head_dim": rng.choice([16, 48, 80]),
+        "num_attention_heads": groups * shared,
+        "num_key_value_heads": groups,
+        "num_hidden_layers": 3,
+        "attention_bias": rng.random() < 0.5,
+        "mlp_bias": rng.random() < 0.5,
+    }
+    torch.manual_seed(0)
+    config = kind(**sizes | changes, initializer_range=sizes["hidden_size"] ** -0.5)
+    network = transformers.AutoModelForCausalLM.from_config(config)
+    for weight in network.parameters():
+        if weight.ndim == 1:
+            weight.data += 0.2 * torch.randn_like(weight)
+    network.bfloat16().save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+def random_examples(rng):
+    """Sequences that part from each other anywhere. Some are longer than one slice of keys."""
+    sequences = [tuple(rng.choices(range(700), k=rng.randint(3, 230)))]
+    for _ in range(rng.randint(4, 14)):
+        start = rng.choice(sequences)[: rng.choice([0, 2, 40, 999])]
+        sequences.append(start + tuple(rng.choices(range(700), k=rng.choice([3, 4, 30]))))
+    return [(each[:-n], each[-n:]) for each in sequences for n in [rng.randint(1, 2)]]
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_logprobs_and_gradients_match_the_naive_ones(
+    tmp_path, monkeypatch, tokenizer, threads, bfloat16, seed
+):
+    rng = random.Random(seed)
+    folder = random_model(rng, CONFIGS[seed % 3], tokenizer, tmp_path / "model")
+    threads(rng.randint(1, 3))
+    monkeypatch.setattr(layers, "LONGEST_STRIP", rng.choice([18, 144]))
+    monkeypatch.setattr(tree, "TRUNK", 20)
+    model = models.borrow(folder, "cpu", bfloat16=bfloat16)
+    assert model.packed and model.bfloat16 == bfloat16
+    names = lora.top_layers(model, rng.randint(1, 3))
+    targets = rng.sample(names, rng.choice([2, len(names)]))
+    adapter = lora.Adapter(model, targets, rank := rng.choice([1, 5, 8, 19, 70]), 2 * rank)
+    examples, forward = random_examples(rng), model.forward(whole=seed % 4 == 3)
+    forward.train_tokens = rng.choice([60, 4000])
+    samples = [sft.sample(*each) for each in examples]
+    # After a step, nothing that was made from the old weights may be used.
+    sft.accumulate(forward, samples)
+    grpo.step(adapter.optimizer(0), forward, 1, 0.02)
+    sft.accumulate(forward, samples)
+    replies = [Reply(prompt, 3, random.Random(n)) for n, (prompt, _) in enumerate(examples)]
+    generate(model.forward(), replies, ())
+
+    adapter.save(tmp_path)
+    network = naive.load(folder, tmp_path)
+    for reply in replies:
+        expected = naive.logprobs(network, reply.prompt, reply.tokens).tolist()
+        assert reply.logprobs == pytest.approx(expected, abs=0.1 if bfloat16 else 1e-4)
+    now = [naive.logprobs(network, *each) for each in examples]
+    theirs = naive.gradient(network, [(1, each, each.tolist()) for each in now])
+    ours = {name: each.grad for name, each in adapter.weights.items()}
+    naive.assert_same(ours, theirs, within=0.05 if bfloat16 else 2e-4)
+
+
+def test_threads_give_the_same_gradient_to_the_bit_every_time(tiny_models, threads):
+    threads(3)
+    model = models.borrow(tiny_models["16-bit"], "cpu")
+    adapter = lora.Adapter(model, lora.linear_layers(model), 4, 8)
+    naive.disturb(adapter)
+    samples, found = [sft.sample(*each) for each in random_examples(random.Random(0))], set()
+    for _ in range(5):
+        model.network.zero_grad()
+        sft.accumulate(model.forward(), samples)
+        found.add(b"".join(each.grad.numpy().tobytes() for each in adapter.weights.values()))
+    assert len(found) == 1
+
+
+@pytest.mark.parametrize("target", ["q_proj", "k_proj", "v_proj", "gate_proj"])
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_weights_that_are_not_finite_are_noticed(tmp_path, tokenizer, bfloat16, target, value):
+    folder = random_model(random.Random(0), CONFIGS[0], tokenizer, tmp_path)
+    model = models.borrow(folder, "cpu", bfloat16=bfloat16)
+    adapter = lora.Adapter(model, lora.matching(model, [target]), 4, 8)
+    list(adapter.weights.values())[-1].data[0] = value
+    with pytest.raises(Diverged):
+        generate(model.forward(), [Reply((5, 6, 7), 1)], ())
+
+
+@pytest.mark.parametrize("change", [{"intermediate_size": 40}, {"hidden_act": "gelu"}], ids=str)
+def test_a_model_that_the_kernels_cannot_run_is_left_to_pytorch(tmp_path, tokenizer, change):
+    folder = random_model(random.Random(0), CONFIGS[0], tokenizer, tmp_path, **change)
+    model = models.borrow(folder, "cpu", bfloat16=library.uses_bfloat16("auto"))
+    assert not model.packed and model.network.dtype == torch.float32
+
+
+@pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])
+def test_without_a_compiler_pytorch_does_the_work_and_a_warning_says_why(
+    tiny_models, tmp_path, monkeypatch, compiler
+):
+    def features():
+        return models.load(tiny_models["16-bit"], "cpu", pack=True).forward().last([(5, 6, 7)])
+
+    expected = features()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("CXX", compiler)
+    monkeypatch.setattr(library, "_load", library._load.__wrapped__)
+    with structlog.testing.capture_logs() as logs:
+        torch.testing.assert_close(features(), expected)
+    assert ["Install g++" in each["event"] for each in logs] == [True]
+    assert not any((tmp_path / "aitai/kernels").iterdir())
