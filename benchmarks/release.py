@@ -2,16 +2,19 @@
 
 python benchmarks/release.py PYTHON [--jobs N]
 
-PYTHON is the interpreter of an environment that has the release. Each version trains its own
-reference job on its own task, several times in one process, with a new training seed each time.
-All but the first are warm. A job's time includes its hidden test. Its core-seconds leave out
-its sandbox.
+PYTHON is the interpreter of an environment that has the release. Both versions train the release's
+reference job on the release's task, so their scores compare. This version also trains its own,
+whose task is harder. Each stays in one process, and they take turns, so that a change in the
+machine's speed meets them all. Each job has a new training seed, and all but the first are warm.
+A job's time includes its sandbox and its hidden test. Its core-seconds leave out its sandbox.
 """
 
 import argparse
 import asyncio
+import contextlib
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -19,14 +22,17 @@ import tempfile
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import Any
 
 import aitai
 
-SETTINGS = {"tasks.seconds": 3600}
+MOST_JOBS = 20
+SETTINGS = {"tasks.seconds": 3600, "tasks.train": ["triage"], "tasks.held_out": []}
 
 
-async def timed(train: Callable[[int], Awaitable[aitai.JobResult]], jobs: int) -> None:
-    for seed in range(jobs):
+async def timed(train: Callable[[int], Awaitable[aitai.JobResult]]) -> None:
+    """Train a job for each seed on standard input."""
+    for seed in map(int, sys.stdin):
         start, used = time.monotonic(), time.process_time()
         result = await train(seed)
         assert result.status == "ok", result.error
@@ -34,20 +40,20 @@ async def timed(train: Callable[[int], Awaitable[aitai.JobResult]], jobs: int) -
         print(json.dumps(times | {"pre": result.pre, "post": result.post}), flush=True)
 
 
-async def now(folder: Path, jobs: int) -> None:
+async def now(folder: Path) -> None:
     setup = aitai.load_setup(None, SETTINGS)
     task = setup.task("triage", 0)
-    local = aitai.Orchestrator(setup, [task], jobs, with_agent=False)
+    local = aitai.Orchestrator(setup, [task], MOST_JOBS, with_agent=False)
     job = await local.validate(task, task.reference_job)
 
     async def train(seed: int) -> aitai.JobResult:
         return (await local.train(task, job, folder / str(seed), seed))[0].job
 
     async with local.open(folder):
-        await timed(train, jobs)
+        await timed(train)
 
 
-async def then(folder: Path, jobs: int) -> None:
+async def then(folder: Path) -> None:
     """The release has no public way to train twice on a model that stays loaded."""
     from aitai.job.trial import Trial
 
@@ -62,36 +68,58 @@ async def then(folder: Path, jobs: int) -> None:
         async def train(seed: int) -> aitai.JobResult:
             return (await runner.run(job, "0", seed, folder / str(seed))).result
 
-        await timed(train, jobs)
+        await timed(train)
 
 
-def measure(label: str, python: str, jobs: int) -> dict[str, float]:
-    command = [python, __file__, "here", "--jobs", str(jobs)]
-    environment = os.environ | {"AITAI_HIDDEN_SEED": "benchmark"}
-    printed = subprocess.check_output(command, env=environment, text=True)
-    rows = [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
-    warm = {key: statistics.fmean(row[key] for row in rows[1:]) for key in ("seconds", "cpu")}
-    scores = ", ".join(f"{row['post']:.2f}" for row in rows)
-    print(
-        f"{label}: first {rows[0]['seconds']:.1f} s; warm {warm['seconds']:.1f} s, "
-        f"{warm['cpu']:.1f} core-seconds; hidden score from {rows[0]['pre']:.2f} to {scores}"
-    )
-    return warm
+def measure(python: str, jobs: int, scratch: Path) -> dict[str, list[dict[str, float]]]:
+    where = "import aitai_families; print(*aitai_families.__path__)"
+    families = subprocess.check_output([python, "-c", where], text=True).strip()
+    shutil.copytree(families, scratch / "aitai_families")
+    versions = {
+        "release": (python, {}),
+        "now": (sys.executable, {"PYTHONPATH": str(scratch)}),
+        "now, on its own task": (sys.executable, {}),
+    }
+    rows: dict[str, list[dict[str, float]]] = {label: [] for label in versions}
+    with contextlib.ExitStack() as stack:
+        workers: dict[str, Any] = {}
+        for seed in range(jobs):
+            for label, (interpreter, extra) in versions.items():
+                if label not in workers:
+                    worker = subprocess.Popen(
+                        [interpreter, __file__, "here"],
+                        env=os.environ | {"AITAI_HIDDEN_SEED": "benchmark"} | extra,
+                        stdin=subprocess.PIPE,
+                        stdout=subprocess.PIPE,
+                        text=True,
+                    )
+                    workers[label] = stack.enter_context(worker)
+                print(seed, file=workers[label].stdin, flush=True)
+                printed = (line for line in workers[label].stdout if line.startswith("{"))
+                rows[label].append(json.loads(next(printed)))
+    return rows
+
+
+def report(versions: dict[str, list[dict[str, float]]]) -> None:
+    def warm(label: str, key: str) -> float:
+        return statistics.fmean(row[key] for row in versions[label][1:])
+
+    for label, rows in versions.items():
+        times = ", ".join(f"{row['seconds']:.1f}" for row in rows)
+        scores = ", ".join(f"{row['post']:.2f}" for row in rows)
+        print(f"{label}: {times} s; hidden score from {rows[0]['pre']:.2f} to {scores}")
+        for key, unit in ("seconds", "s"), ("cpu", "core-seconds"):
+            share = warm(label, key) / warm("release", key)
+            print(f"  warm: {warm(label, key):.1f} {unit}, {share:.2f} of the release's")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("python")
-    parser.add_argument("--jobs", type=int, choices=range(2, 11), default=3, metavar="N")
+    parser.add_argument("--jobs", type=int, choices=range(2, MOST_JOBS + 1), default=6, metavar="N")
     options = parser.parse_args()
-    if options.python == "here":
-        with tempfile.TemporaryDirectory() as scratch:
-            version = now if hasattr(aitai, "Orchestrator") else then
-            asyncio.run(version(Path(scratch), options.jobs))
-    else:
-        old = measure("release", options.python, options.jobs)
-        new = measure("now", sys.executable, options.jobs)
-        shares = [new[key] / old[key] for key in ("seconds", "cpu")]
-        print(
-            "A warm job takes {:.2f} of the time, and {:.2f} of the core-seconds.".format(*shares)
-        )
+    with tempfile.TemporaryDirectory() as scratch:
+        if options.python == "here":
+            asyncio.run((now if hasattr(aitai, "Orchestrator") else then)(Path(scratch)))
+        else:
+            report(measure(options.python, options.jobs, Path(scratch)))

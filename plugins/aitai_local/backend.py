@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import gc
 import time
 from collections.abc import AsyncIterator, Sequence
 
@@ -42,6 +43,8 @@ class LocalBackend:
 
     async def open(self, context: Context) -> None:
         self._sandbox = context.sandbox
+        # Otherwise the collector would walk all of PyTorch and transformers in nearly every job.
+        gc.freeze()
         async with compute.lock():
             await compute.run(lambda: [models.depth(name) for name in context.models])
 
@@ -145,5 +148,6 @@ class LocalBackend:
             raise JobError(DIVERGED) from None
 
     async def close(self) -> None:
+        gc.unfreeze()
         self._keep.cache_clear()
         self._cache = PrefixCache(CACHE_BYTES, exact=self._cache.exact)

@@ -4,7 +4,6 @@ All the new nodes attend to the start together, so its keys are read once and ne
 then attends to the rest of its own path, and the two results are weighed by their total odds.
 """
 
-import bisect
 import itertools
 from collections.abc import Sequence
 
@@ -13,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from aitai_local.work import Path, Piece
+from aitai_local.work import Path, Piece, in_common
 
 CALL_KEYS = 300
 """Another fan costs about as much as copying this many keys."""
@@ -83,7 +82,7 @@ def fans(work: Sequence[Piece], heads: int) -> list[Fan]:
     """For pieces in the order of their paths. `heads` is how many share each head of the keys."""
     groups, common, longest = [[work[0]]], [work[0][1]], len(work[0][0])
     for (before, _), (path, start) in itertools.pairwise(work):
-        shared, rows = min(common[-1], start, _in_common(before, path)), len(groups[-1])
+        shared, rows = min(common[-1], start, in_common(before, path)), len(groups[-1])
         longest = max(longest, len(path))
         is_worth_it = (common[-1] - shared) * rows <= CALL_KEYS + shared
         if is_worth_it and (longest - shared) * (rows + 1) <= MOST_KEYS:
@@ -94,12 +93,6 @@ def fans(work: Sequence[Piece], heads: int) -> list[Fan]:
             common.append(start)
             longest = len(path)
     return [_fan(group, shared, heads) for group, shared in zip(groups, common, strict=True)]
-
-
-def _in_common(one: Path, other: Path) -> int:
-    """Paths that have parted never meet again."""
-    places = range(min(len(one), len(other)))
-    return bisect.bisect(places, False, key=lambda place: one[place] != other[place])
 
 
 def _fan(group: Sequence[Piece], shared: int, heads: int) -> Fan:

@@ -29,6 +29,14 @@ def epochs(count: int, seed: float) -> Iterator[int]:
         yield from rng.sample(range(count), count)
 
 
+def _encode(model: Model, lead_in: str, chat: Chat) -> Tokens:
+    try:
+        return model.encode(model.render(chat) + lead_in)
+    except jinja2.TemplateError as error:
+        message = f"The model's chat template refuses a prompt: {error}"
+        raise JobError(message, "taskset.py") from error
+
+
 class Training:
     """Attaches fresh LoRA layers to `model`, and trains them."""
 
@@ -41,7 +49,7 @@ class Training:
         seed: int,
         cache: PrefixCache,
     ) -> None:
-        self._model, self._spec, self._chats, self._lead_in = model, spec, chats, lead_in
+        self._model, self._spec, self._chats = model, spec, chats
         self._seed, self._rng = seed, random.Random(seed)
         self._order, self._preview = itertools.tee(epochs(len(chats), self._rng.random()))
         self._replies: list[tuple[int, Reply]] = []
@@ -50,7 +58,9 @@ class Training:
         self.adapter = lora.Adapter(model, targets, spec.rank, spec.alpha, seed)
         self._optimizer = self.adapter.optimizer(spec.weight_decay)
         self._cache, self._steps, self._supervised_flops = cache, 0, 0
-        self._most_groups_learn = False
+        # A cache of the bound method would keep this object, and its memory, in a cycle.
+        encode = functools.partial(_encode, model, lead_in)
+        self._encode = functools.lru_cache(PRELOADED_PROMPTS)(encode)
 
     @functools.cached_property
     def _forward(self) -> Forward:
@@ -95,13 +105,6 @@ class Training:
         forward.preload(inputs, self._cache, "training")
         return forward
 
-    def _encode(self, chat: Chat) -> Tokens:
-        try:
-            return self._model.encode(self._model.render(chat) + self._lead_in)
-        except jinja2.TemplateError as error:
-            message = f"The model's chat template refuses a prompt: {error}"
-            raise JobError(message, "taskset.py") from error
-
     def _prompt(self, index: int) -> Tokens:
         prompt = self._encode(self._chats[index])
         if len(prompt) >= self._room:
@@ -124,8 +127,7 @@ class Training:
             if (room := self._room - len(prompts[chat])) > 0:
                 rng = random.Random(self._rng.random())
                 replies[rollout] = Reply(prompts[chat], min(spec.max_completion_tokens, room), rng)
-        # The backward pass then covers the flat groups too, so this pays only while few are flat.
-        if replies and spec.max_completion_tokens == 1 and self._most_groups_learn:
+        if replies and spec.max_completion_tokens == 1:
             self._forward.rehearse([reply.prompt for reply in replies.values()])
         if replies:
             generate(self._forward, list(replies.values()), self._model.stops, spec.temperature)
@@ -151,9 +153,6 @@ class Training:
             lr = spec.scheduler.rate(spec.lr, self._steps, spec.max_steps)
             grpo.step(self._optimizer, self._forward, spec.max_norm, lr)
         self._steps += 1
-        learning = {rollout // size for rollout, _ in self._replies if relative[rollout]}
-        is_one_turn = len(self._replies) <= len(rewards)
-        self._most_groups_learn = is_one_turn and 2 * len(learning) > len(rewards) // size
         return statistics.fmean(rewards)
 
 

@@ -23,6 +23,7 @@ from aitai import (
     Turn,
     TurnRequest,
     Update,
+    redact,
 )
 from aitai_local import (
     agents,
@@ -233,7 +234,9 @@ class LocalPolicy:
         if self._is_warm:
             (folder / agents.MARK).write_text(agents.MARK_TEXT, "utf-8")
         if texts := [self._model.decode(each, keep_stop=True) for each in self._replies]:
-            (folder / agents.REPLIES).write_text(agents.BETWEEN_REPLIES.join(texts), "utf-8")
+            (folder / agents.REPLIES).write_text(
+                redact(agents.BETWEEN_REPLIES.join(texts)), "utf-8"
+            )
         # Given a path, torch would report a full disk as an internal error.
         state = io.BytesIO()
         torch.save(self._optimizer.state_dict(), state)

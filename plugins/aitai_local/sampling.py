@@ -149,7 +149,8 @@ def _choose(
         needed, rows = rows, list(range(len(rows)))
     else:
         needed, rows = distinct(rows)
-    logprobs = log_distribution(logits[needed], temperature, masks)
+    is_all = needed == list(range(len(logits)))
+    logprobs = log_distribution(logits if is_all else logits[needed], temperature, masks)
     if logprobs[:, 0].isnan().any():
         raise Diverged
     if all(reply.rng is None for reply in replies):
@@ -164,10 +165,10 @@ def _choose(
 
 def _pick(sums: Tensor, rows: list[int], replies: list[Reply]) -> Tensor:
     """Each reply has its own random numbers, so it does not depend on its neighbours."""
-    draws = [(reply.rng or random).random() * (1 - 1e-6) for reply in replies]
-    return torch.stack(
-        [
-            torch.searchsorted(sums[row], sums[row, -1] * draw, right=True)
-            for row, draw in zip(rows, draws, strict=True)
-        ]
-    )
+    draws: list[list[float]] = [[] for _ in range(len(sums))]
+    columns = []
+    for row, reply in zip(rows, replies, strict=True):
+        columns.append(len(draws[row]))
+        draws[row].append((reply.rng or random).random() * (1 - 1e-6))
+    shares = sums.new_tensor([each + [0] * (max(columns) + 1 - len(each)) for each in draws])
+    return torch.searchsorted(sums, sums[:, -1:] * shares, right=True)[rows, columns]

@@ -23,7 +23,7 @@ from aitai_local.drafts import Drafts
 from aitai_local.forward import Tokens, batches, distinct
 from aitai_local.layers import Layers
 from aitai_local.prefix_cache import Entry, PrefixCache
-from aitai_local.work import Path, Work
+from aitai_local.work import Path, Work, in_common
 
 CPU_CACHE_BYTES = 900 * 2**20
 CPU_ACTIVATION_BYTES = 600 * 2**20
@@ -202,7 +202,7 @@ class TreeForward:
         for indices in filter(None, [*apart, rest]):
             prompts = [sequences[each][: firsts[each]] for each in indices]
             one, other = min(prompts), max(prompts)
-            start = one[: len(one) - self.new_tokens(one, other)]
+            start = one[: in_common(one, other)]
             for batch in self._passes_from(start, [sequences[each] for each in indices]):
                 yield [indices[each] for each in batch]
 
@@ -273,9 +273,7 @@ class TreeForward:
         self._rehearsed = None
 
     def new_tokens(self, sequence: Tokens, previous: Tokens) -> int:
-        pairs = enumerate(zip(sequence, previous, strict=False))
-        shared = next((i for i, (a, b) in pairs if a != b), min(len(sequence), len(previous)))
-        return len(sequence) - shared
+        return len(sequence) - in_common(sequence, previous)
 
     @torch.no_grad()
     def _grow(self, sequences: Sequence[Tokens]) -> list[Path]:

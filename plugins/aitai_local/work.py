@@ -1,5 +1,6 @@
 """The nodes of a prefix tree that go through the layers together."""
 
+import bisect
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +10,14 @@ import attrs
 Path = list[int]
 Piece = tuple[Path, int]
 """A path, and the place from which its nodes are to be computed."""
+
+
+def in_common(one: Sequence[int], other: Sequence[int]) -> int:
+    """The length of the start that both have."""
+    if one == other:
+        return len(one)
+    ends = range(1, min(len(one), len(other)) + 1)
+    return bisect.bisect(ends, False, key=lambda end: one[:end] != other[:end])
 
 
 @attrs.frozen
@@ -42,6 +51,14 @@ class Work:
     @functools.cached_property
     def depths(self) -> list[int]:
         return [depth for path, start in self.pieces for depth in range(start, len(path))]
+
+    def leading_to(self, rows: Sequence[int]) -> list[int]:
+        """The places among `nodes` of those at `rows`, and of their ancestors."""
+        needed = {self.nodes[row] for row in rows}
+        for node in reversed(self.nodes):
+            if node in needed:
+                needed.add(self.parents[node])
+        return [row for row, node in enumerate(self.nodes) if node in needed]
 
     def split(self, most: int) -> Iterator["Work"]:
         """Parts of up to `most` nodes, which must run in this order."""

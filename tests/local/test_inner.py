@@ -102,16 +102,16 @@ def test_logprobs_and_gradient_match_the_naive_ones(
     naive.assert_same(ours, naive.gradient(network, terms))
 
 
-def test_one_pass_samples_and_trains_one_token_replies_while_most_groups_learn(tiny_model):
+def test_one_pass_samples_and_trains_one_token_replies(tiny_model):
     model, training = start(tiny_model, max_completion_tokens=1)
     passes, counts = [], []
     model.network.model.layers[-1].mlp.act_fn.register_forward_hook(lambda *_: passes.append(1))
-    for learning in (4, 4, 1, 1):
+    for learning in (4, 1, 0):
         passes.clear()
         sample(training)
         training.learn([0.0, 1.0, 0.0, 1.0] * learning + [0.0] * 4 * (4 - learning))
         counts.append(len(passes))
-    assert counts == [2, 1, 1, 2]
+    assert counts == [1, 1, 1]
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)

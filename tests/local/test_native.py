@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from aitai_local import grpo, lora, models, sft, tree
-from aitai_local.native import layers, library
+from aitai_local.native import buffers, library, passes
 from aitai_local.sampling import Diverged, Reply, generate
 from local import naive
 from support.tiny import make_tokenizer
@@ -82,7 +82,7 @@ def test_logprobs_and_gradients_match_the_naive_ones(
     rng = random.Random(seed)
     folder = random_model(rng, CONFIGS[seed % 3], tokenizer, tmp_path / "model")
     threads(rng.randint(1, 3))
-    monkeypatch.setattr(layers, "LONGEST_STRIP", rng.choice([18, 144]))
+    monkeypatch.setattr(passes, "LONGEST_STRIP", rng.choice([18, 72]))
     monkeypatch.setattr(tree, "TRUNK", 20)
     model = models.borrow(folder, "cpu", bfloat16=bfloat16)
     assert model.packed and model.bfloat16 == bfloat16
@@ -108,6 +108,40 @@ def test_logprobs_and_gradients_match_the_naive_ones(
     theirs = naive.gradient(network, [(1, each, each.tolist()) for each in now])
     ours = {name: each.grad for name, each in adapter.weights.items()}
     naive.assert_same(ours, theirs, within=0.05 if bfloat16 else 2e-4)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_going_back_leaves_out_the_rows_of_prompts_that_bear_no_loss(
+    tiny_models, monkeypatch, threads, seed
+):
+    rng, kept, keep = random.Random(seed), [], passes.Pass.keep
+    threads(1 + seed % 3)
+    monkeypatch.setattr(passes.Pass, "keep", lambda *given: kept.append(given[1]) or keep(*given))
+    model = models.borrow(tiny_models["16-bit"], "cpu")
+    adapter = lora.Adapter(model, lora.linear_layers(model), 4, 8)
+    naive.disturb(adapter)
+    prompts = [prompt for prompt, _ in random_examples(rng)]
+    learning = rng.sample(prompts, 3)
+
+    def gradient(rehearsed):
+        model.network.zero_grad()
+        (forward := model.forward()).rehearse(rehearsed)
+        sft.accumulate(forward, [sft.sample(each, (5,)) for each in learning])
+        return {name: each.grad for name, each in adapter.weights.items()}
+
+    naive.assert_same(gradient(prompts), gradient(learning))
+    nodes = {each[: n + 1] for each in learning for n in range(len(each))}
+    assert list(map(len, kept)) == [len(nodes)] * 2
+
+
+def test_memory_is_handed_out_again_only_once_nothing_refers_to_it():
+    pool, shape = buffers.Buffers(), (buffers.SMALLEST,)
+    view = pool.empty(shape, torch.float32)[:1].view(1, 1)
+    address, other = view.data_ptr(), pool.empty(shape, torch.float32)
+    assert other.data_ptr() != address
+    view.fill_(7)
+    del view
+    assert pool.empty(shape, torch.float32)[0] == 7
 
 
 def test_threads_give_the_same_gradient_to_the_bit_every_time(tiny_models, threads):

@@ -227,6 +227,14 @@ def test_a_saved_agent_writes_its_first_reply_in_fewer_passes(tiny_model, contex
     assert first_reply(adapter=str(tmp_path))[1] == expected
 
 
+def test_a_key_stays_out_of_a_checkpoints_replies(tiny_model, context, tmp_path, monkeypatch):
+    monkeypatch.setenv("SOME_API_KEY", key := "a-secret-of-some-length")
+    policy = opened(context, tiny_model, mode="free")
+    policy._replies.append(policy._model.encode(f"I found {key}."))
+    asyncio.run(policy.save(tmp_path))
+    assert (tmp_path / "replies.txt").read_text() == "I found <SOME_API_KEY>."
+
+
 def test_an_update_frees_the_work_on_its_replies_and_keeps_the_guesses(tiny_model, context):
     policy = opened(context, tiny_model, mode="free")
     turn, drafts = ask(policy, context, 0), policy._forward.drafts

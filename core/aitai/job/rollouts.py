@@ -80,7 +80,6 @@ class LoadedJob:
         self.role, self.max_turns = "agent", None
         self._openings: list[Chat] = []
         self._agents: dict[int, RolloutAgent] = {}
-        self._started = False
         if found := [each for each in exported if issubclass(each, vf.Env)]:
             self._make_env(found, taskset)
 
@@ -110,15 +109,14 @@ class LoadedJob:
 
     async def add(self, task: Any) -> Chat:
         """The chat with which every rollout of the task starts."""
-        if not self._started:
-            self._started = True
+        if not self.tasks:
             for toolset in self.shared:
                 await toolset.setup()
             if self.env:
                 await self.env.start()
         if self.env or self.shared or task.toolsets(task.config):
             agent = RolloutAgent(self, task)
-            chat = await agent.next()
+            chat = await agent.answer(None)
             if not isinstance(chat, list):
                 raise Refusal(f"The rollout of task {len(self.tasks)} ends before its first turn.")
             await agent.abandon()
@@ -133,13 +131,13 @@ class LoadedJob:
     async def move(self, rollout: int, task: int, reply: str | None, last: bool) -> Chat | float:
         """What the model is told next, or the reward. A reply of None ends the rollout."""
         if (agent := self._agents.pop(rollout, None)) is None:
-            agent = RolloutAgent(self, self.tasks[task])
-            if await agent.next() != self._openings[task]:
-                raise Refusal(
-                    f"The rollouts of task {task} start with different prompts, and a group "
-                    "shares one. Draw what the prompt shows in load()."
-                )
+            agent = RolloutAgent(self, self.tasks[task], self._openings[task])
         result = await agent.answer(reply)
+        if agent.expected:
+            raise Refusal(
+                f"The rollouts of task {task} start with different prompts, and a group "
+                "shares one. Draw what the prompt shows in load()."
+            )
         while last and isinstance(result, list):
             result = await agent.answer(None)
         if isinstance(result, list):
@@ -152,26 +150,22 @@ class RolloutAgent:
 
     trainable = True
 
-    def __init__(self, job: LoadedJob, task: Any) -> None:
-        self._job, self._task = job, task
+    def __init__(self, job: LoadedJob, task: Any, expected: Chat | None = None) -> None:
+        """The first reply is for the `expected` chat, which is cleared once the job has sent it."""
+        self._job, self._task, self.expected = job, task, expected
         self.trace: Any = None
         self._tools: dict[str, Any] = {}
         self._unsent: Chat = []
         self._ended = self._over = self._closed = False
-        self._wanted: asyncio.Future[Chat]
-        self._reply: asyncio.Future[str | None]
+        self._reply: asyncio.Future[str | None] = asyncio.Future()
         self._running = asyncio.ensure_future(self._play())
 
-    async def next(self) -> Chat | float:
-        """Run the job's code until it needs a reply, or ends."""
-        self._wanted = asyncio.Future()
-        waits: list[asyncio.Future[Any]] = [self._wanted, self._running]
-        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-        return self._running.result() if self._running.done() else self._wanted.result()
-
     async def answer(self, reply: str | None) -> Chat | float:
+        """Run the job's code until it needs another reply, or ends."""
         self._reply.set_result(reply)
-        return await self.next()
+        self._wanted: asyncio.Future[Any] = asyncio.Future()
+        await asyncio.wait([self._wanted, self._running], return_when=asyncio.FIRST_COMPLETED)
+        return self._running.result() if self._running.done() else self._wanted.result()
 
     async def abandon(self) -> None:
         self._running.cancel()
@@ -250,8 +244,11 @@ class RolloutAgent:
             if await _awaited(stop(self.trace)):
                 self.trace.stop(stop.__name__)
                 return None
-        self._reply = asyncio.Future()
-        self._wanted.set_result(self._unsent)
+        if self._unsent == self.expected:
+            self.expected = None
+        else:
+            self._reply = asyncio.Future()
+            self._wanted.set_result(self._unsent)
         self._unsent = []
         if (reply := await self._reply) is None:
             self._ended = True

@@ -266,6 +266,9 @@ def check_hook(hook: Callable[..., Any]) -> None:
     runtime = inspect.signature(hook).parameters.get("runtime")
     if runtime and runtime.default is inspect.Parameter.empty:
         raise rollouts.Refusal(f"{hook.__name__} takes `runtime`. {NO_RUNTIME}", hook)
+    if inspect.ismethod(hook):
+        # verifiers would work it out three times for each reply.
+        vars(hook.__func__)["__signature__"] = inspect.signature(hook.__func__)
 
 
 def describe(error: BaseException, loading: bool) -> dict[str, Any]:

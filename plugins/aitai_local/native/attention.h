@@ -27,12 +27,12 @@ template <class T> struct KeysAndValues {
 class Attention {
   public:
     Attention(const Tree &tree, Arena &arena)
-        : tree(tree), shared(tree.heads / tree.groups), width(tree.width),
-          scale(1 / sqrtf(width)), keys(arena.take<int32_t>(tree.nodes + 1)),
-          place(arena.take<uint32_t>(tree.nodes)), seen_by(arena.take<uint32_t>(tree.nodes + 1)),
-          gathered(arena.take<Item>(SLICE * width)), slice(arena.take(SLICE * width)),
-          scores(arena.take(SLICE * QUERIES)), odds(arena.take(SLICE * QUERIES)),
-          result(arena.take(QUERIES * width)), queries(tree, arena), gradients(tree, arena) {}
+        : tree(tree), shared(tree.heads / tree.groups), width(tree.width), scale(1 / sqrtf(width)),
+          keys(arena.take<int32_t>(tree.nodes + 1)), place(arena.take<uint32_t>(tree.nodes)),
+          seen_by(arena.take<uint32_t>(tree.nodes + 1)), gathered(arena.take<Item>(SLICE * width)),
+          slice(arena.take(SLICE * width)), scores(arena.take(SLICE * QUERIES)),
+          odds(arena.take(SLICE * QUERIES)), result(arena.take(QUERIES * width)),
+          queries(tree, arena), gradients(tree, arena) {}
 
     // The arrays begin at row `first`. `totals` gets the log of each query's total odds.
     void forward(long first, long count, const float *q, KeysAndValues<const Item> kv, float *mixed,
@@ -136,14 +136,16 @@ class Attention {
     void score(const Item *all, long first, long count, long group, PerQuery with, float *into) {
         for (long k = 0; k < count; k++)
             for (long d = 0; d < width; d += LANES)
-                memcpy(gathered + k * width + d, at(all, first + k, group) + d, LANES * sizeof(Item));
+                memcpy(gathered + k * width + d, at(all, first + k, group) + d,
+                       LANES * sizeof(Item));
         multiply<ITEMS>({gathered, width / PAIR}, {with.columns, QUERIES}, count, width / PAIR,
                         lanes, {into, QUERIES});
     }
 
     auto sees(long key, long lane) const { return (read<Bits>(bit_of + lane) & seen_by[key]) != 0; }
 
-    void mix(const float *q, long group, KeysAndValues<const Item> kv, float *mixed, float *totals) {
+    void mix(const float *q, long group, KeysAndValues<const Item> kv, float *mixed,
+             float *totals) {
         float highest[QUERIES], total[QUERIES] = {}, shrink[QUERIES];
         for (long i = 0; i < lanes; i++) highest[i] = UNSEEN;
         take(q, scale, queries);
@@ -167,8 +169,8 @@ class Attention {
                 store(highest + i, top);
             }
             for (long i = 0; first && i < query_count; i++)
-                for (float *to = result + i * width; shrink[i] != 1 && to < result + (i + 1) * width;
-                     to += LANES)
+                for (float *to = result + i * width;
+                     shrink[i] != 1 && to < result + (i + 1) * width; to += LANES)
                     store(to, load(to) * shrink[i]);
             for (long k = 0; k < count; k += PAIR)
                 for (long d = 0; d < width; d += LANES) {
@@ -180,13 +182,15 @@ class Attention {
         }
         for (long i = 0; i < query_count; i++) {
             for (long d = 0; d < width; d += LANES)
-                store(mixed + head_of[i] * width + d, load(result + i * width + d) * (1 / total[i]));
+                store(mixed + head_of[i] * width + d,
+                      load(result + i * width + d) * (1 / total[i]));
             totals[head_of[i]] = highest[i] + logf(total[i]);
         }
     }
 
     void unmix(const float *q, long group, KeysAndValues<const Item> kv, const float *mixed,
-               const float *totals, const float *of_mixed, float *of_q, KeysAndValues<float> of_kv) {
+               const float *totals, const float *of_mixed, float *of_q,
+               KeysAndValues<float> of_kv) {
         float total[QUERIES] = {}, mean[QUERIES] = {};
         take(q, scale, queries);
         take(of_mixed, 1, gradients);

@@ -18,7 +18,7 @@ struct Layer {
 struct Pass {
     Tree tree;
     const Layer *layers;
-    long hidden, inner, narrow; // The widths of a state, of the MLP and of the widest LoRA.
+    long hidden, inner, narrow; // The widths of a state, of the MLP and of the padded LoRA rank.
     long first, end;            // The stages.
     long rows, strip, threads;
     const float *cos, *sin; // By row. See `Layers.turns`.
@@ -26,6 +26,7 @@ struct Pass {
     Item *kv;               // By layer, from that of the first stage. Then keys, then values.
     long kv_layer, kv_half; // Its strides.
     char *tape;             // Where the backward pass finds its inputs. Null if there is none.
+    long tape_rows;         // The rows that it has room for.
     long lowest;            // The layer whose input needs no gradient.
     float *of_kv;           // The gradient of `kv`, with the same strides.
     float *of_own_kv;       // For each thread, zeros in the shape of one layer of `kv`.
@@ -41,37 +42,40 @@ struct Pass {
 
 namespace {
 
-// What a strip's forward pass through one stage leaves for the backward pass.
+// What the forward pass through one stage leaves for the backward pass.
 struct Saved {
     float *x, *raw;    // The input, and the keys or queries before their norm and rotation.
     float *between[5]; // For each linear layer of the stage.
     float *mixed, *totals, *middle, *gate, *up;
 
-    Saved(const Pass &p, long stage, Arena &arena) {
+    // `array` is given the width of each in turn, and says where it is.
+    template <class Array> Saved(const Pass &p, long stage, Array array) {
         long attends = stage % 2;
-        x = arena.take(p.strip * p.hidden);
-        raw = arena.take(p.strip * (attends ? p.q_width() : p.kv_width()));
-        for (auto &each : between) each = arena.take(p.strip * p.narrow);
-        mixed = arena.take(attends * p.strip * p.q_width());
-        totals = arena.take(attends * p.strip * p.tree.heads);
-        middle = arena.take(attends * p.strip * p.hidden);
-        gate = arena.take(attends * p.strip * p.inner);
-        up = arena.take(attends * p.strip * p.inner);
+        x = array(p.hidden);
+        raw = array(attends ? p.q_width() : p.kv_width());
+        for (auto &each : between) each = array(p.narrow);
+        mixed = array(attends * p.q_width());
+        totals = array(attends * p.tree.heads);
+        middle = array(attends * p.hidden);
+        gate = array(attends * p.inner);
+        up = array(attends * p.inner);
     }
 };
 
-// The bytes that one strip saves in the stages below `stage`.
-long saved_below(const Pass &p, long stage) {
-    Arena arena;
-    for (long each = p.first; each < stage; each++) Saved(p, each, arena);
-    return arena.used;
+// The tape, from a stage's part of it on.
+Arena tape_at(const Pass &p, long stage) {
+    Arena arena{p.tape};
+    for (long each = p.first; each < stage; each++)
+        Saved(p, each, [&](long width) { return arena.take(p.tape_rows * width); });
+    return arena;
 }
 
 template <class To>
 void normalize(const float *x, const float *weight, long rows, long width, float epsilon, To *y) {
     for (; rows--; x += width, y += width) {
         float factor = 1 / sqrtf(dot(x, x, width) / width + epsilon);
-        for (long i = 0; i < width; i += LANES) store(y + i, load(x + i) * factor * load(weight + i));
+        for (long i = 0; i < width; i += LANES)
+            store(y + i, load(x + i) * factor * load(weight + i));
     }
 }
 
@@ -94,7 +98,8 @@ Floats sigmoid(Floats x) { return 1 / (1 + exponential(-x)); }
 class Worker {
   public:
     Worker(const Pass &p, Arena &arena)
-        : p(p), attention(p.tree, arena), unsaved(p, 1, arena),
+        : p(p), attention(p.tree, arena),
+          unsaved(p, 1, [&](long width) { return arena.take(p.strip * width); }),
           widest(p.strip * most(most(p.hidden, p.inner), p.q_width())),
           items(arena.take<Item>(widest)), spare(arena.take<Item>(p.strip * p.narrow)),
           of_between(arena.take(p.strip * p.narrow)), input(arena.take(widest)),
@@ -139,18 +144,22 @@ class Worker {
         first = strip * p.strip, rows = least(p.strip, p.rows - first);
         x = p.x + first * p.hidden, kv_offset = p.kv_offset(stage);
         if (!p.tape) return unsaved;
-        Arena arena{p.tape, strip * saved_below(p, p.end) + saved_below(p, stage)};
-        return Saved(p, stage, arena);
+        Arena tape = tape_at(p, stage);
+        return {p, stage,
+                [&](long width) { return tape.take(p.tape_rows * width) + first * width; }};
     }
 
-    KeysAndValues<const Item> kv() const { return {p.kv + kv_offset, p.kv + kv_offset + p.kv_half}; }
+    KeysAndValues<const Item> kv() const {
+        return {p.kv + kv_offset, p.kv + kv_offset + p.kv_half};
+    }
     long kv_row(long row) const { return kv_offset + p.tree.node_of[first + row] * p.kv_width(); }
 
     // From `items`.
     void project(const Linear &linear, float *between, float *y, bool adds = false) {
         long width = linear.forth.outputs;
         linear.apply(linear.forth, items, rows, between, spare, y, adds);
-        for (long row = 0; linear.bias && row < rows; row++) add(linear.bias, width, y + row * width);
+        for (long row = 0; linear.bias && row < rows; row++)
+            add(linear.bias, width, y + row * width);
     }
 
     void project_back(const Linear &linear, const float *from, const float *between,
@@ -234,8 +243,8 @@ class Worker {
         float *own = p.of_own_kv + omp_get_thread_num() * 2 * p.kv_half;
         project_back(layer->o, saved.mixed, saved.between[1], x, of_input);
         turn(saved.raw, p.tree.heads, layer->q_norm);
-        attention.backward(first, rows, turned, kv(), saved.mixed, saved.totals, of_input, of_output,
-                           {own, own + p.kv_half});
+        attention.backward(first, rows, turned, kv(), saved.mixed, saved.totals, of_input,
+                           of_output, {own, own + p.kv_half});
         turn_back(saved.raw, p.tree.heads, layer->q_norm);
         normalize(saved.x, layer->attention_norm, rows, p.hidden, p.epsilon, input);
         project_back(layer->q, input, saved.between[0], of_output, onward);
@@ -262,7 +271,8 @@ class Worker {
         activate(saved, input);
         project_back(layer->down, input, saved.between[4], x, of_input);
         for (long i = 0; i < rows * p.inner; i += LANES) {
-            Floats gate = load(saved.gate + i), open = sigmoid(gate), back = load(of_input + i) * open;
+            Floats gate = load(saved.gate + i), open = sigmoid(gate),
+                   back = load(of_input + i) * open;
             store(saved.gate + i, back * load(saved.up + i) * (1 + gate * (1 - open)));
             store(saved.up + i, back * gate);
         }
@@ -302,27 +312,41 @@ extern "C" {
 
 long panel_width() { return PANEL; }
 
-long tape_bytes(const Pass &p) { return p.strips() * saved_below(p, p.end); }
+long tape_bytes(const Pass &p) { return tape_at(p, p.end).used; }
 
-// Call it whenever the LoRA weights have changed.
-void arrange_weights(const Layer *layers, long first, long end) {
-    for (const Layer *each = layers + first; each < layers + end; each++)
-        for (const Linear *linear = &each->k; linear <= &each->down; linear++)
-            linear->arrange_weights();
+// Move some rows of the tape to its start. `rows` must rise.
+void keep_rows(const Pass &p, const int64_t *rows, long count) {
+#pragma omp parallel for num_threads(p.threads)
+    for (long stage = p.first; stage < p.end; stage++) {
+        Arena tape = tape_at(p, stage);
+        Saved(p, stage, [&](long width) {
+            float *array = tape.take(p.tape_rows * width);
+            for (long i = 0; i < count; i++)
+                memmove(array + i * width, array + rows[i] * width, width * sizeof(float));
+            return array;
+        });
+    }
 }
 
-// Strips go to threads in a fixed order, so that sums are rounded alike every time.
+// Call it whenever the LoRA weights have changed.
+void arrange_weights(const Layer *layers, long first, long end, long threads) {
+#pragma omp parallel for num_threads(threads) schedule(static, 1)
+    for (long number = first; number < end; number++)
+        for (const Linear *each = &layers[number].k; each <= &layers[number].down; each++)
+            each->arrange_weights();
+}
+
 void forward(const Pass &p) {
 #pragma omp parallel num_threads(p.threads)
     {
         Worker worker = worker_for(p);
         for (long stage = p.first; stage < p.end; stage++)
-#pragma omp for schedule(static, 1)
+#pragma omp for schedule(dynamic)
             for (long strip = 0; strip < p.strips(); strip++) worker.forward(stage, strip);
     }
 }
 
-// It uses up the tape.
+// It uses up the tape. Each strip has a fixed thread, so that sums are rounded alike every time.
 void backward(const Pass &p) {
 #pragma omp parallel num_threads(p.threads)
     {
@@ -343,19 +367,22 @@ void backward(const Pass &p) {
 }
 
 // The base weights alone, on any number of inputs: the output layer, in either direction.
-void product(const Direction &way, const float *x, long rows, long strip, long threads, float *y) {
-    constexpr long DEPTH = 1536;
-#pragma omp parallel for num_threads(threads) schedule(static, 1)
-    for (long first = 0; first < rows; first += strip) {
-        auto items = (Item *)scratch(strip * DEPTH * sizeof(Item));
-        long count = least(strip, rows - first);
-        for (long input = 0; input < way.inputs; input += DEPTH) {
-            long depth = least(DEPTH, way.inputs - input);
-            for (long row = 0; row < count; row++)
-                copy(x + (first + row) * way.inputs + input, depth, items + row * depth);
-            multiply<WEIGHTS>({items, depth / PAIR, 2 / PAIR}, way.base(input), count, depth / 2,
-                              way.outputs, {y + first * way.outputs, way.outputs, input > 0});
-        }
+// It often has few rows, so the threads share out the columns.
+void product(const Direction &way, const float *x, long rows, long threads, float *y) {
+    constexpr long STRIP = 192, DEPTH = 1536;
+    long share = round_up(round_up(way.outputs, threads) / threads, PANEL);
+#pragma omp parallel for num_threads(threads)
+    for (long column = 0; column < way.outputs; column += share) {
+        auto items = (Item *)scratch(STRIP * DEPTH * sizeof(Item));
+        for (long first = 0; first < rows; first += STRIP)
+            for (long input = 0; input < way.inputs; input += DEPTH) {
+                long count = least(STRIP, rows - first), depth = least(DEPTH, way.inputs - input);
+                for (long row = 0; row < count; row++)
+                    copy(x + (first + row) * way.inputs + input, depth, items + row * depth);
+                multiply<WEIGHTS>({items, depth / PAIR, 2 / PAIR}, way.base(input, column), count,
+                                  depth / 2, least(share, way.outputs - column),
+                                  {y + first * way.outputs + column, way.outputs, input > 0});
+            }
     }
 }
 }

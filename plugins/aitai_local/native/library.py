@@ -59,7 +59,7 @@ class Pass(ctypes.Structure):
         *_fields(c_void_p, "cos sin x kv"),
         *_fields(c_long, "kv_layer kv_half"),
         ("tape", c_void_p),
-        ("lowest", c_long),
+        *_fields(c_long, "tape_rows lowest"),
         *_fields(c_void_p, "of_kv of_own_kv gradients"),
         ("weights", c_long),
         ("epsilon", c_float),
@@ -98,8 +98,9 @@ def _load(flags: str) -> ctypes.CDLL | None:
     for name in "forward", "backward", "tape_bytes":
         getattr(library, name).argtypes = [ctypes.POINTER(Pass)]
     library.panel_width.restype = library.tape_bytes.restype = c_long
-    library.arrange_weights.argtypes = [ctypes.POINTER(Layer), c_long, c_long]
-    library.product.argtypes = [ctypes.POINTER(Direction), c_void_p, *[c_long] * 3, c_void_p]
+    library.arrange_weights.argtypes = [ctypes.POINTER(Layer), c_long, c_long, c_long]
+    library.keep_rows.argtypes = [ctypes.POINTER(Pass), c_void_p, c_long]
+    library.product.argtypes = [ctypes.POINTER(Direction), c_void_p, c_long, c_long, c_void_p]
     return library
 
 

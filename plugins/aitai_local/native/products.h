@@ -51,7 +51,9 @@ void tile(Left a, Right b, long steps, Result c, const char *ahead) {
 #pragma GCC unroll 4
             for (long v = 0; v < VECTORS; v++) {
                 Bits word = read<Bits>(right + v * LANES);
-                columns[v] = (Floats)(KIND != WIDENED ? word : half ? word >> 16 << 16 : word << 16);
+                columns[v] = (Floats)(KIND != WIDENED ? word
+                                      : half          ? word >> 16 << 16
+                                                      : word << 16);
             }
 #pragma GCC unroll 6
             for (long r = 0; r < ROWS; r++) {
@@ -115,8 +117,9 @@ struct Direction {
     const void *weight;         // In bfloat16, by panel, step, column and place in the pair.
     Item *narrowing, *widening; // The LoRA weights, arranged. The first bears the scale.
 
-    Right base(long first_input = 0) const {
-        return {(const float *)weight + first_input / 2 * PANEL, PANEL, inputs / 2 * PANEL};
+    Right base(long input = 0, long output = 0) const {
+        auto start = (const float *)weight + (output * inputs + input * PANEL) / 2;
+        return {start, PANEL, inputs / 2 * PANEL};
     }
 };
 

@@ -5,13 +5,12 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from aitai_local import compute
-from aitai_local.native import library
+from aitai_local.native import buffers, library
 
 UNIT = 16
 """The kernels need every width to be a multiple of this."""
@@ -34,13 +33,6 @@ def supports(network: Any) -> bool:
     )
 
 
-def empty(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-    """NumPy asks Linux for huge pages, which are quicker to touch first and to read through."""
-    size = math.prod(shape) * dtype.itemsize
-    raw = np.empty(size + 64, np.uint8)
-    return torch.from_numpy(raw)[-raw.ctypes.data % 64 :][:size].view(dtype).view(shape)
-
-
 def padded(count: int, unit: int = UNIT) -> int:
     return count + -count % unit
 
@@ -61,6 +53,8 @@ class BaseWeights:
         self._panel = panel
         self._packed: dict[tuple[int, bool], Sequence[Tensor]] = {}
         self._packing = threading.Lock()
+        self.buffers = buffers.Buffers()
+        """It is here so as to last from job to job, and to go when the model does."""
 
     def packed(self, modules: Sequence[Any], *, back: bool) -> Sequence[Tensor]:
         """The weights of linear layers or, for going `back`, their transposes."""
@@ -76,7 +70,7 @@ class BaseWeights:
         """End to end, so that reading ahead in one leads into the next."""
         shapes = [(padded(len(each), self._panel), padded(each.shape[1])) for each in weights]
         sizes = list(map(math.prod, shapes))
-        parts = empty(sum(sizes), dtype=torch.bfloat16).split_with_sizes(sizes)
+        parts = buffers.fresh(sum(sizes), torch.bfloat16).split_with_sizes(sizes)
         for weight, (outputs, inputs), part in zip(weights, shapes, parts, strict=True):
             if weight.shape != (outputs, inputs):
                 weight = F.pad(weight, (0, inputs - weight.shape[1], 0, outputs - len(weight)))
