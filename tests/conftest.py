@@ -26,10 +26,10 @@ hypothesis.settings.load_profile("seeded")
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
-    """With AITAI_TEST_EVERYTHING set, as in CI, only a test of a live service may be skipped."""
+    """With AITAI_TEST_EVERYTHING set, as in CI, only what CI cannot install excuses a skip."""
     report = yield
-    excused = item.get_closest_marker("live") or not os.environ.get("AITAI_TEST_EVERYTHING")
-    if report.skipped and not excused:
+    excused = any(map(item.get_closest_marker, ["live", "hardware"]))
+    if report.skipped and not excused and os.environ.get("AITAI_TEST_EVERYTHING"):
         report.outcome = "failed"
     return report
 

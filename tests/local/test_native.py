@@ -1,6 +1,8 @@
 """Our own kernels, against plain transformers and peft, on shapes and trees drawn at random."""
 
+import os
 import random
+import shutil
 
 import pytest
 import structlog
@@ -13,9 +15,13 @@ from aitai_local.sampling import Diverged, Reply, generate
 from local import naive
 from support.tiny import make_tokenizer
 
-pytestmark = pytest.mark.skipif(not library.instructions(), reason="The kernels are for x86.")
+pytestmark = pytest.mark.skipif(
+    not (library.instructions() and shutil.which(os.environ.get("CXX", "g++"))),
+    reason="The kernels need an x86 CPU and g++.",
+)
 
 CONFIGS = [transformers.LlamaConfig, transformers.Qwen2Config, transformers.Qwen3Config]
+WIDE = [pytest.param(each, marks=pytest.mark.hardware) for each in ("AVX512", "bfloat16")]
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +29,7 @@ def tokenizer():
     return make_tokenizer()
 
 
-@pytest.fixture(params=["AVX2", "AVX512", "bfloat16"])
+@pytest.fixture(params=["AVX2", *WIDE])
 def bfloat16(request, monkeypatch):
     """Builds the kernels for one set of instructions, and says whether they round to bfloat16."""
     if request.param == "AVX2":
