@@ -129,7 +129,7 @@ class Meter:
             "backward": functools.partial(in_layers, back=True),
             "product": lambda way, _, rows, *rest: rows * way.inputs * way.outputs,
         }
-        for kernels in filter(None, map(library.load, {False, library.uses_bfloat16("auto")})):
+        for kernels in filter(None, map(library.load, {"float32", library.arithmetic("auto")})):
             for name, count in counts.items():
                 setattr(kernels, name, functools.partial(counted, getattr(kernels, name), count))
 
@@ -162,7 +162,7 @@ def throughput() -> float:
     from aitai_local.native import library
 
     best = float("inf")
-    for kind in [torch.float32, torch.bfloat16][: 1 + library.uses_bfloat16("auto")]:
+    for kind in [torch.float32, torch.bfloat16][: 1 + (library.arithmetic("auto") == "bfloat16")]:
         x, weight = torch.randn(1024, 1024, dtype=kind), torch.randn(2048, 1024, dtype=kind)
         product = functools.partial(torch.nn.functional.linear, x, weight)
         if library.instructions():

@@ -3,7 +3,8 @@
 scripts/setup bench
 python benchmarks/speed.py [short] [long] [growth] [--micro-batch N] [--trl-steps N] [--float32]
 
-On a CPU that has bfloat16, both trainers use it, unless --float32 is given.
+Without --float32, each trainer has its quickest precision. That is bfloat16 for both if the CPU has
+it. On a CPU with only AVX2, it is int16 for aitai and float32 for TRL.
 """
 
 import argparse
@@ -57,9 +58,8 @@ def theirs(spec: aitai.JobSpec, micro_batch: int, float32: bool) -> dict[str, An
 
     from aitai_local.native import library
 
-    return with_trl.run(
-        spec, micro_batch, bfloat16=library.uses_bfloat16("float32" if float32 else "auto")
-    )
+    bfloat16 = not float32 and library.arithmetic("auto") == "bfloat16"
+    return with_trl.run(spec, micro_batch, bfloat16)
 
 
 def compare(shape: str, micro_batch: int, trl_steps: int, float32: bool) -> None:

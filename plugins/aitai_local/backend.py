@@ -34,7 +34,7 @@ def _prompt(chat: inner.Chat) -> str:
 class LocalBackend:
     def __init__(self, options: BackendOptions) -> None:
         self._device = device = models.resolve(options.device)
-        self._bfloat16 = library.uses_bfloat16(options.precision)
+        self._arithmetic = library.arithmetic(options.precision)
         self._keep = functools.lru_cache(LOADED_MODELS)(lambda name: models.borrow(name, device))
         fit = max(1, int(psutil.virtual_memory().total / JOB_BYTES))
         self._jobs = min(options.jobs or fit, torch.get_num_threads()) if device == "cpu" else 1
@@ -56,7 +56,7 @@ class LocalBackend:
 
     def _model(self, name: str) -> models.Model:
         self._keep(name)
-        return models.borrow(name, self._device, bfloat16=self._bfloat16)
+        return models.borrow(name, self._device, arithmetic=self._arithmetic)
 
     async def train(self, request: TrainRequest) -> Trained:
         job = request.job

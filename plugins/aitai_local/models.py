@@ -38,8 +38,8 @@ class Model:
     context: int
     packed: weights.BaseWeights | None = None
     """The weights for our own kernels. None if PyTorch runs the layers."""
-    bfloat16: bool = False
-    """Whether the kernels' products are in bfloat16."""
+    arithmetic: library.Arithmetic = "float32"
+    """That of the kernels."""
     lender: "Model | None" = None
     """Kept loaded for as long as this borrows its weights."""
 
@@ -62,7 +62,7 @@ class Model:
             return PlainForward(self.network)
         kind = tree.WholeForward if whole else tree.TreeForward
         layers = (
-            NativeLayers(self.network, self.packed, self.bfloat16)
+            NativeLayers(self.network, self.packed, self.arithmetic)
             if self.packed
             else TorchLayers(self.network)
         )
@@ -98,7 +98,7 @@ def resolve(device: str) -> str:
     return device
 
 
-def borrow(name: str, device: str, *, bfloat16: bool = False) -> Model:
+def borrow(name: str, device: str, *, arithmetic: library.Arithmetic = "float32") -> Model:
     """A model that takes an adapter of its own, on base weights that others share.
 
     It is quicker than one from `load`, but an adapter must never be merged into it.
@@ -107,12 +107,12 @@ def borrow(name: str, device: str, *, bfloat16: bool = False) -> Model:
         key = (name, resolve(device))
         lender = _lenders[key] = _lenders.get(key) or load(*key, pack=True)
     network = lender.network
-    bfloat16 = bfloat16 and bool(lender.packed and library.load(True))
+    arithmetic = arithmetic if lender.packed and library.load(arithmetic) else "float32"
     shared = {
         id(each): each for each in (*network.parameters(), *network.buffers(), network.config)
     }
     network = copy.deepcopy(network, shared)
-    return attrs.evolve(lender, network=network, bfloat16=bfloat16, lender=lender)
+    return attrs.evolve(lender, network=network, arithmetic=arithmetic, lender=lender)
 
 
 def load(name: str, device: str, *, pack: bool = False) -> Model:
@@ -123,7 +123,8 @@ def load(name: str, device: str, *, pack: bool = False) -> Model:
     network = _pretrained(transformers.AutoModelForCausalLM, name, dtype="auto" if pack else dtype)
     tokenizer = _pretrained(transformers.AutoTokenizer, name)
     network.to(device).eval().requires_grad_(False)
-    kernels = pack and tree.supports(network) and weights.supports(network) and library.load(False)
+    pack = pack and tree.supports(network) and weights.supports(network)
+    kernels = library.load("float32") if pack else None
     packed = weights.BaseWeights(kernels.panel_width()) if kernels else None
     if device == "cpu" and not packed:
         network.float()

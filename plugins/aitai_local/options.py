@@ -9,7 +9,7 @@ from aitai_local import agents
 
 Device = Literal["auto", "cpu", "cuda"]
 Precision = Literal["auto", "float32"]
-"""With "auto", a CPU that has instructions for bfloat16 does the base model's products in it."""
+"""With "auto", the base model's products take 16-bit inputs on a CPU where that is quicker."""
 
 UNSET: Any = None
 # A grammar keeps any sample well formed. At temperature 1, a group's jobs are too alike to rank.

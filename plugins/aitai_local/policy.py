@@ -67,8 +67,8 @@ class LocalPolicy:
     def _open(self, context: Context) -> None:
         options = self._options
         # In a guided run the jobs take nearly all the time, so there is nothing to gain.
-        fast = options.mode == "free" and library.uses_bfloat16(options.precision)
-        self._model = model = models.borrow(options.model, options.device, bfloat16=fast)
+        arithmetic = library.arithmetic(options.precision if options.mode == "free" else "float32")
+        self._model = model = models.borrow(options.model, options.device, arithmetic=arithmetic)
         top = lora.top_layers(model, options.layers)
         self._adapter = self._attach(top, context.seed)
         self._is_warm = bool(options.adapter and agents.is_warm(options.adapter))

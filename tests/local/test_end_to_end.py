@@ -33,8 +33,8 @@ print(sum(score(item, answer(item.prompt)) for item in items) / len(items))
 """
     program = guides.blocks("docs/jobs.md", "python")[-1] + check
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
-    # In bfloat16, a close call can go the other way.
-    slack = 3 / result["n"] if torch.cpu._is_avx512_bf16_supported() else 1e-9
+    # In 16 bits, a close call can go the other way.
+    slack = (3 if torch.cpu._is_avx512_bf16_supported() else 1) / result["n"] + 1e-9
     assert float(done.stdout) == pytest.approx(result["post"], abs=slack), done.stderr
 
 

@@ -11,6 +11,7 @@ import transformers
 
 from aitai_local import grpo, lora, models, sft, tree
 from aitai_local.native import buffers, library, passes
+from aitai_local.native.layers import NativeLayers
 from aitai_local.sampling import Diverged, Reply, generate
 from local import naive
 from support.tiny import make_tokenizer
@@ -21,6 +22,8 @@ pytestmark = pytest.mark.skipif(
 )
 
 CONFIGS = [transformers.LlamaConfig, transformers.Qwen2Config, transformers.Qwen3Config]
+ERRORS = {"float32": (1e-4, 2e-4), "int16": (0.005, 0.002), "bfloat16": (0.1, 0.05)}
+"""The most by which a log-probability may be off, and a gradient in proportion."""
 WIDE = [pytest.param(each, marks=pytest.mark.hardware) for each in ("AVX512", "bfloat16")]
 
 
@@ -29,16 +32,16 @@ def tokenizer():
     return make_tokenizer()
 
 
-@pytest.fixture(params=["AVX2", *WIDE])
-def bfloat16(request, monkeypatch):
-    """Builds the kernels for one set of instructions, and says whether they round to bfloat16."""
-    if request.param == "AVX2":
+@pytest.fixture(params=["AVX2", "int16", *WIDE])
+def arithmetic(request, monkeypatch):
+    """Has the kernels built for one set of instructions."""
+    if request.param in ("AVX2", "int16"):
         monkeypatch.setattr(library, "instructions", lambda: library.INSTRUCTIONS["AVX2"])
     elif library.instructions() != library.INSTRUCTIONS["AVX512"]:
         pytest.skip("This CPU lacks AVX-512.")
-    elif request.param == "bfloat16" and not library.uses_bfloat16("auto"):
+    elif request.param == "bfloat16" and library.arithmetic("auto") != "bfloat16":
         pytest.skip("This CPU lacks AVX512-BF16.")
-    return request.param == "bfloat16"
+    return request.param if request.param in ERRORS else "float32"
 
 
 @pytest.fixture
@@ -83,15 +86,15 @@ def random_examples(rng):
 
 @pytest.mark.parametrize("seed", range(9))
 def test_logprobs_and_gradients_match_the_naive_ones(
-    tmp_path, monkeypatch, tokenizer, threads, bfloat16, seed
+    tmp_path, monkeypatch, tokenizer, threads, arithmetic, seed
 ):
     rng = random.Random(seed)
     folder = random_model(rng, CONFIGS[seed % 3], tokenizer, tmp_path / "model")
     threads(rng.randint(1, 3))
     monkeypatch.setattr(passes, "LONGEST_STRIP", rng.choice([18, 72]))
     monkeypatch.setattr(tree, "TRUNK", 20)
-    model = models.borrow(folder, "cpu", bfloat16=bfloat16)
-    assert model.packed and model.bfloat16 == bfloat16
+    model = models.borrow(folder, "cpu", arithmetic=arithmetic)
+    assert model.packed and model.arithmetic == arithmetic
     names = lora.top_layers(model, rng.randint(1, 3))
     targets = rng.sample(names, rng.choice([2, len(names)]))
     adapter = lora.Adapter(model, targets, rank := rng.choice([1, 5, 8, 19, 70]), 2 * rank)
@@ -109,11 +112,11 @@ def test_logprobs_and_gradients_match_the_naive_ones(
     network = naive.load(folder, tmp_path)
     for reply in replies:
         expected = naive.logprobs(network, reply.prompt, reply.tokens).tolist()
-        assert reply.logprobs == pytest.approx(expected, abs=0.1 if bfloat16 else 1e-4)
+        assert reply.logprobs == pytest.approx(expected, abs=ERRORS[arithmetic][0])
     now = [naive.logprobs(network, *each) for each in examples]
     theirs = naive.gradient(network, [(1, each, each.tolist()) for each in now])
     ours = {name: each.grad for name, each in adapter.weights.items()}
-    naive.assert_same(ours, theirs, within=0.05 if bfloat16 else 2e-4)
+    naive.assert_same(ours, theirs, within=ERRORS[arithmetic][1])
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -138,6 +141,21 @@ def test_going_back_leaves_out_the_rows_of_prompts_that_bear_no_loss(
     naive.assert_same(gradient(prompts), gradient(learning))
     nodes = {each[: n + 1] for each in learning for n in range(len(each))}
     assert list(map(len, kept)) == [len(nodes)] * 2
+
+
+@pytest.mark.parametrize("back", [False, True])
+def test_a_product_is_right_even_where_its_sum_is_largest(tmp_path, tokenizer, arithmetic, back):
+    """That is for an input which points the same way as the weights. Integers could overflow."""
+    folder = random_model(random.Random(0), CONFIGS[0], tokenizer, tmp_path, vocab_size=1600)
+    model = models.borrow(folder, "cpu", arithmetic=arithmetic)
+    weight = model.network.lm_head.weight.data
+    weight = weight.T if back else weight
+    weight[0], weight[1], weight[2, 1:], weight[3] = 1, 0, 0, weight[3].sign()
+    weight = weight.float()
+    x = torch.cat([weight[:6] * scale for scale in (1, -1e-9, 1e9)])
+    found = NativeLayers(model.network, model.packed, arithmetic).head_product(x, back=back)
+    room = ERRORS[arithmetic][1] * x.norm(dim=1).outer(weight.norm(dim=1))
+    assert ((found - x @ weight.T).abs() <= room).all()
 
 
 def test_memory_is_handed_out_again_only_once_nothing_refers_to_it():
@@ -165,9 +183,9 @@ def test_threads_give_the_same_gradient_to_the_bit_every_time(tiny_models, threa
 
 @pytest.mark.parametrize("target", ["q_proj", "k_proj", "v_proj", "gate_proj"])
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
-def test_weights_that_are_not_finite_are_noticed(tmp_path, tokenizer, bfloat16, target, value):
+def test_weights_that_are_not_finite_are_noticed(tmp_path, tokenizer, arithmetic, target, value):
     folder = random_model(random.Random(0), CONFIGS[0], tokenizer, tmp_path)
-    model = models.borrow(folder, "cpu", bfloat16=bfloat16)
+    model = models.borrow(folder, "cpu", arithmetic=arithmetic)
     adapter = lora.Adapter(model, lora.matching(model, [target]), 4, 8)
     list(adapter.weights.values())[-1].data[0] = value
     with pytest.raises(Diverged):
@@ -177,7 +195,7 @@ def test_weights_that_are_not_finite_are_noticed(tmp_path, tokenizer, bfloat16, 
 @pytest.mark.parametrize("change", [{"intermediate_size": 40}, {"hidden_act": "gelu"}], ids=str)
 def test_a_model_that_the_kernels_cannot_run_is_left_to_pytorch(tmp_path, tokenizer, change):
     folder = random_model(random.Random(0), CONFIGS[0], tokenizer, tmp_path, **change)
-    model = models.borrow(folder, "cpu", bfloat16=library.uses_bfloat16("auto"))
+    model = models.borrow(folder, "cpu", arithmetic=library.arithmetic("auto"))
     assert not model.packed and model.network.dtype == torch.float32
 
 

@@ -4,7 +4,6 @@
 // them, and runs the MLP. The rows are cut into strips that fit in a core's cache, and one thread
 // takes a strip through a whole stage. `library.py` repeats the structs that Python fills in.
 
-#include <cstdlib>
 #include <omp.h>
 
 #include "attention.h"
@@ -283,25 +282,11 @@ class Worker {
     }
 };
 
-// This thread's working memory. It is kept between calls, since fresh pages are slow to touch.
-char *scratch(long bytes) {
-    thread_local struct Kept {
-        char *start = nullptr;
-        long size = 0;
-        ~Kept() { free(start); }
-    } kept;
-    if (bytes > kept.size) {
-        free(kept.start);
-        kept.size = round_up(2 * bytes, 64);
-        kept.start = (char *)aligned_alloc(64, kept.size);
-    }
-    return kept.start;
-}
-
 Worker worker_for(const Pass &p) {
+    thread_local Scratch scratch;
     Arena needed;
     Worker(p, needed);
-    Arena arena{scratch(needed.used)};
+    Arena arena{scratch.take<char>(needed.used)};
     return Worker(p, arena);
 }
 
@@ -373,15 +358,15 @@ void product(const Direction &way, const float *x, long rows, long threads, floa
     long share = round_up(round_up(way.outputs, threads) / threads, PANEL);
 #pragma omp parallel for num_threads(threads)
     for (long column = 0; column < way.outputs; column += share) {
-        auto items = (Item *)scratch(STRIP * DEPTH * sizeof(Item));
+        thread_local Scratch scratch;
+        auto items = scratch.take<Item>(STRIP * DEPTH);
         for (long first = 0; first < rows; first += STRIP)
             for (long input = 0; input < way.inputs; input += DEPTH) {
                 long count = least(STRIP, rows - first), depth = least(DEPTH, way.inputs - input);
                 for (long row = 0; row < count; row++)
                     copy(x + (first + row) * way.inputs + input, depth, items + row * depth);
-                multiply<WEIGHTS>({items, depth / PAIR, 2 / PAIR}, way.base(input, column), count,
-                                  depth / 2, least(share, way.outputs - column),
-                                  {y + first * way.outputs + column, way.outputs, input > 0});
+                way.base(items, count, {input, depth}, {column, least(share, way.outputs - column)},
+                         y + first * way.outputs, input > 0);
             }
     }
 }

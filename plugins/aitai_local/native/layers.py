@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from aitai_local.layers import Layers
-from aitai_local.native import library, weights
+from aitai_local.native import library
 from aitai_local.native.passes import Pass
 from aitai_local.native.weights import BaseWeights, Weights
 from aitai_local.work import Work
@@ -64,13 +64,12 @@ class Run:
 
 
 class NativeLayers(Layers):
-    def __init__(self, network: Any, base: BaseWeights, bfloat16: bool) -> None:
-        """With `bfloat16`, the inputs of products, and the keys and values, are rounded to it."""
-        super().__init__(network, torch.float32, torch.bfloat16 if bfloat16 else torch.float32)
-        kernels = library.load(bfloat16)
+    def __init__(self, network: Any, base: BaseWeights, arithmetic: library.Arithmetic) -> None:
+        self.weights = Weights(network, base, arithmetic)
+        super().__init__(network, torch.float32, self.weights.item)
+        kernels = library.load(arithmetic)
         assert kernels
-        self.kernels, self._base = kernels, base
-        self.weights = Weights(network, base, self.kv_type)
+        self.kernels, self._base, self._arithmetic = kernels, base, arithmetic
         self._arranged = 0
         """The number of layers whose LoRA weights the kernels have, as they are now."""
 
@@ -135,9 +134,9 @@ class NativeLayers(Layers):
 
     def head_product(self, x: Tensor, *, back: bool) -> Tensor:
         head = self._network.lm_head
-        [packed] = self._base.packed([head], back=back)
+        [packed] = self._base.packed([head], self._arithmetic, back=back)
         inputs, outputs = head.weight.shape if back else head.weight.T.shape
-        way = library.Direction(weights.padded(inputs), weights.padded(outputs), packed.data_ptr())
+        way = packed.describe(library.Direction())
         x = (x if inputs == way.inputs else F.pad(x, (0, way.inputs - inputs))).contiguous()
         y = self.empty(len(x), way.outputs)
         self.kernels.product(way, x.data_ptr(), len(x), torch.get_num_threads(), y.data_ptr())

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from ctypes import c_float, c_long, c_void_p
 from pathlib import Path
+from typing import Literal
 
 import platformdirs
 import structlog
@@ -19,11 +20,15 @@ log = structlog.get_logger()
 SOURCE = Path(__file__).with_name("layers.cpp")
 FLAGS = "-std=c++17 -O3 -ffp-contract=fast -fno-strict-aliasing -fno-math-errno -fopenmp"
 LINKING = "-shared -fPIC -fvisibility=hidden"
-"""A process may load a build for each precision, and they must share no symbol."""
+"""A process may load a build for each arithmetic, and they must share no symbol."""
 INSTRUCTIONS = {
     "AVX2": "-mavx2 -mfma",
     "AVX512": "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma",
 }
+
+Arithmetic = Literal["float32", "bfloat16", "int16"]
+"""What the inputs of the products with the base model's weights are rounded to."""
+ARITHMETIC_FLAGS = {"float32": "", "bfloat16": "-mavx512bf16", "int16": "-DINT16"}
 
 
 def _fields(kind: type, names: str) -> list[tuple[str, type]]:
@@ -31,7 +36,10 @@ def _fields(kind: type, names: str) -> list[tuple[str, type]]:
 
 
 class Direction(ctypes.Structure):
-    _fields_ = _fields(c_long, "inputs outputs") + _fields(c_void_p, "weight narrowing widening")
+    _fields_ = (
+        *_fields(c_long, "inputs outputs"),
+        *_fields(c_void_p, "weight units narrowing widening"),
+    )
 
 
 class Linear(ctypes.Structure):
@@ -72,16 +80,19 @@ def instructions() -> str | None:
     return INSTRUCTIONS.get(capability) if sys.platform == "linux" else None
 
 
-def uses_bfloat16(precision: str) -> bool:
-    """With "auto", whether this CPU has instructions for products in bfloat16."""
-    is_wide = instructions() == INSTRUCTIONS["AVX512"]
-    return precision == "auto" and is_wide and bool(torch.cpu._is_avx512_bf16_supported())
+def arithmetic(precision: str) -> Arithmetic:
+    """With "auto", the quickest that the kernels have for this CPU."""
+    if precision != "auto" or not instructions():
+        return "float32"
+    if instructions() == INSTRUCTIONS["AVX2"]:
+        return "int16"
+    return "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "float32"
 
 
-def load(bfloat16: bool) -> ctypes.CDLL | None:
+def load(arithmetic: Arithmetic) -> ctypes.CDLL | None:
     """None if PyTorch must do the work instead."""
     flags = instructions()
-    return _load(flags + " -mavx512bf16" * bfloat16) if flags else None
+    return _load(f"{flags} {ARITHMETIC_FLAGS[arithmetic]}") if flags else None
 
 
 @functools.cache

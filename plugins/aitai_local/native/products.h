@@ -10,12 +10,17 @@ constexpr long PANEL = TILE_VECTORS * LANES;
 
 // What the words of a product's two sides hold.
 enum Kind {
-    FLOATS,  // One float32 on each side.
-    PAIRS,   // Two bfloat16 on each side.
-    WIDENED, // Two bfloat16 on the right, which meet two words of float32 on the left.
+    FLOATS,   // One float32 on each side.
+    PAIRS,    // Two bfloat16 on each side.
+    WIDENED,  // Two bfloat16 on the right, which meet two words of float32 on the left.
+    INTEGERS, // Two int16 on each side. Each row and each column has a unit of its own.
 };
 constexpr Kind ITEMS = BFLOAT16 ? PAIRS : FLOATS;
+#ifdef INT16
+constexpr Kind WEIGHTS = INTEGERS;
+#else
 constexpr Kind WEIGHTS = BFLOAT16 ? PAIRS : WIDENED;
+#endif
 
 // The strides are in words. A step is one word of the right side's depth.
 struct Left {
@@ -30,11 +35,15 @@ struct Result {
     float *floats;
     long row;
     bool adds = false;
+    const float *row_units = nullptr, *column_units = nullptr; // For a product of integers.
 };
 
 template <Kind KIND> inline Floats multiply_add(Floats total, Floats left, Floats right) {
 #ifdef __AVX512BF16__
     if constexpr (KIND == PAIRS) return _mm512_dpbf16_ps(total, (__m512bh)left, (__m512bh)right);
+#elif defined(INT16)
+    if constexpr (KIND == INTEGERS)
+        return (Floats)((Bits)total + (Bits)_mm256_madd_epi16((__m256i)left, (__m256i)right));
 #endif
     return total + left * right;
 }
@@ -69,7 +78,11 @@ void tile(Left a, Right b, long steps, Result c, const char *ahead) {
 #pragma GCC unroll 4
         for (long v = 0; v < VECTORS; v++) {
             float *to = c.floats + r * c.row + v * LANES;
-            store(to, c.adds ? load(to) + totals[r][v] : totals[r][v]);
+            Floats total = totals[r][v];
+            if constexpr (KIND == INTEGERS)
+                total = __builtin_convertvector((Integers)total, Floats) * c.row_units[r] *
+                        load(c.column_units + v * LANES);
+            store(to, c.adds ? load(to) + total : total);
         }
 }
 
@@ -84,6 +97,7 @@ template <Kind KIND, long VECTORS> void panel(Left a, Right b, long rows, long s
         tiles[some - 1](a, b, steps, c, next + 64 * steps * least(done, PANEL / 16 - 1));
         a.words = (const float *)a.words + some * a.row;
         c.floats += some * c.row;
+        if constexpr (KIND == INTEGERS) c.row_units += some;
         rows -= some;
     }
 }
@@ -93,7 +107,9 @@ template <Kind KIND> void multiply(Left a, Right b, long rows, long steps, long 
     for (long column = 0; column < columns;) {
         Right part = b;
         part.words = (const float *)b.words + column / PANEL * b.panel + column % PANEL;
-        Result into = {c.floats + column, c.row, c.adds};
+        Result into = c;
+        into.floats += column;
+        if constexpr (KIND == INTEGERS) into.column_units += column;
         long left = (columns - column) / LANES;
         long vectors = left >= TILE_VECTORS ? TILE_VECTORS : least(left, 2);
         auto run = vectors == 1   ? panel<KIND, 1>
@@ -111,15 +127,46 @@ inline void arrange(const float *from, long stride, long depth, float scale, Ite
         put(to + (i / PAIR * columns + column) * PAIR + i % PAIR, from[i * stride] * scale);
 }
 
+// Round a row to int16, and give its unit. Its length becomes LENGTH, and `weights.py` makes no
+// column longer than twice that. So by the Cauchy-Schwarz inequality, their product fits in int32.
+inline float round_to_integers(const float *from, long count, int16_t *to) {
+    constexpr float LENGTH = 32600, ROUNDER = 0x1.8p23f;
+    float unit = sqrtf(dot(from, from, count) + 1e-30f) / LENGTH, factor = 1 / unit;
+    for (long i = 0; i < count; i += LANES) {
+        auto whole = __builtin_convertvector((Bits)(load(from + i) * factor + ROUNDER), Shorts);
+        memcpy(to + i, &whole, sizeof whole);
+    }
+    return unit;
+}
+
+struct Span {
+    long first, count;
+};
+
 // A linear layer, or its transpose, which takes the gradient back.
 struct Direction {
     long inputs, outputs;
-    const void *weight;         // In bfloat16, by panel, step, column and place in the pair.
+    const void *weight;         // In 16 bits, by panel, step, column and place in the pair.
+    const float *units;         // Of each column, if the weights are integers.
     Item *narrowing, *widening; // The LoRA weights, arranged. The first bears the scale.
 
-    Right base(long input = 0, long output = 0) const {
-        auto start = (const float *)weight + (output * inputs + input * PANEL) / 2;
-        return {start, PANEL, inputs / 2 * PANEL};
+    // The product with a block of the base weights. `x` has only its inputs, and `y` all outputs.
+    template <class T>
+    void base(const T *x, long rows, Span in, Span out, float *y, bool adds) const {
+        Left left = {x, in.count / PAIR, 2 / PAIR};
+        Right right = {(const float *)weight + (out.first * inputs + in.first * PANEL) / 2, PANEL,
+                       inputs / 2 * PANEL};
+        Result result = {y + out.first, outputs, adds};
+        if constexpr (WEIGHTS == INTEGERS && std::is_same_v<T, float>) {
+            thread_local Scratch for_integers, for_units;
+            auto integers = for_integers.take<int16_t>(rows * in.count);
+            auto row_units = for_units.take<float>(rows);
+            for (long r = 0, at = 0; r < rows; r++, at += in.count)
+                row_units[r] = round_to_integers(x + at, in.count, integers + at);
+            left = {integers, in.count / 2};
+            result.row_units = row_units, result.column_units = units + out.first;
+        }
+        multiply<WEIGHTS>(left, right, rows, in.count / 2, out.count, result);
     }
 };
 
@@ -149,9 +196,7 @@ struct Linear {
     void apply(const Direction &way, const Item *x, long rows, float *between, Item *spare,
                float *y, bool adds) const {
         long steps = way.inputs / PAIR;
-        if (y)
-            multiply<WEIGHTS>({x, steps, 2 / PAIR}, way.base(), rows, way.inputs / 2, way.outputs,
-                              {y, way.outputs, adds});
+        if (y) way.base(x, rows, {0, way.inputs}, {0, way.outputs}, y, adds);
         if (!rank) return;
         multiply<ITEMS>({x, steps}, {way.narrowing, narrow()}, rows, steps, narrow(),
                         {between, narrow()});

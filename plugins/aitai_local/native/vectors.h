@@ -4,11 +4,12 @@
 
 #include <cmath>
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
+#include <immintrin.h>
 #include <type_traits>
 
 #ifdef __AVX512BF16__
-#include <immintrin.h>
 constexpr bool BFLOAT16 = true;
 #else
 constexpr bool BFLOAT16 = false;
@@ -22,6 +23,7 @@ constexpr long LANES = 8;
 
 using Floats = float __attribute__((vector_size(4 * LANES)));
 using Bits = uint32_t __attribute__((vector_size(4 * LANES)));
+using Integers = int32_t __attribute__((vector_size(4 * LANES)));
 using Shorts = uint16_t __attribute__((vector_size(2 * LANES)));
 
 // An input of a product. It is also what the keys and values are stored as.
@@ -107,5 +109,23 @@ struct Arena {
         T *part = start ? (T *)(start + used) : nullptr;
         used += round_up(count * sizeof(T), 64);
         return part;
+    }
+};
+
+// A thread's working memory. It is kept between calls, since fresh pages are slow to touch.
+class Scratch {
+    void *start = nullptr;
+    long size = 0;
+
+  public:
+    ~Scratch() { free(start); }
+
+    // What it gave before is then void.
+    template <class T> T *take(long count) {
+        if (long bytes = count * sizeof(T); bytes > size) {
+            free(start);
+            start = aligned_alloc(64, size = round_up(2 * bytes, 64));
+        }
+        return (T *)start;
     }
 };

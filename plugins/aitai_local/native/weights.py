@@ -2,9 +2,10 @@
 
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import attrs
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -15,6 +16,10 @@ from aitai_local.native import buffers, library
 UNIT = 16
 """The kernels need every width to be a multiple of this."""
 MOST_SHARED_HEADS = 64
+LENGTH = 32600
+"""As in `products.h`."""
+ROUNDED_AT_ONCE = 2**18
+"""How many weights are in float32 at a time, on their way to int16."""
 
 
 def supports(network: Any) -> bool:
@@ -46,44 +51,77 @@ def linears(layer: Any) -> list[Any]:
     ]
 
 
+@attrs.frozen
+class Packed:
+    """A matrix of 16-bit numbers, in the order in which the kernels read it."""
+
+    inputs: int
+    outputs: int
+    numbers: Tensor
+    units: Tensor | None
+    """If the numbers are integers, what 1 stands for in each output's weights."""
+
+    def describe(self, way: library.Direction) -> library.Direction:
+        way.inputs, way.outputs, way.weight = self.inputs, self.outputs, self.numbers.data_ptr()
+        way.units = None if self.units is None else self.units.data_ptr()
+        return way
+
+
+def _to_integers(weight: Tensor, units: Tensor) -> Tensor:
+    """As finely as each weight fits in int16, and a sum of products in int32. Fills `units`."""
+    weight = weight.to(torch.float32, memory_format=torch.contiguous_format)
+    torch.maximum(weight.norm(dim=1) / 2, weight.abs().amax(1), out=units)
+    units.div_(LENGTH).clamp_(min=1e-20)
+    return weight.div_(units[:, None]).round_().short()
+
+
 class BaseWeights:
     """Frozen weights, packed when they are first needed. All who borrow a model share them."""
 
     def __init__(self, panel: int) -> None:
         self._panel = panel
-        self._packed: dict[tuple[int, bool], Sequence[Tensor]] = {}
+        self._packed: dict[tuple[int, bool, bool], Sequence[Packed]] = {}
         self._packing = threading.Lock()
         self.buffers = buffers.Buffers()
         """It is here so as to last from job to job, and to go when the model does."""
 
-    def packed(self, modules: Sequence[Any], *, back: bool) -> Sequence[Tensor]:
+    def packed(
+        self, modules: Sequence[Any], arithmetic: library.Arithmetic, *, back: bool
+    ) -> Sequence[Packed]:
         """The weights of linear layers or, for going `back`, their transposes."""
-        if (key := (id(modules[0].weight), back)) not in self._packed:
+        integers = arithmetic == "int16"
+        if (key := (id(modules[0].weight), back, integers)) not in self._packed:
             with compute.holding(self._packing):
                 if key not in self._packed:
-                    self._packed[key] = self._pack(
-                        [m.weight.T if back else m.weight for m in modules]
-                    )
+                    weights = [each.weight.T if back else each.weight for each in modules]
+                    self._packed[key] = list(self._pack(weights, integers))
         return self._packed[key]
 
-    def _pack(self, weights: Sequence[Tensor]) -> Sequence[Tensor]:
+    def _pack(self, weights: Sequence[Tensor], integers: bool) -> Iterator[Packed]:
         """End to end, so that reading ahead in one leads into the next."""
         shapes = [(padded(len(each), self._panel), padded(each.shape[1])) for each in weights]
         sizes = list(map(math.prod, shapes))
-        parts = buffers.fresh(sum(sizes), torch.bfloat16).split_with_sizes(sizes)
+        parts = buffers.fresh(sum(sizes), torch.int16).split_with_sizes(sizes)
         for weight, (outputs, inputs), part in zip(weights, shapes, parts, strict=True):
+            packed = Packed(inputs, padded(len(weight)), part, None)
             if weight.shape != (outputs, inputs):
                 weight = F.pad(weight, (0, inputs - weight.shape[1], 0, outputs - len(weight)))
+            if integers:
+                count, units = -(-weight.numel() // ROUNDED_AT_ONCE), torch.empty(outputs)
+                weight = torch.cat(list(map(_to_integers, weight.chunk(count), units.chunk(count))))
+                packed = attrs.evolve(packed, units=units)
             pairs = weight.contiguous().view(torch.int32).view(-1, self._panel, inputs // 2)
             part.view(torch.int32).view(pairs.mT.shape).copy_(pairs.mT)
-        return parts
+            yield packed
 
 
 class Weights:
     """The kernels' description of a network's layers, with its adapter. It owns what they read."""
 
-    def __init__(self, network: Any, base: BaseWeights, item: torch.dtype) -> None:
-        self._base, self._item = base, item
+    def __init__(self, network: Any, base: BaseWeights, arithmetic: library.Arithmetic) -> None:
+        self._base, self._arithmetic = base, arithmetic
+        self.item = torch.bfloat16 if arithmetic == "bfloat16" else torch.float32
+        """The type of the keys and values, and of the LoRA weights once they are arranged."""
         self._modules = [linears(each) for each in network.model.layers]
         self._kept: list[Tensor] = []
         self.trained: list[Tensor] = []
@@ -98,24 +136,24 @@ class Weights:
             if hasattr(layer.self_attn, "q_norm"):
                 described.q_norm = self._address(layer.self_attn.q_norm.weight)
                 described.k_norm = self._address(layer.self_attn.k_norm.weight)
-            packed = base.packed(modules, back=False)
+            packed = base.packed(modules, arithmetic, back=False)
             for each in zip(described.linears, modules, packed, strict=True):
                 self._describe(*each)
 
     def prepare_backward(self, layers: range) -> None:
         for number in layers:
             if not (described := self.layers[number].linears)[0].back.weight:
-                packed = self._base.packed(self._modules[number], back=True)
+                packed = self._base.packed(self._modules[number], self._arithmetic, back=True)
                 for linear, weight in zip(described, packed, strict=True):
-                    linear.back.weight = weight.data_ptr()
+                    weight.describe(linear.back)
 
     def _address(self, weight: Tensor) -> int:
         self._kept.append(weight.float())
         return self._kept[-1].data_ptr()
 
-    def _describe(self, linear: library.Linear, module: Any, packed: Tensor) -> None:
+    def _describe(self, linear: library.Linear, module: Any, packed: Packed) -> None:
         inputs, outputs = module.in_features, module.out_features
-        linear.forth = library.Direction(inputs, outputs, packed.data_ptr())
+        packed.describe(linear.forth)
         linear.back, linear.gradient = library.Direction(outputs, inputs), -1
         if module.bias is not None:
             linear.bias = self._address(module.bias)
@@ -126,11 +164,11 @@ class Weights:
         linear.a, linear.b = a.data_ptr(), b.data_ptr()
         linear.rank, linear.scale = len(a), module.scaling["default"]
         self.narrow = max(self.narrow, narrow := padded(len(a)))
-        arranged = torch.zeros(2, narrow * (inputs + outputs), dtype=self._item)
+        arranged = torch.zeros(2, narrow * (inputs + outputs), dtype=self.item)
         self._kept += [a.data, b.data, arranged]
         for way, row in zip((linear.forth, linear.back), arranged, strict=True):
             way.narrowing = row.data_ptr()
-            way.widening = row.data_ptr() + narrow * way.inputs * self._item.itemsize
+            way.widening = row.data_ptr() + narrow * way.inputs * self.item.itemsize
         if a.requires_grad:
             linear.gradient = self.trained_size
             self.trained += [a, b]
