@@ -10,10 +10,12 @@ import collections
 import contextlib
 import contextvars
 import functools
+import math
 import os
 import tempfile
 import threading
 import time
+import timeit
 import tomllib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -155,26 +157,34 @@ class Meter:
         return wrapper
 
 
-def throughput() -> float:
-    """The best rate of a large product in PyTorch, in float32 or, if the CPU has it, bfloat16."""
+def large_products(rows: int, inputs: int, outputs: int) -> Iterator[Callable[[], object]]:
+    """In PyTorch, and in aitai's kernels, which alone have int16."""
     import torch
 
-    from aitai_local.native import library
+    from aitai_local.native import library, weights
 
-    best = float("inf")
-    for kind in [torch.float32, torch.bfloat16][: 1 + (library.arithmetic("auto") == "bfloat16")]:
-        x, weight = torch.randn(1024, 1024, dtype=kind), torch.randn(2048, 1024, dtype=kind)
-        product = functools.partial(torch.nn.functional.linear, x, weight)
+    arithmetic, layer = library.arithmetic("auto"), torch.nn.Linear(inputs, outputs).bfloat16()
+    for kind in [torch.float32, torch.bfloat16][: 1 + (arithmetic == "bfloat16")]:
+        x, weight = torch.randn(rows, inputs, dtype=kind), layer.weight.data.to(kind)
+        yield functools.partial(torch.nn.functional.linear, x, weight)
         if library.instructions():
-            packed = torch.ops.mkldnn._reorder_linear_weight(weight, len(x))
-            product = functools.partial(
-                torch.ops.mkldnn._linear_pointwise, x, packed, None, "none", [], ""
+            weight = torch.ops.mkldnn._reorder_linear_weight(weight, rows)
+            yield functools.partial(
+                torch.ops.mkldnn._linear_pointwise, x, weight, None, "none", [], ""
             )
-        for _ in range(30):
-            start = time.perf_counter()
-            product()
-            best = min(best, time.perf_counter() - start)
-    return 2 * 1024 * 1024 * 2048 / best
+    if kernels := library.load(arithmetic):
+        base = weights.BaseWeights(kernels.panel_width())
+        [packed] = base.packed([layer.requires_grad_(False)], arithmetic, back=False)
+        x, y, threads = x.float(), torch.empty(rows, outputs), torch.get_num_threads()
+        way = packed.describe(library.Direction())
+        yield lambda: kernels.product(way, x.data_ptr(), rows, threads, y.data_ptr())
+
+
+def throughput() -> float:
+    """The best rate of one large product."""
+    shape = (1024, 1024, 2048)
+    times = (min(timeit.repeat(each, number=1, repeat=30)) for each in large_products(*shape))
+    return 2 * math.prod(shape) / min(times)
 
 
 def play(config: str | None, settings: dict[str, Any], out: Path) -> dict[str, Any]:

@@ -101,7 +101,7 @@ def _load(flags: str) -> ctypes.CDLL | None:
         library = ctypes.CDLL(str(_compile(f"{FLAGS} {LINKING} {flags}".split())))
     except (OSError, subprocess.CalledProcessError) as error:
         log.warning(
-            "The CPU kernels could not be compiled, so training will be several times slower. "
+            "The CPU kernels could not be compiled, so training will be much slower. "
             "Install g++ 10 or later, or name it in CXX.",
             cause=(getattr(error, "stderr", None) or str(error))[:300],
         )
