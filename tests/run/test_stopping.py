@@ -43,7 +43,9 @@ def test_a_signal_stops_the_run_cleanly_and_shows_how_to_resume(aitai, running, 
 
 def test_a_closed_terminal_stops_the_run_cleanly(aitai, tmp_path):
     ours, theirs = pty.openpty()
-    command = ["setsid", "--ctty", "--wait", sys.executable, "-m", "aitai", "run", "--out", "run"]
+    # Under nohup, the run would inherit the wish to go on.
+    command = ["env", "--default-signal=HUP", "setsid", "--ctty", "--wait"]
+    command += [sys.executable, "-m", "aitai", "run", "--out", "run"]
     command += sets(QUICK | {"backend.seconds": 3600})
     streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
     with subprocess.Popen(command, cwd=tmp_path, env=os.environ | aitai.env, **streams) as process:
