@@ -1,5 +1,5 @@
 """Our own kernels for the layers of a Llama or Qwen model, on an x86 CPU.
 
-In PyTorch, a small model's matrix products take only a third of its time on a CPU. The rest goes to
+In PyTorch, a small model's matrix products may take only a third of its time. The rest goes to
 the many small operations between them. Here one call runs all the layers, without Python's lock.
 """
