@@ -130,7 +130,7 @@ inline void arrange(const float *from, long stride, long depth, float scale, Ite
 // Round a row to int16, and give its unit. Its length becomes LENGTH, and `weights.py` makes no
 // column longer than twice that. So by the Cauchy-Schwarz inequality, their product fits in int32.
 inline float round_to_integers(const float *from, long count, int16_t *to) {
-    constexpr float LENGTH = 32600, ROUNDER = 0x1.8p23f;
+    constexpr float LENGTH = 32600;
     float unit = sqrtf(dot(from, from, count) + 1e-30f) / LENGTH, factor = 1 / unit;
     for (long i = 0; i < count; i += LANES) {
         auto whole = __builtin_convertvector((Bits)(load(from + i) * factor + ROUNDER), Shorts);
@@ -151,21 +151,20 @@ struct Direction {
     Item *narrowing, *widening; // The LoRA weights, arranged. The first bears the scale.
 
     // The product with a block of the base weights. `x` has only its inputs, and `y` all outputs.
-    template <class T>
-    void base(const T *x, long rows, Span in, Span out, float *y, bool adds) const {
+    void base(const Item *x, long rows, Span in, Span out, float *y, bool adds) const {
         Left left = {x, in.count / PAIR, 2 / PAIR};
         Right right = {(const float *)weight + (out.first * inputs + in.first * PANEL) / 2, PANEL,
                        inputs / 2 * PANEL};
         Result result = {y + out.first, outputs, adds};
-        if constexpr (WEIGHTS == INTEGERS && std::is_same_v<T, float>) {
-            thread_local Scratch for_integers, for_units;
-            auto integers = for_integers.take<int16_t>(rows * in.count);
-            auto row_units = for_units.take<float>(rows);
-            for (long r = 0, at = 0; r < rows; r++, at += in.count)
-                row_units[r] = round_to_integers(x + at, in.count, integers + at);
-            left = {integers, in.count / 2};
-            result.row_units = row_units, result.column_units = units + out.first;
-        }
+#ifdef INT16
+        thread_local Scratch for_integers, for_units;
+        auto integers = for_integers.take<int16_t>(rows * in.count);
+        auto row_units = for_units.take<float>(rows);
+        for (long r = 0, at = 0; r < rows; r++, at += in.count)
+            row_units[r] = round_to_integers(x + at, in.count, integers + at);
+        left = {integers, in.count / 2};
+        result.row_units = row_units, result.column_units = units + out.first;
+#endif
         multiply<WEIGHTS>(left, right, rows, in.count / 2, out.count, result);
     }
 };

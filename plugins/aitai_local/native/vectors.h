@@ -30,6 +30,8 @@ using Shorts = uint16_t __attribute__((vector_size(2 * LANES)));
 using Item = std::conditional_t<BFLOAT16, uint16_t, float>;
 // How many items there are in a word of 32 bits. Words are passed around as floats.
 constexpr long PAIR = 4 / sizeof(Item);
+// Adding it to a small float leaves the nearest whole number in the lowest bits.
+constexpr float ROUNDER = 0x1.8p23f;
 
 inline long least(long a, long b) { return a < b ? a : b; }
 inline long most(long a, long b) { return a > b ? a : b; }
@@ -91,7 +93,7 @@ inline Floats larger(Floats a, Floats b) { return a > b ? a : b; }
 // A power of two times a Taylor series. Arguments are cut off at 60, so that no later product is
 // subnormal, which would be slow.
 inline Floats exponential(Floats x) {
-    constexpr float ROUNDER = 0x1.8p23f, LOG2E = 1.44269504f;
+    constexpr float LOG2E = 1.44269504f;
     x = x < -60 ? all(-60) : x > 60 ? all(60) : x;
     Floats shifted = x * LOG2E + ROUNDER, whole = shifted - ROUNDER;
     Floats rest = x - whole * 0.693145752f - whole * 1.42860682e-6f, series = all(1.0f / 720);

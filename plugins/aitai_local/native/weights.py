@@ -103,16 +103,15 @@ class BaseWeights:
         sizes = list(map(math.prod, shapes))
         parts = buffers.fresh(sum(sizes), torch.int16).split_with_sizes(sizes)
         for weight, (outputs, inputs), part in zip(weights, shapes, parts, strict=True):
-            packed = Packed(inputs, padded(len(weight)), part, None)
+            used, units = padded(len(weight)), None
             if weight.shape != (outputs, inputs):
                 weight = F.pad(weight, (0, inputs - weight.shape[1], 0, outputs - len(weight)))
             if integers:
                 count, units = -(-weight.numel() // ROUNDED_AT_ONCE), torch.empty(outputs)
                 weight = torch.cat(list(map(_to_integers, weight.chunk(count), units.chunk(count))))
-                packed = attrs.evolve(packed, units=units)
             pairs = weight.contiguous().view(torch.int32).view(-1, self._panel, inputs // 2)
             part.view(torch.int32).view(pairs.mT.shape).copy_(pairs.mT)
-            yield packed
+            yield Packed(inputs, used, part, units)
 
 
 class Weights:
