@@ -34,7 +34,9 @@ print(sum(score(item, answer(item.prompt)) for item in items) / len(items))
     program = guides.blocks("docs/jobs.md", "python")[-1] + check
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
     # In 16 bits, a close call can go the other way.
-    slack = (3 if torch.cpu._is_avx512_bf16_supported() else 1) / result["n"] + 1e-9
+    in_int16 = torch.backends.cpu.get_cpu_capability() == "AVX2"
+    flips = 3 if torch.cpu._is_avx512_bf16_supported() else 1 if in_int16 else 0
+    slack = flips / result["n"] + 1e-9
     assert float(done.stdout) == pytest.approx(result["post"], abs=slack), done.stderr
 
 
