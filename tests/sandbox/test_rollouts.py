@@ -107,6 +107,36 @@ def test_the_model_is_told_of_a_bad_call_and_may_go_on(landlock, bad):
     assert "Error" in rollout.chat[3].content and rollout.reward == pytest.approx(5.2)
 
 
+COPIES = """
+import verifiers.v1 as vf
+
+__all__ = ["Games", "Game"]
+
+class Prize(vf.Task):
+    __hash__ = None
+
+    @vf.reward
+    async def prize(self, trace):
+        return self.data.idx
+
+class Game(vf.SingleAgentEnv):
+    played = 0
+
+    async def run(self, task, agents):
+        Game.played += 1
+        await agents.agent.run(task.with_data(idx=Game.played))
+
+class Games(vf.Taskset[Prize, vf.TasksetConfig]):
+    def load(self):
+        return [Prize(vf.TaskData(prompt="Go."))]
+"""
+
+
+def test_each_copy_of_a_task_is_scored_by_its_own_methods(landlock):
+    rollouts = play(landlock, COPIES, ["a"], ["a"], ["a"], turns=1)
+    assert [each.reward for each in rollouts] == [2, 3, 4]
+
+
 def test_an_env_plays_until_the_limit_on_turns_or_a_full_context(landlock):
     long, short = play(landlock, game(), "abcdef", "a", turns=3, lead_in="I say ")
     assert "|".join(each.content for each in long.chat) == "Begin.|I say a|A|I say b|B|I say c"

@@ -9,6 +9,7 @@ Tools are offered and called in tagged JSON, so a backend only ever sees chats o
 
 import asyncio
 import contextlib
+import functools
 import inspect
 import json
 import re
@@ -20,6 +21,7 @@ from typing import Any
 import pydantic
 import verifiers.v1 as vf
 from verifiers.v1.state import state_cls
+from verifiers.v1.utils import decorators
 from verifiers.v1.utils.decorators import discover_decorated
 from verifiers.v1.utils.generic import concrete_type
 
@@ -36,6 +38,23 @@ class Refusal(Exception):
     def __init__(self, message: str, culprit: Any = None) -> None:
         super().__init__(message)
         self.code = getattr(inspect.unwrap(culprit), "__code__", None)
+
+
+def quicken_scoring() -> None:
+    """For each reply, verifiers looks up the task's hooks again, and makes a task of each call."""
+
+    async def invoke_all(hooks: list[Any], available: dict[str, Any]) -> Any:
+        if len(hooks) > 1:
+            return await decorators.invoke_all(hooks, available)
+        return [await decorators.invoke(hook, available) for hook in hooks]
+
+    # A task may not be hashable, but its methods are.
+    find = functools.lru_cache(lambda own, kind: discover_decorated(own.__self__, kind))
+    decorators.inspect = SimpleNamespace(**vars(inspect))
+    decorators.inspect.signature = functools.lru_cache(inspect.signature)
+    scoring = vars(inspect.getmodule(vf.Task))
+    scoring.update(invoke_all=invoke_all, inspect=decorators.inspect)
+    scoring["discover_decorated"] = lambda task, kind: find(task.score, kind)
 
 
 def opening(data: Any) -> list[Any]:
@@ -56,9 +75,9 @@ def _messages(given: Any) -> list[Any]:
 def as_text(messages: Sequence[Any]) -> Chat:
     chat = []
     for message in messages:
-        if message.role == "tool" or getattr(message, "tool_calls", None):
+        if message.role == "tool" or vars(message).get("tool_calls"):
             raise Refusal("A prompt has a tool call or result. Let the model call the tool.")
-        if getattr(message, "reasoning_content", None):
+        if vars(message).get("reasoning_content"):
             raise Refusal("A prompt has reasoning_content. Put it in content.")
         text = message.content or ""
         if not isinstance(text, str):
@@ -75,7 +94,8 @@ class LoadedJob:
     def __init__(self, taskset: Any, exported: Sequence[type]) -> None:
         self.tasks: list[Any] = []
         self.shared = taskset.toolsets(taskset.config)
-        self.agent = vf.AgentInfo(config=vf.AgentConfig())
+        # They would be half of the cost of a trace, and nothing here fills them in.
+        self.alike = {"agent": vf.AgentInfo(config=vf.AgentConfig()), "timing": vf.Timing()}
         self.env: Any = None
         self.role, self.max_turns = "agent", None
         self._openings: list[Chat] = []
@@ -132,14 +152,12 @@ class LoadedJob:
         """What the model is told next, or the reward. A reply of None ends the rollout."""
         if (agent := self._agents.pop(rollout, None)) is None:
             agent = RolloutAgent(self, self.tasks[task], self._openings[task])
-        result = await agent.answer(reply)
+        result = await agent.answer(reply, last)
         if agent.expected:
             raise Refusal(
                 f"The rollouts of task {task} start with different prompts, and a group "
                 "shares one. Draw what the prompt shows in load()."
             )
-        while last and isinstance(result, list):
-            result = await agent.answer(None)
         if isinstance(result, list):
             self._agents[rollout] = agent
         return result
@@ -156,18 +174,23 @@ class RolloutAgent:
         self.trace: Any = None
         self._tools: dict[str, Any] = {}
         self._unsent: Chat = []
-        self._ended = self._over = self._closed = False
+        self._ended = self._over = self._closed = self._last = False
         self._reply: asyncio.Future[str | None] = asyncio.Future()
-        self._running = asyncio.ensure_future(self._play())
+        self._running: asyncio.Future[float] | None = None
 
-    async def answer(self, reply: str | None) -> Chat | float:
-        """Run the job's code until it needs another reply, or ends."""
+    async def answer(self, reply: str | None, last: bool = False) -> Chat | float:
+        """Run the job's code until it needs another reply, or ends. After the `last`, it ends."""
         self._reply.set_result(reply)
+        self._last = last
+        if last:
+            return await (self._running or self._play())
+        self._running = self._running or asyncio.ensure_future(self._play())
         self._wanted: asyncio.Future[Any] = asyncio.Future()
         await asyncio.wait([self._wanted, self._running], return_when=asyncio.FIRST_COMPLETED)
         return self._running.result() if self._running.done() else self._wanted.result()
 
     async def abandon(self) -> None:
+        assert self._running
         self._running.cancel()
         await asyncio.wait([self._running])
 
@@ -200,7 +223,7 @@ class RolloutAgent:
         self.trace = vf.Trace(
             task=vf.TraceTask(type=type(task).__name__, data=task.data),
             state=state_cls(type(task))(),
-            agent=self._job.agent,
+            **self._job.alike,
         )
         await self._equip(task)
         self._tell(opening(task.data))
@@ -248,7 +271,7 @@ class RolloutAgent:
             self.expected = None
         else:
             self._reply = asyncio.Future()
-            self._wanted.set_result(self._unsent)
+            self._reply.set_result(None) if self._last else self._wanted.set_result(self._unsent)
         self._unsent = []
         if (reply := await self._reply) is None:
             self._ended = True

@@ -136,6 +136,7 @@ class JobHost:
     ) -> list[Any]:
         """Stops just past a limit, for the channel to refuse."""
         exec(compile(source, "rollouts.py", "exec"), vars(rollouts))
+        rollouts.quicken_scoring()
         self.largest = largest
         random.seed(seed)
         self.numpy.random.seed(seed % 2**32)
@@ -266,9 +267,6 @@ def check_hook(hook: Callable[..., Any]) -> None:
     runtime = inspect.signature(hook).parameters.get("runtime")
     if runtime and runtime.default is inspect.Parameter.empty:
         raise rollouts.Refusal(f"{hook.__name__} takes `runtime`. {NO_RUNTIME}", hook)
-    if inspect.ismethod(hook):
-        # verifiers would work it out three times for each reply.
-        vars(hook.__func__)["__signature__"] = inspect.signature(hook.__func__)
 
 
 def describe(error: BaseException, loading: bool) -> dict[str, Any]:
