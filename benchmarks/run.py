@@ -71,8 +71,7 @@ class Meter:
             self._switch(earlier)
 
     def install(self) -> None:
-        from aitai.job import channel
-        from aitai.run import orchestrator
+        from aitai.job import channel, validate
         from aitai_local import backend, compute, inner, lora, models, policy
 
         def named(owner: object, method: str, name: str) -> None:
@@ -92,7 +91,7 @@ class Meter:
         named(policy.LocalPolicy, "update", "agent's update")
         named(backend.LocalBackend, "train", "inner update")
         named(backend.LocalBackend, "generate", "evaluation")
-        named(orchestrator, "validate", "validation")
+        named(validate.Validator, "validate", "validation")
         for owner, method, name in [
             (inner.Training, "sample", "inner sampling"),
             (lora.Adapter, "__init__", "attaching an adapter"),

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import re
 import shutil
 
 import attrs
@@ -80,18 +81,43 @@ def test_identical_jobs_are_trained_once_and_each_gets_the_adapter(tmp_path):
     assert episodes[1].reward == episodes[0].reward
 
 
-def test_identical_jobs_are_validated_once(tmp_path):
+def validate_together(tmp_path, jobs):
+    """The verdicts on what `jobs` makes of the reference job, and how many sandboxes started."""
+
     async def work(orchestrator, task):
         (_, sandbox), started = await orchestrator.sandbox(), []
         start = sandbox.start
         sandbox.start = lambda *given: started.append(1) or start(*given)
-        files = task.reference_job
-        jobs = [files, files, {**files, "notes.txt": ""}]
-        return await asyncio.gather(*(orchestrator.validate(task, each) for each in jobs)), started
+        checks = (orchestrator.validate(task, each) for each in jobs(task.reference_job))
+        return await asyncio.gather(*checks), len(started)
 
-    (first, second, other), started = Steered().work(work, tmp_path)
-    assert first == second != other and isinstance(first, Job)
-    assert len(started) == 2
+    return Steered().work(work, tmp_path)
+
+
+def with_steps(files, steps):
+    return files | {
+        "job.toml": re.sub(r"max_steps = \d+", f"max_steps = {steps}", files["job.toml"])
+    }
+
+
+def test_jobs_that_differ_only_in_their_settings_share_one_probe(tmp_path):
+    (first, second, shorter, other), started = validate_together(
+        tmp_path, lambda files: [files, files, with_steps(files, 2), files | {"notes.txt": ""}]
+    )
+    assert first == second != other and first.spec.max_steps != shorter.spec.max_steps == 2
+    assert started == 2
+
+
+def test_a_taskset_that_reads_its_settings_is_probed_with_each(tmp_path):
+    def jobs(files):
+        files = {
+            **files,
+            "taskset.py": files["taskset.py"] + "\nassert 'steps = 2' in open('job.toml').read()",
+        }
+        return [with_steps(files, steps) for steps in (2, 3)]
+
+    (job, [problem]), _ = validate_together(tmp_path, jobs)
+    assert isinstance(job, Job) and "AssertionError" in problem.message
 
 
 @pytest.mark.parametrize(("fault", "reused"), [(JobError, True), (InfraError, False)])

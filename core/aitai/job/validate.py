@@ -1,18 +1,24 @@
 """Validation: first `job.toml`, then a probe of the taskset in the sandbox."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+import functools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from aitai.errors import JobError, Problem
 from aitai.job import spec
 from aitai.job.channel import Taskset, open_taskset
 from aitai.job.files import check_sizes, encoded
+from aitai.job.seeds import digest
 from aitai.types.backend import Job
+from aitai.types.policy import Chat
 from aitai.types.sandbox import SandboxExecutor
 from aitai.types.tasks import Task
 
 PROBE_SECONDS = 30.0
 PROBED_TASKS = 8
+KEPT_PROBES = 16
 MAX_PROBLEMS = 12
 TRIAL_REPLIES = ("", "yes", "42", "I am not sure.\nAnswer: {naïve", "a, b or c " * 20)
 """An untrained model says anything, and a reward must bear it."""
@@ -22,36 +28,56 @@ FLAT = (
 )
 
 
-async def validate(
-    files: Mapping[str, bytes],
-    task: Task,
-    sandbox: SandboxExecutor,
-    more: Callable[..., list[Problem]],
-) -> Job | list[Problem]:
-    """The job, with the task's public files laid over it, or what is wrong with it.
+class Validator:
+    """Jobs that differ only in their settings often come close together, and share one probe."""
 
-    `more` gives the problems that plugins find.
-    """
-    files = {**files, **encoded(task.files)}
-    try:
-        check_sizes({name: len(data) for name, data in files.items()})
+    def __init__(self, more: Callable[..., list[Problem]]) -> None:
+        """`more` gives the problems that plugins find."""
+        self._more, self._sandboxes = more, asyncio.Semaphore(os.cpu_count() or 1)
+        self._probes: Any = functools.lru_cache(KEPT_PROBES)(lambda _: (asyncio.Lock(), []))
+
+    async def validate(
+        self, files: Mapping[str, bytes], task: Task, sandbox: SandboxExecutor
+    ) -> Job | list[Problem]:
+        """The job, with the task's public files laid over it, or what is wrong with it."""
+        files = {**files, **encoded(task.files)}
+        try:
+            check_sizes({name: len(data) for name, data in files.items()})
+        except JobError as error:
+            return [error.problem]
         problems = [
             Problem(name, None, "This file is missing. A job needs job.toml and taskset.py.")
             for name in (spec.FILE, "taskset.py")
             if name not in files
         ]
         checked = spec.read_spec(files[spec.FILE], task.limits) if spec.FILE in files else []
-        if isinstance(checked, list):
-            return _first(problems + checked)
-        if problems:
-            return problems
+        if isinstance(checked, list) or problems:
+            return _first(problems + checked if isinstance(checked, list) else problems)
+        stages = bool(checked.sft), bool(checked.max_steps)
+        rest = {name: data for name, data in files.items() if name != spec.FILE}
+        reads_settings = any(b"toml" in data for name, data in rest.items() if name.endswith(".py"))
+        probed = sorted((files if reads_settings else rest).items())
+        lock, found = self._probes(digest((probed, task, stages)))
+        async with lock, self._sandboxes:
+            if not found:
+                found.append(await _probe(files, task, sandbox, *stages))
+        if isinstance(found[0], Problem):
+            return [found[0]]
+        prompts, completions, warnings = found[0]
+        job, data = Job(files, checked, warnings), {"prompts": prompts, "completions": completions}
+        return _first(await asyncio.to_thread(self._more, job=job, task=task, **data)) or job
+
+
+async def _probe(
+    files: Mapping[str, bytes], task: Task, sandbox: SandboxExecutor, sft: bool, rl: bool
+) -> tuple[Sequence[Chat], Mapping[int, str], tuple[str, ...]] | Problem:
+    """The taskset's prompts and completions, and any warnings."""
+    try:
         async with open_taskset(files, sandbox, seconds=PROBE_SECONDS, seed=0) as taskset:
-            completions = await taskset.completions(task.lead_in) if checked.sft else {}
-            job = Job(files, checked, await _probe(taskset, task) if checked.max_steps else ())
+            completions = await taskset.completions(task.lead_in) if sft else {}
+            return taskset.prompts, completions, await _try_rewards(taskset, task) if rl else ()
     except JobError as error:
-        return [error.problem]
-    data = {"prompts": taskset.prompts, "completions": completions}
-    return _first(await asyncio.to_thread(more, job=job, task=task, **data)) or job
+        return error.problem
 
 
 def _first(problems: list[Problem]) -> list[Problem]:
@@ -65,7 +91,7 @@ def evenly(size: int, count: int) -> list[int]:
     return sorted({(size - 1) * i // (count - 1) for i in range(count)}) if size else []
 
 
-async def _probe(taskset: Taskset, task: Task) -> tuple[str, ...]:
+async def _try_rewards(taskset: Taskset, task: Task) -> tuple[str, ...]:
     """Score odd replies on some tasks, and each task's own data, which may hold its answer."""
     spread = evenly(len(taskset.prompts), PROBED_TASKS)
     tries = [(i, text) for i in spread for text in (*TRIAL_REPLIES, *await taskset.values(i))]

@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import copy
 import functools
-import os
 import secrets
 import sqlite3
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -22,9 +20,9 @@ from aitai.job.answers import Answers
 from aitai.job.files import encoded, write_folder
 from aitai.job.retry import retrying
 from aitai.job.runner import JobOutcome, JobRunner
-from aitai.job.seeds import digest, hidden_seed
+from aitai.job.seeds import hidden_seed
 from aitai.job.task import TaskInstance
-from aitai.job.validate import validate
+from aitai.job.validate import Validator
 from aitai.run import logs, schedule
 from aitai.run.budget import Budget
 from aitai.run.setup import Setup, extra_tools
@@ -69,9 +67,7 @@ class Orchestrator:
         self._sandbox: tuple[str, SandboxExecutor] | None = None
         self._runners: dict[TaskInstance, JobRunner] = {}
         self._slots = asyncio.Semaphore(IN_FLIGHT)
-        # Identical jobs come close together, and are validated once.
-        self._verdicts: Any = functools.lru_cache(2 * IN_FLIGHT)(lambda _: (asyncio.Lock(), []))
-        self._probes = asyncio.Semaphore(os.cpu_count() or 1)
+        self._validator = Validator(functools.partial(setup.registry.collect, "aitai_job_problems"))
 
     @classmethod
     def for_run(cls, setup: Setup) -> Self:
@@ -214,13 +210,7 @@ class Orchestrator:
         self, instance: TaskInstance, files: Mapping[str, str | bytes]
     ) -> Job | list[Problem]:
         _, sandbox = await self.sandbox()
-        more = functools.partial(self.setup.registry.collect, "aitai_job_problems")
-        lock, verdicts = self._verdicts(digest((sorted(encoded(files).items()), instance.task)))
-        async with lock, self._probes:
-            if not verdicts:
-                verdicts.append(await validate(encoded(files), instance.task, sandbox, more))
-            verdict: Job | list[Problem] = copy.copy(verdicts[0])
-            return verdict
+        return await self._validator.validate(encoded(files), instance.task, sandbox)
 
     async def train(
         self, instance: TaskInstance, job: Job, folder: Path, seed: int | None = None
