@@ -91,7 +91,7 @@ def test_logprobs_and_gradients_match_the_naive_ones(
     rng = random.Random(seed)
     folder = random_model(rng, CONFIGS[seed % 3], tokenizer, tmp_path / "model")
     threads(rng.randint(1, 3))
-    monkeypatch.setattr(passes, "LONGEST_STRIP", rng.choice([18, 72]))
+    monkeypatch.setitem(passes.LONGEST_STRIP, arithmetic, rng.choice([18, 72]))
     monkeypatch.setattr(tree, "TRUNK", 20)
     model = models.borrow(folder, "cpu", arithmetic=arithmetic)
     assert model.packed and model.arithmetic == arithmetic
@@ -151,6 +151,8 @@ def test_a_product_is_right_even_where_its_sum_is_largest(tmp_path, tokenizer, a
     weight = model.network.lm_head.weight.data
     weight = weight.T if back else weight
     weight[0], weight[1], weight[2, 1:], weight[3] = 1, 0, 0, weight[3].sign()
+    # Winograd's sums pair an input with the weight two places on.
+    weight[4] = weight[2].roll(2)
     weight = weight.float()
     x = torch.cat([weight[:6] * scale for scale in (1, -1e-9, 1e9)])
     found = NativeLayers(model.network, model.packed, arithmetic).head_product(x, back=back)

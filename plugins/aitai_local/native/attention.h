@@ -135,14 +135,38 @@ class Attention {
     // The products of some keys or values, by row, with the queries or their gradients, by column.
     void score(const Item *all, long first, long count, long group, PerQuery with, float *into) {
         for (long k = 0; k < count; k++)
-            for (long d = 0; d < width; d += LANES)
-                memcpy(gathered + k * width + d, at(all, first + k, group) + d,
-                       LANES * sizeof(Item));
+            copy(at(all, first + k, group), width, gathered + k * width);
         multiply<ITEMS>({gathered, width / PAIR}, {with.columns, QUERIES}, count, width / PAIR,
                         lanes, {into, QUERIES});
     }
 
     auto sees(long key, long lane) const { return (read<Bits>(bit_of + lane) & seen_by[key]) != 0; }
+
+    // Turns a slice's scores into odds, for one vector of queries. `top` is their highest so far.
+    // Meanwhile it fetches a part of the slice's values, and of the next slice's keys.
+    Floats weigh(long first, long count, long lane, Floats &top, KeysAndValues<const Item> kv) {
+        const Bits own = read<Bits>(bit_of + lane);
+        const uint32_t *seen = seen_by + first;
+        const int32_t *nodes = keys + first;
+        const long stride = tree.groups * width, later = least(SLICE, key_count - first - count);
+        float *from = scores + lane, *to = odds + lane;
+        Floats highest[2] = {top, top}, total = {};
+        for (long k = 0; k < count; k++) {
+            Floats score = (own & seen[k]) == 0 ? all(UNSEEN) : load(from + k * QUERIES);
+            highest[0] = larger(highest[0], score);
+            std::swap(highest[0], highest[1]);
+        }
+        const Floats peak = top = larger(highest[0], highest[1]);
+        auto odds_of = [&](long k) {
+            __builtin_prefetch(kv.values + nodes[k] * stride, 0, 2);
+            __builtin_prefetch(kv.keys + nodes[k + later] * stride, 0, 2);
+            Floats each = exponential(load(from + k * QUERIES) - peak);
+            total += each = (own & seen[k]) == 0 ? Floats{} : each;
+            return each;
+        };
+        for (long k = 0; k < count; k += PAIR) store(to + k / PAIR * QUERIES, interleave(odds_of, k));
+        return total;
+    }
 
     void mix(const float *q, long group, KeysAndValues<const Item> kv, float *mixed,
              float *totals) {
@@ -153,17 +177,9 @@ class Attention {
             long count = least(SLICE, key_count - first);
             score(kv.keys, first, count, group, queries, scores);
             for (long i = 0; i < lanes; i += LANES) {
-                Floats before = load(highest + i), top = before, added = {};
-                auto raw = [&](long k) { return load(scores + k * QUERIES + i); };
-                for (long k = 0; k < count; k++)
-                    top = larger(top, sees(first + k, i) ? raw(k) : all(UNSEEN));
-                auto odds_of = [&](long k) {
-                    Floats each = sees(first + k, i) ? exponential(raw(k) - top) : Floats{};
-                    added += each;
-                    return each;
-                };
-                for (long k = 0; k < count; k += PAIR)
-                    store(odds + k / PAIR * QUERIES + i, interleave(odds_of, k));
+                Floats before = load(highest + i), top = before;
+                long part = group * width + i % width;
+                Floats added = weigh(first, count, i, top, {kv.keys + part, kv.values + part});
                 store(shrink + i, exponential(before - top));
                 store(total + i, load(total + i) * load(shrink + i) + added);
                 store(highest + i, top);
@@ -172,11 +188,13 @@ class Attention {
                 for (float *to = result + i * width;
                      shrink[i] != 1 && to < result + (i + 1) * width; to += LANES)
                     store(to, load(to) * shrink[i]);
-            for (long k = 0; k < count; k += PAIR)
-                for (long d = 0; d < width; d += LANES) {
-                    auto value = [&](long k) { return load(at(kv.values, first + k, group) + d); };
-                    store(slice + k / PAIR * width + d, interleave(value, k));
-                }
+            for (long k = 0; k < count; k += PAIR) {
+                const Item *pair[] = {at(kv.values, first + k, group),
+                                      at(kv.values, first + k + PAIR - 1, group)};
+                float *to = slice + k / PAIR * width;
+                for (long d = 0, end = width; d < end; d += LANES)
+                    store(to + d, interleave([&](long k) { return load(pair[k] + d); }, 0));
+            }
             multiply<ITEMS>({odds, 1, QUERIES}, {slice, width}, query_count, count / PAIR, width,
                             {result, width, first > 0});
         }

@@ -7,6 +7,7 @@
 #include <omp.h>
 
 #include "attention.h"
+#include "linear.h"
 
 struct Layer {
     Linear k, v, q, o, gate, up, down;
@@ -163,10 +164,20 @@ class Worker {
 
     void project_back(const Linear &linear, const float *from, const float *between,
                       const float *of_y, float *of_from, bool adds = false) {
-        long inputs = linear.forth.inputs, outputs = linear.forth.outputs, rank = linear.rank;
-        copy(of_y, rows * outputs, items);
-        linear.apply(linear.back, items, rows, of_between, spare, of_from, adds);
+        send_back(linear, of_y, of_from, adds);
+        add_gradients(linear, from, between, of_y);
+    }
+
+    void send_back(const Linear &linear, const float *of_y, float *of_from, bool adds = false) {
+        auto rounded = as_items(of_y, rows * linear.back.inputs, items);
+        linear.apply(linear.back, rounded, rows, of_between, spare, of_from, adds);
+    }
+
+    // After `send_back`, which leaves `of_between`.
+    void add_gradients(const Linear &linear, const float *from, const float *between,
+                       const float *of_y) {
         if (linear.gradient < 0) return;
+        long inputs = linear.forth.inputs, outputs = linear.forth.outputs, rank = linear.rank;
         float *of_a = p.gradients + omp_get_thread_num() * p.weights + linear.gradient;
         multiply<FLOATS>({of_between, 1, linear.narrow()}, {from, inputs}, rank, rows, inputs,
                          {of_a, inputs, true});
@@ -249,32 +260,29 @@ class Worker {
         project_back(layer->q, input, saved.between[0], of_output, onward);
     }
 
-    template <class To> void activate(const Saved &saved, To *to) {
-        for (long i = 0; i < rows * p.inner; i += LANES) {
-            Floats gate = load(saved.gate + i);
-            store(to + i, gate * sigmoid(gate) * load(saved.up + i));
-        }
-    }
-
     void transform(const Saved &saved) {
         if (p.tape) copy(x, rows * p.hidden, saved.middle);
         normalize(x, layer->mlp_norm, rows, p.hidden, p.epsilon, items);
         project(layer->gate, saved.between[2], saved.gate);
         project(layer->up, saved.between[3], saved.up);
-        activate(saved, items);
+        for (long i = 0, end = rows * p.inner; i < end; i += LANES) {
+            Floats gate = load(saved.gate + i);
+            store(items + i, gate * sigmoid(gate) * load(saved.up + i));
+        }
         project(layer->down, saved.between[4], x, true);
     }
 
     // The gradients of the gate and of what it lets through take their places on the tape.
     void transform_back(const Saved &saved) {
-        activate(saved, input);
-        project_back(layer->down, input, saved.between[4], x, of_input);
-        for (long i = 0; i < rows * p.inner; i += LANES) {
-            Floats gate = load(saved.gate + i), open = sigmoid(gate),
+        send_back(layer->down, x, of_input);
+        for (long i = 0, end = rows * p.inner; i < end; i += LANES) {
+            Floats gate = load(saved.gate + i), up = load(saved.up + i), open = sigmoid(gate),
                    back = load(of_input + i) * open;
-            store(saved.gate + i, back * load(saved.up + i) * (1 + gate * (1 - open)));
+            store(input + i, gate * open * up);
+            store(saved.gate + i, back * up * (1 + gate * (1 - open)));
             store(saved.up + i, back * gate);
         }
+        add_gradients(layer->down, input, saved.between[4], x);
         normalize(saved.middle, layer->mlp_norm, rows, p.hidden, p.epsilon, input);
         project_back(layer->gate, input, saved.between[2], saved.gate, of_input);
         project_back(layer->up, input, saved.between[3], saved.up, of_input, true);
@@ -296,6 +304,8 @@ Worker worker_for(const Pass &p) {
 extern "C" {
 
 long panel_width() { return PANEL; }
+
+long padded_rank(long rank) { return round_up(rank, LANES); }
 
 long tape_bytes(const Pass &p) { return tape_at(p, p.end).used; }
 
@@ -366,7 +376,7 @@ void product(const Direction &way, const float *x, long rows, long threads, floa
                 for (long row = 0; row < count; row++)
                     copy(x + (first + row) * way.inputs + input, depth, items + row * depth);
                 way.base(items, count, {input, depth}, {column, least(share, way.outputs - column)},
-                         y + first * way.outputs, input > 0);
+                         {y + first * way.outputs + column, way.outputs, input > 0});
             }
     }
 }

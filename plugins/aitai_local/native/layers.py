@@ -10,9 +10,12 @@ from torch import Tensor
 
 from aitai_local.layers import Layers
 from aitai_local.native import library
-from aitai_local.native.passes import Pass
+from aitai_local.native.passes import LONGEST_STRIP, Pass
 from aitai_local.native.weights import BaseWeights, Weights
 from aitai_local.work import Work
+
+REMEMBERED_ROWS = 64
+"""With more rows than this, the output layer's result is too large to keep."""
 
 
 class Run:
@@ -72,6 +75,7 @@ class NativeLayers(Layers):
         self.kernels, self._base, self._arithmetic = kernels, base, arithmetic
         self._arranged = 0
         """The number of layers whose LoRA weights the kernels have, as they are now."""
+        self._last_head = (torch.empty(0), torch.empty(0))
 
     def extend(
         self, layers: range, states: Tensor, work: Work, kv: Tensor, wanted: Sequence[int]
@@ -126,11 +130,21 @@ class NativeLayers(Layers):
             layers=self.weights.layers,
             hidden=config.hidden_size,
             inner=config.intermediate_size,
-            narrow=self.weights.narrow,
+            narrow=self.kernels.padded_rank(self.weights.rank),
+            strip=LONGEST_STRIP[self._arithmetic],
             lowest=lowest,
             weights=self.weights.trained_size,
             epsilon=config.rms_norm_eps,
         )
+
+    def head_output(self, x: Tensor) -> Tensor:
+        """With replies of one token, training asks for the rows that sampling has just had."""
+        before, output = self._last_head
+        if not torch.equal(x, before):
+            output = self.head_product(x, back=False)
+            if len(x) <= REMEMBERED_ROWS:
+                self._last_head = x.detach(), output
+        return output.detach()
 
     def head_product(self, x: Tensor, *, back: bool) -> Tensor:
         head = self._network.lm_head
@@ -169,7 +183,7 @@ class _Head(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, layers: NativeLayers, x: Tensor) -> Tensor:
         ctx.layers = layers
-        return layers.head_product(x, back=False)
+        return layers.head_output(x)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor]:

@@ -108,7 +108,9 @@ def _load(flags: str) -> ctypes.CDLL | None:
         return None
     for name in "forward", "backward", "tape_bytes":
         getattr(library, name).argtypes = [ctypes.POINTER(Pass)]
-    library.panel_width.restype = library.tape_bytes.restype = c_long
+    for name in "panel_width", "padded_rank", "tape_bytes":
+        getattr(library, name).restype = c_long
+    library.padded_rank.argtypes = [c_long]
     library.arrange_weights.argtypes = [ctypes.POINTER(Layer), c_long, c_long, c_long]
     library.keep_rows.argtypes = [ctypes.POINTER(Pass), c_void_p, c_long]
     library.product.argtypes = [ctypes.POINTER(Direction), c_void_p, c_long, c_long, c_void_p]

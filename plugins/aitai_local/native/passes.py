@@ -9,7 +9,8 @@ from torch import Tensor
 from aitai_local.native import library
 from aitai_local.native.weights import padded
 
-LONGEST_STRIP, TILE_ROWS = 72, 6
+TILE_ROWS = 6
+LONGEST_STRIP = {"float32": 72, "bfloat16": 72, "int16": 192}
 """A thread takes a strip of rows at a time, and reads all of a layer's weights for each."""
 
 
@@ -25,7 +26,7 @@ class Pass:
         rows: Sequence[Tensor],
     ) -> None:
         """`kv` begins at the first stage's layer. `rows` are their nodes, depths and turns."""
-        self._kernels, self._kv = kernels, kv
+        self._kernels, self._kv, self._longest = kernels, kv, common.strip
         self._described = p = library.Pass.from_buffer_copy(common)
         p.first, p.end, p.tape_rows = stages.start, stages.stop, len(rows[0])
         p.kv, (p.kv_layer, p.kv_half) = kv.data_ptr(), kv.stride()[:2]
@@ -36,8 +37,8 @@ class Pass:
         p.node_of, p.depth_of, p.cos, p.sin = (each.data_ptr() for each in rows)
         p.rows = len(rows[0])
         p.threads = max(1, min(torch.get_num_threads(), p.rows // TILE_ROWS))
-        strips = padded(-(-p.rows // LONGEST_STRIP), p.threads)
-        p.strip = padded(-(-p.rows // strips), TILE_ROWS)
+        strips = padded(-(-p.rows // self._longest), p.threads)
+        p.strip = padded(-(-p.rows // strips), 2)
 
     @property
     def threads(self) -> int:

@@ -1,4 +1,4 @@
-// Matrix products, and a linear layer with its LoRA weights.
+// Matrix products.
 
 #pragma once
 
@@ -16,11 +16,6 @@ enum Kind {
     INTEGERS, // Two int16 on each side. Each row and each column has a unit of its own.
 };
 constexpr Kind ITEMS = BFLOAT16 ? PAIRS : FLOATS;
-#ifdef INT16
-constexpr Kind WEIGHTS = INTEGERS;
-#else
-constexpr Kind WEIGHTS = BFLOAT16 ? PAIRS : WIDENED;
-#endif
 
 // The strides are in words. A step is one word of the right side's depth.
 struct Left {
@@ -36,6 +31,18 @@ struct Result {
     long row;
     bool adds = false;
     const float *row_units = nullptr, *column_units = nullptr; // For a product of integers.
+    // A shallow product of items, which is added while a tile is still in registers.
+    Left more_left = {};
+    Right more_right = {};
+    long more_steps = 0;
+
+    template <Kind KIND> void skip(long rows, long columns) {
+        floats += rows * row + columns;
+        if constexpr (KIND == INTEGERS) row_units += rows, column_units += columns;
+        if (!more_steps) return;
+        more_left.words = (const float *)more_left.words + rows * more_left.row;
+        more_right.words = (const float *)more_right.words + columns;
+    }
 };
 
 template <Kind KIND> inline Floats multiply_add(Floats total, Floats left, Floats right) {
@@ -48,9 +55,11 @@ template <Kind KIND> inline Floats multiply_add(Floats total, Floats left, Float
     return total + left * right;
 }
 
+#define IN_REGISTERS inline __attribute__((always_inline))
+
 template <Kind KIND, long ROWS, long VECTORS>
-void tile(Left a, Right b, long steps, Result c, const char *ahead) {
-    Floats totals[ROWS][VECTORS] = {};
+IN_REGISTERS void accumulate(Floats (&totals)[ROWS][VECTORS], Left a, Right b, long steps,
+                             const char *ahead) {
     auto left = (const float *)a.words, right = (const float *)b.words;
     for (long step = 0; step < steps; step++, left += a.step, right += b.step) {
         __builtin_prefetch(ahead + 64 * step, 0, 2);
@@ -73,17 +82,32 @@ void tile(Left a, Right b, long steps, Result c, const char *ahead) {
             }
         }
     }
-#pragma GCC unroll 6
-    for (long r = 0; r < ROWS; r++)
-#pragma GCC unroll 4
-        for (long v = 0; v < VECTORS; v++) {
-            float *to = c.floats + r * c.row + v * LANES;
-            Floats total = totals[r][v];
-            if constexpr (KIND == INTEGERS)
-                total = __builtin_convertvector((Integers)total, Floats) * c.row_units[r] *
-                        load(c.column_units + v * LANES);
-            store(to, c.adds ? load(to) + total : total);
+}
+
+template <Kind KIND, long ROWS, long VECTORS>
+IN_REGISTERS void finish(Floats (&totals)[ROWS][VECTORS], const Result &result) {
+    const Result c = result;
+    if constexpr (KIND == INTEGERS)
+#pragma GCC unroll 24
+        for (long i = 0; i < ROWS * VECTORS; i++) {
+            Floats &total = totals[i / VECTORS][i % VECTORS];
+            total = __builtin_convertvector((Integers)total, Floats) * c.row_units[i / VECTORS] *
+                    load(c.column_units + i % VECTORS * LANES);
         }
+    accumulate<ITEMS>(totals, c.more_left, c.more_right, c.more_steps, (const char *)c.floats);
+#pragma GCC unroll 24
+    for (long i = 0; i < ROWS * VECTORS; i++) {
+        float *to = c.floats + i / VECTORS * c.row + i % VECTORS * LANES;
+        Floats total = totals[i / VECTORS][i % VECTORS];
+        store(to, c.adds ? load(to) + total : total);
+    }
+}
+
+template <Kind KIND, long ROWS, long VECTORS>
+void tile(Left a, Right b, long steps, const Result &c, const char *ahead) {
+    Floats totals[ROWS][VECTORS] = {};
+    accumulate<KIND>(totals, a, b, steps, ahead);
+    finish<KIND>(totals, c);
 }
 
 // While it works through one panel, it fetches the next from memory.
@@ -96,8 +120,7 @@ template <Kind KIND, long VECTORS> void panel(Left a, Right b, long rows, long s
         long some = (rows + left - 1) / left;
         tiles[some - 1](a, b, steps, c, next + 64 * steps * least(done, PANEL / 16 - 1));
         a.words = (const float *)a.words + some * a.row;
-        c.floats += some * c.row;
-        if constexpr (KIND == INTEGERS) c.row_units += some;
+        c.skip<KIND>(some, 0);
         rows -= some;
     }
 }
@@ -107,101 +130,13 @@ template <Kind KIND> void multiply(Left a, Right b, long rows, long steps, long 
     for (long column = 0; column < columns;) {
         Right part = b;
         part.words = (const float *)b.words + column / PANEL * b.panel + column % PANEL;
-        Result into = c;
-        into.floats += column;
-        if constexpr (KIND == INTEGERS) into.column_units += column;
         long left = (columns - column) / LANES;
         long vectors = left >= TILE_VECTORS ? TILE_VECTORS : least(left, 2);
         auto run = vectors == 1   ? panel<KIND, 1>
                    : vectors == 2 ? panel<KIND, 2>
                                   : panel<KIND, TILE_VECTORS>;
-        run(a, part, rows, steps, into);
+        run(a, part, rows, steps, c);
+        c.skip<KIND>(0, vectors * LANES);
         column += vectors * LANES;
     }
 }
-
-// Write `depth` numbers as one column of a right side that has `columns` of them.
-inline void arrange(const float *from, long stride, long depth, float scale, Item *to, long column,
-                    long columns) {
-    for (long i = 0; i < depth; i++)
-        put(to + (i / PAIR * columns + column) * PAIR + i % PAIR, from[i * stride] * scale);
-}
-
-// Round a row to int16, and give its unit. Its length becomes LENGTH, and `weights.py` makes no
-// column longer than twice that. So by the Cauchy-Schwarz inequality, their product fits in int32.
-inline float round_to_integers(const float *from, long count, int16_t *to) {
-    constexpr float LENGTH = 32600;
-    float unit = sqrtf(dot(from, from, count) + 1e-30f) / LENGTH, factor = 1 / unit;
-    for (long i = 0; i < count; i += LANES) {
-        auto whole = __builtin_convertvector((Bits)(load(from + i) * factor + ROUNDER), Shorts);
-        memcpy(to + i, &whole, sizeof whole);
-    }
-    return unit;
-}
-
-struct Span {
-    long first, count;
-};
-
-// A linear layer, or its transpose, which takes the gradient back.
-struct Direction {
-    long inputs, outputs;
-    const void *weight;         // In 16 bits, by panel, step, column and place in the pair.
-    const float *units;         // Of each column, if the weights are integers.
-    Item *narrowing, *widening; // The LoRA weights, arranged. The first bears the scale.
-
-    // The product with a block of the base weights. `x` has only its inputs, and `y` all outputs.
-    void base(const Item *x, long rows, Span in, Span out, float *y, bool adds) const {
-        Left left = {x, in.count / PAIR, 2 / PAIR};
-        Right right = {(const float *)weight + (out.first * inputs + in.first * PANEL) / 2, PANEL,
-                       inputs / 2 * PANEL};
-        Result result = {y + out.first, outputs, adds};
-#ifdef INT16
-        thread_local Scratch for_integers, for_units;
-        auto integers = for_integers.take<int16_t>(rows * in.count);
-        auto row_units = for_units.take<float>(rows);
-        for (long r = 0, at = 0; r < rows; r++, at += in.count)
-            row_units[r] = round_to_integers(x + at, in.count, integers + at);
-        left = {integers, in.count / 2};
-        result.row_units = row_units, result.column_units = units + out.first;
-#endif
-        multiply<WEIGHTS>(left, right, rows, in.count / 2, out.count, result);
-    }
-};
-
-struct Linear {
-    Direction forth, back;
-    const float *bias;
-    const float *a, *b; // The LoRA weights, as PEFT keeps them.
-    long rank;
-    long gradient; // Where those of A and of B's transpose begin among all gradients, or -1.
-    float scale;
-
-    long narrow() const { return round_up(rank, 16); }
-
-    void arrange_weights() const {
-        long inputs = forth.inputs, outputs = forth.outputs;
-        for (long r = 0; r < rank; r++) {
-            arrange(a + r * inputs, 1, inputs, scale, forth.narrowing, r, narrow());
-            arrange(b + r, rank, outputs, scale, back.narrowing, r, narrow());
-        }
-        for (long i = 0; rank && i < outputs; i++)
-            arrange(b + i * rank, 1, rank, 1, forth.widening, i, outputs);
-        for (long i = 0; rank && i < inputs; i++)
-            arrange(a + i, inputs, rank, 1, back.widening, i, inputs);
-    }
-
-    // `between` gets what is between the two LoRA weights. With no `y`, that is all that is made.
-    void apply(const Direction &way, const Item *x, long rows, float *between, Item *spare,
-               float *y, bool adds) const {
-        long steps = way.inputs / PAIR;
-        if (y) way.base(x, rows, {0, way.inputs}, {0, way.outputs}, y, adds);
-        if (!rank) return;
-        multiply<ITEMS>({x, steps}, {way.narrowing, narrow()}, rows, steps, narrow(),
-                        {between, narrow()});
-        if (!y) return;
-        copy(between, rows * narrow(), spare);
-        multiply<ITEMS>({spare, narrow() / PAIR}, {way.widening, way.outputs}, rows,
-                        (rank + PAIR - 1) / PAIR, way.outputs, {y, way.outputs, true});
-    }
-};

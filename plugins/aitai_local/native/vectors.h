@@ -8,6 +8,7 @@
 #include <cstring>
 #include <immintrin.h>
 #include <type_traits>
+#include <utility>
 
 #ifdef __AVX512BF16__
 constexpr bool BFLOAT16 = true;
@@ -64,6 +65,12 @@ template <class From, class To> inline void copy(const From *from, long count, T
     for (long i = 0; i < count; i += LANES) store(to + i, load(from + i));
 }
 
+// The floats themselves, or else a rounded copy in `spare`.
+inline const Item *as_items(const float *from, long count, Item *spare) {
+    if constexpr (BFLOAT16) copy(from, count, spare);
+    return BFLOAT16 ? spare : (const Item *)from;
+}
+
 inline void add(const float *from, long count, float *to) {
     for (long i = 0; i < count; i += LANES) store(to + i, load(to + i) + load(from + i));
 }
@@ -88,13 +95,15 @@ inline float dot(const float *a, const float *b, long count) {
     return sum(total);
 }
 
+// If either is not a number, these give `b`.
 inline Floats larger(Floats a, Floats b) { return a > b ? a : b; }
+inline Floats smaller(Floats a, Floats b) { return a < b ? a : b; }
 
 // A power of two times a Taylor series. Arguments are cut off at 60, so that no later product is
 // subnormal, which would be slow.
 inline Floats exponential(Floats x) {
     constexpr float LOG2E = 1.44269504f;
-    x = x < -60 ? all(-60) : x > 60 ? all(60) : x;
+    x = smaller(all(60), larger(all(-60), x));
     Floats shifted = x * LOG2E + ROUNDER, whole = shifted - ROUNDER;
     Floats rest = x - whole * 0.693145752f - whole * 1.42860682e-6f, series = all(1.0f / 720);
     const float factors[] = {1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1, 1};

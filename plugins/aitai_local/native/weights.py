@@ -16,8 +16,8 @@ from aitai_local.native import buffers, library
 UNIT = 16
 """The kernels need every width to be a multiple of this."""
 MOST_SHARED_HEADS = 64
-LENGTH = 32600
-"""As in `products.h`."""
+LENGTH, PEAK = 32600, 2 / 3
+"""As in `integers.h`."""
 ROUNDED_AT_ONCE = 2**18
 """How many weights are in float32 at a time, on their way to int16."""
 
@@ -68,9 +68,9 @@ class Packed:
 
 
 def _to_integers(weight: Tensor, units: Tensor) -> Tensor:
-    """As finely as each weight fits in int16, and a sum of products in int32. Fills `units`."""
+    """As finely as the kernels' sums allow. Fills `units`."""
     weight = weight.to(torch.float32, memory_format=torch.contiguous_format)
-    torch.maximum(weight.norm(dim=1) / 2, weight.abs().amax(1), out=units)
+    torch.maximum(weight.norm(dim=1) / 2, weight.abs().amax(1) / (1 - PEAK), out=units)
     units.div_(LENGTH).clamp_(min=1e-20)
     return weight.div_(units[:, None]).round_().short()
 
@@ -125,7 +125,7 @@ class Weights:
         self._kept: list[Tensor] = []
         self.trained: list[Tensor] = []
         """Each A that is trained, then its B. The kernels give their gradients in this order."""
-        self.trained_size = self.narrow = 0
+        self.trained_size = self.rank = 0
         self.layers = (library.Layer * len(self._modules))()
         for described, layer, modules in zip(
             self.layers, network.model.layers, self._modules, strict=True
@@ -162,7 +162,7 @@ class Weights:
         assert all(each.dtype == torch.float32 and each.is_contiguous() for each in (a, b))
         linear.a, linear.b = a.data_ptr(), b.data_ptr()
         linear.rank, linear.scale = len(a), module.scaling["default"]
-        self.narrow = max(self.narrow, narrow := padded(len(a)))
+        self.rank, narrow = max(self.rank, len(a)), padded(len(a))
         arranged = torch.zeros(2, narrow * (inputs + outputs), dtype=self.item)
         self._kept += [a.data, b.data, arranged]
         for way, row in zip((linear.forth, linear.back), arranged, strict=True):
