@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 TRUST = {24: 1.0, 8: 0.99, 3: 0.95, 1: 0.6}
 """How far a guess is believed, by the number of tokens that matched. Longest first."""
-WORTH = 0.5
+WORTH = 0.7
 """A guess ends before the chance that all of it is right falls below this."""
 READ = 0.99
 """The odds given to each token of a reply that is only read."""

@@ -35,12 +35,17 @@ class Forward(Cached, Protocol):
     def flops(self) -> int:
         """The arithmetic of the linear layers so far, counting the backward passes to come."""
 
-    def preload(self, prompts: Sequence[Tokens], cache: PrefixCache, use: str) -> None:
+    def preload(
+        self, prompts: Sequence[Tokens], cache: PrefixCache, use: str, *, replies: bool = False
+    ) -> None:
         """As the first call: give the prompts in order of use, to share their work between jobs.
 
         Only prompts of the same `use` share it. Job code can read the clock, and must not learn
-        from it what a hidden prompt starts with.
+        from it what a hidden prompt starts with. With `replies`, later work is shared too.
         """
+
+    def trim(self) -> None:
+        """Forget all work but that on the first sequence, whose start later ones may share."""
 
     def start_from(self, prompt: Tokens) -> None:
         """Forget all earlier work but that on `prompt`, so that none of it affects the rounding."""

@@ -128,11 +128,12 @@ class Training:
                 rng = random.Random(self._rng.random())
                 replies[rollout] = Reply(prompts[chat], min(spec.max_completion_tokens, room), rng)
         if replies and spec.max_completion_tokens == 1:
-            self._forward.rehearse([reply.prompt for reply in replies.values()])
+            self._forward.rehearse(sorted({reply.prompt for reply in replies.values()}))
         if replies:
             generate(self._forward, list(replies.values()), self._model.stops, spec.temperature)
         self._replies += replies.items()
-        return {rollout: self._model.decode(reply.tokens) for rollout, reply in replies.items()}
+        decode = functools.cache(self._model.decode)
+        return {rollout: decode(tuple(reply.tokens)) for rollout, reply in replies.items()}
 
     def learn(self, rewards: Sequence[float]) -> float:
         """Take one step on the batch, and return its mean reward.
@@ -167,6 +168,6 @@ def answer(
     encoded = [model.encode(model.render(chat) + lead_in) for chat in chats]
     replies = [Reply(each, min(max_tokens, model.context - len(each))) for each in encoded]
     forward = model.forward()
-    forward.preload(sorted(encoded), cache, "answering")
+    forward.preload(sorted(encoded), cache, "answering", replies=True)
     generate(forward, replies, model.stops)
     return [model.decode(reply.tokens) for reply in replies]

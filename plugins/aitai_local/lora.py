@@ -57,23 +57,24 @@ class Adapter:
             "target_modules": list(targets),
             "fan_in_fan_out": isinstance(model.network.get_submodule(targets[0]), Conv1D),
         }
+        # peft walks all that it is given several times, so it gets only the targets.
+        layers = torch.nn.ModuleList(map(model.network.get_submodule, targets))
+        config = peft.LoraConfig(**self._config | {"target_modules": r"\d+"})
         with (
             compute.holding(BUILDING),
             torch.random.fork_rng(),
             warnings.catch_warnings(action="ignore"),
         ):
             torch.manual_seed(seed)
-            peft.inject_adapter_in_model(peft.LoraConfig(**self._config), model.network)
-        model.network.eval()
-        for weight in model.network.parameters():
-            if weight.requires_grad:
-                # In half precision, a step at a small learning rate would round to nothing.
-                weight.data = weight.data.float()
-        self.weights: dict[str, torch.nn.Parameter] = {
-            f"base_model.model.{name.replace('.default.', '.')}": weight
-            for name, weight in model.network.named_parameters()
-            if weight.requires_grad
-        }
+            peft.inject_adapter_in_model(config, layers)
+        self.weights: dict[str, torch.nn.Parameter] = {}
+        for target, layer in zip(targets, layers.eval(), strict=True):
+            model.network.set_submodule(target, layer)
+            for name, weight in layer.named_parameters(f"base_model.model.{target}"):
+                if weight.requires_grad:
+                    # In half precision, a step at a small learning rate would round to nothing.
+                    weight.data = weight.data.float()
+                    self.weights[name.replace(".default.", ".")] = weight
 
     @classmethod
     def open(cls, model: Model, folder: Path) -> "Adapter":
@@ -133,11 +134,10 @@ def merge(model: Model) -> None:
 
 
 def detach(model: Model) -> None:
-    """Put the base model back as it was loaded, even if attaching stopped half way."""
+    """Put the base model back as it was loaded."""
     for name, module in list(model.network.named_modules()):
         if isinstance(module, peft.tuners.lora.LoraLayer):
             model.network.set_submodule(name, module.get_base_layer())
-    vars(model.network).pop("peft_config", None)
 
 
 def _read(folder: Path) -> dict[str, torch.Tensor]:

@@ -1,7 +1,6 @@
 """Loads a Hugging Face model, and speaks its chat template."""
 
 import contextlib
-import copy
 import threading
 import weakref
 from collections.abc import Sequence
@@ -106,13 +105,17 @@ def borrow(name: str, device: str, *, arithmetic: library.Arithmetic = "float32"
     with compute.holding(BUILDING):
         key = (name, resolve(device))
         lender = _lenders[key] = _lenders.get(key) or load(*key, pack=True)
-    network = lender.network
     arithmetic = arithmetic if lender.packed and library.load(arithmetic) else "float32"
-    shared = {
-        id(each): each for each in (*network.parameters(), *network.buffers(), network.config)
-    }
-    network = copy.deepcopy(network, shared)
-    return attrs.evolve(lender, network=network, arithmetic=arithmetic, lender=lender)
+    return attrs.evolve(lender, network=_copy(lender.network), arithmetic=arithmetic, lender=lender)
+
+
+def _copy(module: torch.nn.Module) -> torch.nn.Module:
+    """New modules around the same tensors and config."""
+    new = object.__new__(type(module))
+    for name, value in vars(module).items():
+        vars(new)[name] = value.copy() if isinstance(value, dict | set) else value
+    new._modules.update({name: _copy(each) for name, each in module.named_children()})
+    return new
 
 
 def load(name: str, device: str, *, pack: bool = False) -> Model:

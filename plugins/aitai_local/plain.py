@@ -27,13 +27,18 @@ class PlainForward:
         self._mask = torch.empty(0)
         self.flops = 0
 
-    def preload(self, prompts: Sequence[Tokens], cache: PrefixCache, use: str) -> None:
+    def preload(
+        self, prompts: Sequence[Tokens], cache: PrefixCache, use: str, *, replies: bool = False
+    ) -> None:
         """Only the tree can run a model's lower layers apart from the rest."""
 
     def rehearse(self, sequences: Sequence[Tokens]) -> None:
         """Sampling pads on the left and training on the right, so they share no pass."""
 
     def start_from(self, prompt: Tokens) -> None:
+        self._cache = None
+
+    def trim(self) -> None:
         self._cache = None
 
     @torch.no_grad()

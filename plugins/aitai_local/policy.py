@@ -175,8 +175,7 @@ class LocalPolicy:
             kl = grpo.divergence(self._forward, samples, options.temperature) / len(trajectories)
         finally:
             # The work on these replies is of no further use, and would grow to a gigabyte.
-            drafts, self._forward = self._forward.drafts, self._model.forward()
-            self._forward.drafts = drafts
+            self._forward.trim()
             compute.release_memory()
         return attrs.evolve(update, kl=kl if update.applied and math.isfinite(kl) else None)
 

@@ -21,11 +21,6 @@ def levels(depth: int) -> Sequence[int]:
     ]
 
 
-def key(before: bytes, token: int) -> bytes:
-    """A job chooses its tokens, so the hash must be one in which it cannot find a collision."""
-    return hashlib.blake2b(before + token.to_bytes(4), digest_size=16).digest()
-
-
 @attrs.frozen
 class Entry:
     kv: Tensor
@@ -68,3 +63,31 @@ class PrefixCache:
             self.size += entry.size - (old.size if old else 0)
             while self.size > self.capacity:
                 self.size -= self._entries.popitem(last=False)[1].size
+
+
+class Shared:
+    """One tree's use of a cache. It has a key for each of the tree's nodes."""
+
+    def __init__(self, cache: PrefixCache, root: bytes) -> None:
+        """Only trees with the same `root` share entries."""
+        self.cache, self._root, self._batches = cache, root, b""
+        self.keys: list[bytes] = []
+
+    def add(self, parents: Sequence[int], tokens: Sequence[int]) -> list[bytes]:
+        """The keys of the tree's next nodes, which are computed together."""
+        known = len(self.keys)
+        if self.cache.exact:
+            self._batches = _digest(self._batches + repr((parents, tokens)).encode())
+        for parent, token in zip(parents, tokens, strict=True):
+            before = self._root if parent < 0 else self.keys[parent]
+            self.keys.append(_digest(before + self._batches + token.to_bytes(4)))
+        return self.keys[known:]
+
+    def touch(self) -> None:
+        """An entry is of no use without those before it, so they must be the last to go."""
+        self.cache.get(self.keys)
+
+
+def _digest(data: bytes) -> bytes:
+    """A job chooses its tokens, so the hash must be one in which it cannot find a collision."""
+    return hashlib.blake2b(data, digest_size=16).digest()

@@ -22,7 +22,7 @@ from aitai_local import compute, prefix_cache
 from aitai_local.drafts import Drafts
 from aitai_local.forward import Tokens, batches, distinct
 from aitai_local.layers import Layers
-from aitai_local.prefix_cache import Entry, PrefixCache
+from aitai_local.prefix_cache import Entry, PrefixCache, Shared
 from aitai_local.work import Path, Work, in_common
 
 CPU_CACHE_BYTES = 900 * 2**20
@@ -78,12 +78,18 @@ class TreeForward:
     def flops(self) -> int:
         return self._layers.flops
 
+    @property
+    def _most_shared(self) -> int:
+        """More nodes than this would push their own ancestors out of the prefix cache."""
+        return self.sample_tokens * 3 // 4
+
     def _forget(self) -> None:
         self._children: dict[tuple[int, int], int] = {}
         self._tokens: list[int] = []
         self._parents = array.array("i")
         self._recent: dict[Tokens, Path] = {}
         self._start: Tokens = ()
+        self._shared: Shared | None = None
         self.weights_changed()
 
     def _allocate(self, capacity: int) -> None:
@@ -92,28 +98,29 @@ class TreeForward:
         self._middle, self._top = (layers.empty(capacity, len(layers.like)) for _ in range(2))
 
     @torch.no_grad()
-    def preload(self, prompts: Sequence[Tokens], cache: PrefixCache, use: str) -> None:
+    def preload(
+        self, prompts: Sequence[Tokens], cache: PrefixCache, use: str, *, replies: bool = False
+    ) -> None:
         self._allocate(self.sample_tokens)
-        keys, batch = {-1: repr((self._name, use)).encode()}, b""
+        shared = Shared(cache, repr((self._name, use)).encode())
         for first in range(0, len(prompts), PRELOAD_PROMPTS):
             some, known = prompts[first : first + PRELOAD_PROMPTS], len(self._tokens)
-            if known + sum(map(len, some)) > self.sample_tokens * 3 // 4:
+            if known + sum(map(len, some)) > self._most_shared:
                 break
-            paths = [self._insert(each) for each in some]
-            if cache.exact:
-                batch = prefix_cache.key(batch + repr(some).encode(), 0)
-            for node in range(known, len(self._tokens)):
-                keys[node] = prefix_cache.key(keys[self._parents[node]] + batch, self._tokens[node])
-            new = [keys[node] for node in range(known, len(self._tokens))]
-            is_ready = all(self._reach(each) == len(self._levels) for each in cache.get(new))
-            with contextlib.nullcontext() if is_ready else compute.holding(cache.filling):
-                found = cache.get(new)
-                if cache.exact and len(set(map(self._reach, found))) > 1:
-                    found = [None] * len(found)
-                for node, entry in self._take(found, paths, known):
-                    cache.put(keys[node], entry)
-        # An entry is of no use without those before it, so they must be the last to go.
-        cache.get(keys.values())
+            self._share(shared, [self._insert(each) for each in some], known)
+        shared.touch()
+        self._shared = shared if replies else None
+
+    def _share(self, shared: Shared, paths: Sequence[Path], known: int) -> None:
+        """Bring the nodes from `known` on through the frozen layers, by way of the cache."""
+        cache, new = shared.cache, shared.add(self._parents[known:], self._tokens[known:])
+        is_ready = all(self._reach(each) == len(self._levels) for each in cache.get(new))
+        with contextlib.nullcontext() if is_ready else compute.holding(cache.filling):
+            found = cache.get(new)
+            if cache.exact and len(set(map(self._reach, found))) > 1:
+                found = [None] * len(found)
+            for node, entry in self._take(found, paths, known):
+                cache.put(shared.keys[node], entry)
 
     def _reach(self, entry: Entry | None) -> int:
         """How many of the levels within the frozen layers an entry has."""
@@ -256,15 +263,20 @@ class TreeForward:
         return self._layers.logits(features)
 
     def start_from(self, prompt: Tokens) -> None:
-        size = len(prompt) if self._start == prompt else 0
-        self._children = {key: node for key, node in self._children.items() if node < size}
-        del self._tokens[size:], self._parents[size:]
-        self._recent, self._rehearsed = {}, None
-        self._current.intersection_update(range(size))
-        self._topped.intersection_update(range(size))
-        self._start = ()
+        self._truncate(len(prompt) if self._start == prompt else 0)
         self.last([prompt])
         self._start = prompt
+
+    def trim(self) -> None:
+        forks = (node for node, parent in enumerate(self._parents) if parent != node - 1)
+        self._truncate(next(forks, len(self._parents)))
+
+    def _truncate(self, size: int) -> None:
+        self._children = {key: node for key, node in self._children.items() if node < size}
+        del self._tokens[size:], self._parents[size:]
+        self._recent, self._start, self._rehearsed, self._shared = {}, (), None, None
+        self._current.intersection_update(range(size))
+        self._topped.intersection_update(range(size))
 
     def weights_changed(self) -> None:
         self._layers.weights_changed()
@@ -313,7 +325,7 @@ class TreeForward:
         self._children = {e: n for n, e in enumerate(zip(self._parents, self._tokens, strict=True))}
         self._current = {new[node] for node in self._current & kept}
         self._topped = {new[node] for node in self._topped & kept}
-        self._recent, self._start, self._rehearsed = {}, (), None
+        self._recent, self._start, self._rehearsed, self._shared = {}, (), None, None
         return len(nodes)
 
     def _stores(self) -> Iterable[Tensor]:
@@ -321,6 +333,10 @@ class TreeForward:
         return self._middle, self._top, *self._kv.flatten(0, 1)
 
     def _run_frozen(self, paths: Sequence[Path], known: int) -> None:
+        if self._shared and paths and len(self._tokens) <= self._most_shared:
+            self._share(self._shared, paths, known)
+            self._shared.touch()
+            return
         self._embed(known)
         for work in self._plan(paths, known.__gt__) if self._lower else ():
             self._middle[self._tensor(work.nodes)] = self._extend(self._lower, work, work.nodes)
@@ -330,7 +346,7 @@ class TreeForward:
         self._middle[known : len(self._tokens)] = self._layers.embed(new)
 
     def _insert(self, sequence: Tokens) -> Path:
-        path = list(self._recent.get(sequence[:-1], ()))
+        path = list(self._recent.get(sequence) or self._recent.get(sequence[:-1], []))
         node = path[-1] if path else -1
         for token in sequence[len(path) :]:
             node = self._children.setdefault((node, token), len(self._tokens))

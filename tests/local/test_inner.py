@@ -340,6 +340,17 @@ def test_a_job_gives_the_same_numbers_whatever_ran_before_it(
         assert ours[1:] == alone[1:] and 0 < shared.size <= capacity
 
 
+def test_the_frozen_layers_run_once_on_a_reply_that_two_models_give(tiny_models, monkeypatch):
+    model, _ = start(tiny_models["deep"], target_modules=(r"\.5\.",))
+    cache, ran, extend = PrefixCache(2**30), [], tree.TreeForward._extend
+    first = inner.answer(model, CHATS, "It is", 9, cache)
+    monkeypatch.setattr(
+        tree.TreeForward, "_extend", lambda *given: ran.append(given[1]) or extend(*given)
+    )
+    assert inner.answer(model, CHATS, "It is", 9, cache) == first
+    assert set(ran) == {range(5, 6)} and len(ran) > 1
+
+
 def test_training_never_finds_the_work_on_a_hidden_prompt(tiny_model):
     cache, sizes = PrefixCache(2**30), []
     model, training = start(tiny_model, cache, target_modules=(r"\.1\.",))

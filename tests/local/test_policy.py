@@ -235,11 +235,16 @@ def test_a_key_stays_out_of_a_checkpoints_replies(tiny_model, context, tmp_path,
     assert (tmp_path / "replies.txt").read_text() == "I found <SOME_API_KEY>."
 
 
-def test_an_update_frees_the_work_on_its_replies_and_keeps_the_guesses(tiny_model, context):
+def test_an_update_frees_the_work_on_all_replies_but_one_and_keeps_the_guesses(tiny_model, context):
     policy = opened(context, tiny_model, mode="free")
-    turn, drafts = ask(policy, context, 0), policy._forward.drafts
-    asyncio.run(policy.update([Trajectory("", (turn,), 1.0)]))
-    assert not policy._forward._tokens and policy._forward.drafts is drafts
+    turns, drafts = [ask(policy, context, seed) for seed in range(3)], policy._forward.drafts
+    asyncio.run(policy.update([Trajectory("", (turn,), 1.0) for turn in turns]))
+    kept, first = tuple(policy._forward._tokens), turns[0].prompt_tokens + turns[0].tokens
+    assert kept == first[: len(kept)] and len(kept) > len(turns[0].prompt_tokens)
+    assert policy._forward.drafts is drafts
+    after = ask(policy, context, 4)
+    policy._forward = policy._model.forward()
+    assert after.logprobs == pytest.approx(ask(policy, context, 4).logprobs, abs=1e-4)
 
 
 def test_a_gradient_that_is_not_finite_leaves_the_weights_alone(tiny_model, context):
