@@ -13,10 +13,10 @@ import torch
 
 from aitai import Context, GenerateRequest, JobError, Taskset, Trained, TrainRequest, open_taskset
 from aitai_local import compute, inner, lora, models
+from aitai_local.choosing import Diverged
 from aitai_local.native import library
 from aitai_local.options import BackendOptions
 from aitai_local.prefix_cache import PrefixCache
-from aitai_local.sampling import Diverged
 
 log = structlog.get_logger()
 

@@ -17,8 +17,8 @@ from torch import Tensor
 
 from aitai import Update
 from aitai_local import compute
+from aitai_local.choosing import Diverged, scores
 from aitai_local.forward import Cached, Forward, Tokens
-from aitai_local.sampling import Diverged, log_distribution
 
 LOGIT_ROWS = 192
 """Logits are as wide as the vocabulary, so only this many rows exist at a time."""
@@ -127,7 +127,7 @@ def _part(logits: Tensor, chunk: list[tuple[int, Sample, Choice]], temperature: 
     if given := [choice.mask for _, _, choice in chunk if choice.mask is not None]:
         logits, rows, masks = logits[rows], list(range(len(rows))), torch.stack(given)
     tokens = [sample.tokens[choice.position] for _, sample, choice in chunk]
-    table = log_distribution(logits, temperature, masks)
+    table = scores(logits, temperature, masks).log_softmax(-1)
     return Part(
         table=table,
         rows=torch.tensor(rows, device=table.device),

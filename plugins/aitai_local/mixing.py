@@ -14,8 +14,8 @@ from torch import Tensor
 
 from aitai import Update
 from aitai_local import grpo
+from aitai_local.choosing import Diverged
 from aitai_local.forward import Forward, Tokens
-from aitai_local.sampling import Diverged
 
 STRENGTH = 4
 SURE = 1e-3

@@ -37,10 +37,11 @@ from aitai_local import (
     models,
     sft,
 )
+from aitai_local.choosing import Diverged
 from aitai_local.forward import Tokens
 from aitai_local.native import library
 from aitai_local.options import PolicyOptions
-from aitai_local.sampling import Diverged, Reply, generate
+from aitai_local.sampling import Reply, generate
 from aitai_local.verify import verify
 
 OPTIMIZER = "optimizer.pt"

@@ -347,6 +347,8 @@ class TreeForward:
 
     def _insert(self, sequence: Tokens) -> Path:
         path = list(self._recent.get(sequence) or self._recent.get(sequence[:-1], []))
+        if not path and (other := next(iter(self._recent), None)):
+            path = self._recent[other][: in_common(other, sequence)]
         node = path[-1] if path else -1
         for token in sequence[len(path) :]:
             node = self._children.setdefault((node, token), len(self._tokens))

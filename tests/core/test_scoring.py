@@ -81,17 +81,21 @@ def test_identical_jobs_are_trained_once_and_each_gets_the_adapter(tmp_path):
     assert episodes[1].reward == episodes[0].reward
 
 
-def validate_together(tmp_path, jobs):
+def validate_together(tmp_path, sandbox, jobs):
     """The verdicts on what `jobs` makes of the reference job, and how many sandboxes started."""
 
+    started = []
+
+    class Counted:
+        def start(self, *given):
+            started.append(1)
+            return sandbox.start(*given)
+
     async def work(orchestrator, task):
-        (_, sandbox), started = await orchestrator.sandbox(), []
-        start = sandbox.start
-        sandbox.start = lambda *given: started.append(1) or start(*given)
         checks = (orchestrator.validate(task, each) for each in jobs(task.reference_job))
         return await asyncio.gather(*checks), len(started)
 
-    return Steered().work(work, tmp_path)
+    return Steered(sandbox=Counted()).work(work, tmp_path)
 
 
 def with_steps(files, steps):
@@ -100,15 +104,17 @@ def with_steps(files, steps):
     }
 
 
-def test_jobs_that_differ_only_in_their_settings_share_one_probe(tmp_path):
+def test_jobs_that_differ_only_in_their_settings_share_one_probe(tmp_path, sandbox):
     (first, second, shorter, other), started = validate_together(
-        tmp_path, lambda files: [files, files, with_steps(files, 2), files | {"notes.txt": ""}]
+        tmp_path,
+        sandbox,
+        lambda files: [files, files, with_steps(files, 2), files | {"notes.txt": ""}],
     )
     assert first == second != other and first.spec.max_steps != shorter.spec.max_steps == 2
     assert started == 2
 
 
-def test_a_taskset_that_reads_its_settings_is_probed_with_each(tmp_path):
+def test_a_taskset_that_reads_its_settings_is_probed_with_each(tmp_path, sandbox):
     def jobs(files):
         files = {
             **files,
@@ -116,7 +122,7 @@ def test_a_taskset_that_reads_its_settings_is_probed_with_each(tmp_path):
         }
         return [with_steps(files, steps) for steps in (2, 3)]
 
-    (job, [problem]), _ = validate_together(tmp_path, jobs)
+    (job, [problem]), _ = validate_together(tmp_path, sandbox, jobs)
     assert isinstance(job, Job) and "AssertionError" in problem.message
 
 

@@ -10,9 +10,10 @@ import torch
 import transformers
 
 from aitai_local import grpo, lora, models, sft, tree
+from aitai_local.choosing import Diverged
 from aitai_local.native import buffers, library, passes
 from aitai_local.native.layers import NativeLayers
-from aitai_local.sampling import Diverged, Reply, generate
+from aitai_local.sampling import Reply, generate
 from local import naive
 from support.tiny import make_tokenizer
 

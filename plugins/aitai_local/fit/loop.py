@@ -22,9 +22,9 @@ from torch import Tensor
 
 from aitai import AitaiError, ConfigError
 from aitai_local import grpo
+from aitai_local.choosing import Diverged
 from aitai_local.fit.learner import Example, Learner
 from aitai_local.inner import epochs
-from aitai_local.sampling import Diverged
 
 SEARCH = 2 / 3
 """Its share of the steps and of the time."""
