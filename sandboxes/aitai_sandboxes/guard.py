@@ -166,7 +166,8 @@ def main(
         restrict_reading(*json.loads(Path(readable).read_bytes()))
     filter_calls()
     os.chdir(folder)
-    sys.path.append(packages)
+    # The packages' metadata may be in an archive beside them.
+    sys.path += [packages, f"{packages}.zip"]
     site.setquit()
     sys.argv = [program]
     runpy.run_path(program, run_name="__main__")

@@ -2,7 +2,10 @@
 
 import asyncio
 import contextlib
+import functools
+import io
 import tempfile
+import zipfile
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
@@ -14,6 +17,7 @@ from aitai_sandboxes.view import view
 
 JOB = Path("/job")
 OWN = Path("/sandbox")
+METADATA = ".dist-info"
 
 
 @attrs.frozen
@@ -27,13 +31,27 @@ class Layout:
 async def layout(program: Path, folder: Path, limits: SandboxLimits) -> AsyncIterator[Layout]:
     seen = await asyncio.to_thread(view)
     guard, inner, packages = OWN / GUARD.name, OWN / "program" / program.name, OWN / "packages"
-    # A folder covers what is hidden, as Podman fills a tmpfs with whatever lies beneath it.
-    with tempfile.TemporaryDirectory(prefix="aitai-sandbox-") as empty:
-        mounts = {each: Path(empty) for root in seen.roots for each in seen.hidden_in(root)}
+    code = {name: path for name, path in seen.packages.items() if not name.endswith(METADATA)}
+    with tempfile.TemporaryDirectory(prefix="aitai-sandbox-") as scratch:
+        # A folder covers what is hidden, as Podman fills a tmpfs with whatever lies beneath it.
+        (empty := Path(scratch, "empty")).mkdir(0o700)
+        (metadata := Path(scratch, "metadata.zip")).write_bytes(await asyncio.to_thread(_metadata))
+        metadata.chmod(0o644)
+        mounts = {each: empty for root in seen.roots for each in seen.hidden_in(root)}
         mounts |= {root: root for root in seen.roots}
-        mounts |= {packages / name: path for name, path in seen.packages.items()}
-        mounts |= {JOB: folder, guard: GUARD, inner: program}
+        mounts |= {packages / name: path for name, path in code.items()}
+        mounts |= {JOB: folder, guard: GUARD, inner: program, OWN / "packages.zip": metadata}
         yield Layout(
             {inside: mounts[inside].resolve() for inside in sorted(mounts)},
             guarded(guard, inner, JOB, packages, limits),
         )
+
+
+@functools.cache
+def _metadata() -> bytes:
+    """That of all packages, in one archive: each mount takes bubblewrap longer than the last."""
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+        for name, path in view().packages.items():
+            for each in filter(Path.is_file, path.iterdir()) if name.endswith(METADATA) else ():
+                archive.writestr(f"{name}/{each.name}", each.read_bytes())
+    return data.getvalue()

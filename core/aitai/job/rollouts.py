@@ -12,6 +12,7 @@ import contextlib
 import functools
 import inspect
 import json
+import os
 import re
 import reprlib
 from collections.abc import AsyncIterator, Sequence
@@ -94,8 +95,9 @@ class LoadedJob:
     def __init__(self, taskset: Any, exported: Sequence[type]) -> None:
         self.tasks: list[Any] = []
         self.shared = taskset.toolsets(taskset.config)
-        # They would be half of the cost of a trace, and nothing here fills them in.
+        # They would be half of the cost of a trace, and nothing here changes them.
         self.alike = {"agent": vf.AgentInfo(config=vf.AgentConfig()), "timing": vf.Timing()}
+        self.alike["verifiers"] = vf.Trace.model_construct().verifiers
         self.env: Any = None
         self.role, self.max_turns = "agent", None
         self._openings: list[Chat] = []
@@ -221,6 +223,7 @@ class RolloutAgent:
             raise Refusal(ONE_RUN)
         self._played = task
         self.trace = vf.Trace(
+            id=os.urandom(16).hex(),
             task=vf.TraceTask(type=type(task).__name__, data=task.data),
             state=state_cls(type(task))(),
             **self._job.alike,
