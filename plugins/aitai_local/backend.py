@@ -1,11 +1,13 @@
 """The `local` backend: a job on each core, or one on the GPU, on base models that stay loaded."""
 
 import asyncio
+import collections
 import contextlib
 import functools
 import gc
 import time
 from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
 
 import psutil
 import structlog
@@ -40,6 +42,7 @@ class LocalBackend:
         self._jobs = min(options.jobs or fit, torch.get_num_threads()) if device == "cpu" else 1
         self._training, self._computing = (asyncio.Semaphore(self._jobs) for _ in range(2))
         self._cache = PrefixCache(CACHE_BYTES, exact=options.jobs == 1)
+        self._latest: collections.deque[lora.Adapter] = collections.deque(maxlen=1)
 
     async def open(self, context: Context) -> None:
         self._sandbox = context.sandbox
@@ -60,28 +63,37 @@ class LocalBackend:
 
     async def train(self, request: TrainRequest) -> Trained:
         job = request.job
-        # The sandbox starts before a lane is free, while an earlier job's model is evaluated.
-        async with (
-            self._training,
-            open_taskset(
-                job.files, self._sandbox, seconds=request.seconds, seed=request.seed
-            ) as taskset,
-            self._lane(),
-        ):
-            model = await compute.run(lambda: self._model(job.spec.model))
+        opening = open_taskset(job.files, self._sandbox, seconds=request.seconds, seed=request.seed)
+        async with self._training:
+            # The sandbox starts meanwhile, even if an earlier job's model is still being evaluated.
+            attaching = asyncio.create_task(self._attach(request))
             try:
-                return await self._train(model, taskset, request)
+                async with opening as taskset:
+                    adapter = await attaching
+                    async with self._lane():
+                        return await self._train(adapter, taskset, request)
             finally:
+                attaching.cancel()
+                await asyncio.gather(attaching, return_exceptions=True)
                 compute.release_memory()
 
-    async def _train(self, model: models.Model, taskset: Taskset, request: TrainRequest) -> Trained:
+    async def _attach(self, request: TrainRequest) -> lora.Adapter:
+        spec = request.job.spec
+        async with self._lane():
+            return await compute.run(
+                lambda: inner.attach(self._model(spec.model), spec, request.seed)
+            )
+
+    async def _train(
+        self, adapter: lora.Adapter, taskset: Taskset, request: TrainRequest
+    ) -> Trained:
         spec, curve, losses, start = request.job.spec, [], [], time.monotonic()
         prompts, rollouts = set(map(_prompt, taskset.prompts)), []
         try:
             async with compute.timeout(request.seconds):
                 training = await compute.run(
                     lambda: inner.Training(
-                        model, spec, taskset.prompts, request.lead_in, request.seed, self._cache
+                        adapter, spec, taskset.prompts, request.lead_in, request.seed, self._cache
                     )
                 )
                 if spec.sft:
@@ -123,7 +135,8 @@ class LocalBackend:
         except torch.OutOfMemoryError:
             raise JobError("The GPU ran out of memory. Use a smaller batch or seq_len.") from None
         seconds = time.monotonic() - start
-        training.adapter.save(request.adapter)
+        adapter.save(request.adapter)
+        self._latest.append(adapter)
         return Trained(
             seconds=seconds,
             rewards=tuple(curve),
@@ -138,16 +151,26 @@ class LocalBackend:
             return await compute.run(lambda: self._generate(request))
 
     def _generate(self, request: GenerateRequest) -> Sequence[str]:
-        model = self._model(request.model)
+        model = self._open(request.model, request.adapter)
         try:
-            if request.adapter:
-                lora.Adapter.open(model, request.adapter)
             cache = PrefixCache(0) if request.by_agent else self._cache
             return inner.answer(model, request.chats, request.lead_in, request.max_tokens, cache)
         except Diverged:
             raise JobError(DIVERGED) from None
 
+    def _open(self, name: str, folder: Path | None) -> models.Model:
+        """The weights always come from the folder, but a job may have left layers that fit them."""
+        with contextlib.suppress(IndexError):
+            if folder and (left := self._latest.pop()).model.name == name and left.is_like(folder):
+                left.load(folder)
+                return left.model
+        model = self._model(name)
+        if folder:
+            lora.Adapter.open(model, folder)
+        return model
+
     async def close(self) -> None:
         gc.unfreeze()
         self._keep.cache_clear()
+        self._latest.clear()
         self._cache = PrefixCache(CACHE_BYTES, exact=self._cache.exact)

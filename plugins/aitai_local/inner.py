@@ -37,25 +37,30 @@ def _encode(model: Model, lead_in: str, chat: Chat) -> Tokens:
         raise JobError(message, "taskset.py") from error
 
 
+def attach(model: Model, spec: JobSpec, seed: int) -> lora.Adapter:
+    """Fresh LoRA layers, as the job wants them."""
+    targets = lora.matching(model, spec.target_modules)
+    return lora.Adapter(model, targets, spec.rank, spec.alpha, seed)
+
+
 class Training:
-    """Attaches fresh LoRA layers to `model`, and trains them."""
+    """Trains a fresh adapter."""
 
     def __init__(
         self,
-        model: Model,
+        adapter: lora.Adapter,
         spec: JobSpec,
         chats: Sequence[Chat],
         lead_in: str,
         seed: int,
         cache: PrefixCache,
     ) -> None:
-        self._model, self._spec, self._chats = model, spec, chats
+        self.adapter, self._spec, self._chats = adapter, spec, chats
+        self._model = model = adapter.model
         self._seed, self._rng = seed, random.Random(seed)
         self._order, self._preview = itertools.tee(epochs(len(chats), self._rng.random()))
         self._replies: list[tuple[int, Reply]] = []
         self._room = min(spec.seq_len, model.context)
-        targets = lora.matching(model, spec.target_modules)
-        self.adapter = lora.Adapter(model, targets, spec.rank, spec.alpha, seed)
         self._optimizer = self.adapter.optimizer(spec.weight_decay)
         self._cache, self._steps, self._supervised_flops = cache, 0, 0
         # A cache of the bound method would keep this object, and its memory, in a cycle.

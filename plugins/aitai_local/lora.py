@@ -1,5 +1,6 @@
 """Attaches LoRA layers to a loaded model, and saves and loads them as a PEFT adapter."""
 
+import contextlib
 import json
 import warnings
 from collections.abc import Sequence
@@ -47,7 +48,7 @@ class Adapter:
     def __init__(
         self, model: Model, targets: Sequence[str], rank: int, alpha: float, seed: int = 0
     ) -> None:
-        self._model = model
+        self.model = model
         self._config = {
             "peft_type": "LORA",
             "task_type": None if model.is_encoder else "CAUSAL_LM",
@@ -96,6 +97,12 @@ class Adapter:
         adapter.load(folder)
         return adapter
 
+    def is_like(self, folder: Path) -> bool:
+        """Whether the adapter in `folder` has the same layers, rank and scale."""
+        with contextlib.suppress(OSError, ValueError):
+            return bool(json.loads((folder / CONFIG).read_bytes()) == self._config)
+        return False
+
     def train_only(self, layers: Sequence[str]) -> None:
         """Freeze the adapter's weights on all other layers. They still apply, and are saved."""
         prefixes = tuple(f"base_model.model.{name}." for name in layers)
@@ -111,7 +118,7 @@ class Adapter:
         for name in sorted(saved.keys() | self.weights.keys()):
             if _shape(saved.get(name)) != _shape(self.weights.get(name)):
                 raise InfraError(
-                    f"The adapter in {folder} does not fit {self._model.name}: {name} is "
+                    f"The adapter in {folder} does not fit {self.model.name}: {name} is "
                     f"{_shape(saved.get(name))} there and {_shape(self.weights.get(name))} here."
                 )
         with torch.no_grad():

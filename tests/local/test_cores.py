@@ -9,7 +9,8 @@ import torch
 from safetensors.torch import load_file
 
 import aitai
-from aitai_local import compute, lora
+from aitai_local import compute, inner, lora, models
+from aitai_local.prefix_cache import PrefixCache
 from local import naive
 from local.test_supervised import SPEC, TASKSET
 
@@ -91,6 +92,29 @@ def test_jobs_that_train_at_once_learn_what_they_do_in_turn(tiny_models, context
 
     for ours, theirs in zip(asyncio.run(train(2)), asyncio.run(train(1)), strict=True):
         naive.assert_same(ours, theirs)
+
+
+@pytest.mark.parametrize("change", ["weights", "scale"])
+def test_a_model_is_scored_as_its_folder_has_it_and_not_as_training_left_it(
+    tiny_model, context, tmp_path, change
+):
+    spec = attrs.evolve(SPEC, max_steps=0, model=tiny_model)
+    job, chats = aitai.Job({"taskset.py": TASKSET.encode()}, spec), ((aitai.Message("user", "a"),),)
+    given = {"episode": "e", "lead_in": "", "adapter": tmp_path}
+    request = aitai.GenerateRequest(model=tiny_model, chats=chats, max_tokens=20, **given)
+
+    async def replies():
+        backend = aitai.create_plugin("gpu_backend", "local")
+        await backend.open(context)
+        await backend.train(aitai.TrainRequest(job=job, seconds=60, seed=0, **given))
+        other = attrs.evolve(spec, alpha=900) if change == "scale" else spec
+        naive.disturb(adapter := inner.attach(models.borrow(tiny_model, "cpu"), other, 1))
+        adapter.save(tmp_path)
+        expected = inner.answer(adapter.model, chats, "", 20, PrefixCache(0))
+        return await backend.generate(request), expected
+
+    found, expected = asyncio.run(replies())
+    assert found == expected
 
 
 @pytest.mark.parametrize("by_agent", [False, True])

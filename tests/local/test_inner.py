@@ -48,10 +48,9 @@ ARCHITECTURES = ["llama", "qwen3", "gpt2", "16-bit"]
 
 
 def start(folder, cache=None, **changes):
-    model = models.borrow(folder, "cpu")
-    return model, inner.Training(
-        model, attrs.evolve(SPEC, **changes), CHATS, "It is", 0, cache or PrefixCache(2**30)
-    )
+    model, spec = models.borrow(folder, "cpu"), attrs.evolve(SPEC, **changes)
+    adapter = inner.attach(model, spec, 0)
+    return model, inner.Training(adapter, spec, CHATS, "It is", 0, cache or PrefixCache(2**30))
 
 
 def squeeze(monkeypatch):
@@ -287,7 +286,9 @@ def test_a_target_that_matches_nothing_is_refused(tiny_model):
 def test_a_job_leaves_nothing_on_the_shared_model(tiny_model):
     model, cache = models.load(tiny_model, "cpu"), PrefixCache(2**30)
     before = inner.answer(model, chats("my bill"), "", 20, cache)
-    training = inner.Training(model, attrs.evolve(SPEC, lr=0.5), CHATS, "", 0, cache)
+    training = inner.Training(
+        inner.attach(model, SPEC, 0), attrs.evolve(SPEC, lr=0.5), CHATS, "", 0, cache
+    )
     training.learn([float(len(text)) for _, text in sample(training)])
     assert inner.answer(model, chats("my bill"), "", 20, cache) != before
     lora.detach(model)
@@ -384,7 +385,9 @@ def test_the_start_that_different_prompts_share_is_trained_once(tiny_models, arc
 def test_a_half_precision_model_trains_full_precision_weights(tiny_model):
     model = models.load(tiny_model, "cpu")
     model.network.to(torch.bfloat16)
-    training = inner.Training(model, attrs.evolve(SPEC, lr=1e-6), CHATS, "", 0, PrefixCache(2**30))
+    training = inner.Training(
+        inner.attach(model, SPEC, 0), attrs.evolve(SPEC, lr=1e-6), CHATS, "", 0, PrefixCache(2**30)
+    )
     naive.disturb(training.adapter)
     before = {name: weight.clone() for name, weight in training.adapter.weights.items()}
     training.learn([float(len(text)) for _, text in sample(training)])

@@ -44,7 +44,9 @@ class Pairs(vf.Taskset[vf.Task[Pair], vf.TasksetConfig]):
 
 def start(folder, **changes):
     model, spec = models.borrow(folder, "cpu"), attrs.evolve(SPEC, **changes)
-    return model, inner.Training(model, spec, CHATS, "It is", 0, PrefixCache(2**30))
+    return model, inner.Training(
+        inner.attach(model, spec, 0), spec, CHATS, "It is", 0, PrefixCache(2**30)
+    )
 
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen3", "gpt2", "16-bit"])
@@ -79,7 +81,11 @@ def test_a_later_job_reuses_the_frozen_layers_and_gets_the_same_numbers(tiny_mod
         )
         stage = attrs.evolve(SFT, max_steps=steps, batch_size=1)
         spec = attrs.evolve(SPEC, sft=stage, target_modules=(r"\.1\.",))
-        losses = list(inner.Training(model, spec, CHATS, "", 0, cache).supervise(COMPLETIONS))
+        losses = list(
+            inner.Training(inner.attach(model, spec, 0), spec, CHATS, "", 0, cache).supervise(
+                COMPLETIONS
+            )
+        )
         results.append((losses, len(passes)))
     losses = results[-1][0]
     assert results == [(losses[:2], 2), (losses[:1], 0), (losses, 1)]
