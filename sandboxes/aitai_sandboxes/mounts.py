@@ -39,12 +39,10 @@ async def layout(program: Path, folder: Path, limits: SandboxLimits) -> AsyncIte
         metadata.chmod(0o644)
         mounts = {each: empty for root in seen.roots for each in seen.hidden_in(root)}
         mounts |= {root: root for root in seen.roots}
-        mounts |= {packages / name: path for name, path in code.items()}
         mounts |= {JOB: folder, guard: GUARD, inner: program, OWN / "packages.zip": metadata}
-        yield Layout(
-            {inside: mounts[inside].resolve() for inside in sorted(mounts)},
-            guarded(guard, inner, JOB, packages, limits),
-        )
+        mounts = {inside: real.resolve() for inside, real in mounts.items()}
+        mounts |= {packages / name: path for name, path in code.items()}
+        yield Layout(dict(sorted(mounts.items())), guarded(guard, inner, JOB, packages, limits))
 
 
 @functools.cache

@@ -161,6 +161,22 @@ def test_a_product_is_right_even_where_its_sum_is_largest(tmp_path, tokenizer, a
     assert ((found - x @ weight.T).abs() <= room).all()
 
 
+@pytest.mark.parametrize(("rest", "is_thinned"), [(0, True), (1e-9, True), (3e-6, False)])
+def test_the_output_layers_gradient_skips_only_tokens_that_do_not_matter(
+    tmp_path, tokenizer, rest, is_thinned
+):
+    folder = random_model(random.Random(0), CONFIGS[0], tokenizer, tmp_path, vocab_size=1600)
+    model = models.borrow(folder, "cpu")
+    layers, products = NativeLayers(model.network, model.packed, "float32"), []
+    product = layers.head_product
+    layers.head_product = lambda *given, **named: products.append(1) or product(*given, **named)
+    gradient = torch.full((3, 1600), rest, dtype=torch.float32)
+    gradient[0, 7], gradient[0, 900], gradient[1, 5], gradient[2] = 1, -1, 0.5, 0
+    expected = gradient @ model.network.lm_head.weight.float()
+    torch.testing.assert_close(layers.head_gradient(gradient), expected)
+    assert bool(products) != is_thinned
+
+
 def test_memory_is_handed_out_again_only_once_nothing_refers_to_it():
     pool, shape = buffers.Buffers(), (buffers.SMALLEST,)
     view = pool.empty(shape, torch.float32)[:1].view(1, 1)

@@ -14,8 +14,9 @@ from aitai_local.native.passes import LONGEST_STRIP, Pass
 from aitai_local.native.weights import BaseWeights, Weights
 from aitai_local.work import Work
 
-REMEMBERED_ROWS = 64
-"""With more rows than this, the output layer's result is too large to keep."""
+FEW_ROWS, FEW_TOKENS = 64, 512
+"""Up to these, the output layer's result is worth keeping, and its gradient worth thinning."""
+NEGLIGIBLE = 1e-5
 
 
 class Run:
@@ -142,9 +143,22 @@ class NativeLayers(Layers):
         before, output = self._last_head
         if not torch.equal(x, before):
             output = self.head_product(x, back=False)
-            if len(x) <= REMEMBERED_ROWS:
+            if len(x) <= FEW_ROWS:
                 self._last_head = x.detach(), output
         return output.detach()
+
+    def head_gradient(self, of_output: Tensor) -> Tensor:
+        """A group's advantages add up to 0, so its first token has gradients only where drawn."""
+        if len(of_output) <= FEW_ROWS:
+            sizes = of_output.abs()
+            tokens = (sizes.amax(0) > NEGLIGIBLE * sizes.max()).nonzero()[:, 0]
+            if (
+                len(tokens) <= FEW_TOKENS
+                and (sizes[:, tokens].sum(1) >= (1 - NEGLIGIBLE) * sizes.sum(1)).all()
+            ):
+                rows: Tensor = self._network.lm_head.weight[tokens]
+                return of_output[:, tokens] @ rows.float()
+        return self.head_product(of_output, back=True)
 
     def head_product(self, x: Tensor, *, back: bool) -> Tensor:
         head = self._network.lm_head
@@ -187,7 +201,7 @@ class _Head(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor]:
-        return None, ctx.layers.head_product(gradient, back=True)
+        return None, ctx.layers.head_gradient(gradient)
 
 
 _recorded: Callable[..., Tensor] = _Recorded.apply
