@@ -56,8 +56,8 @@ class Validator:
         stages = bool(checked.sft), bool(checked.max_steps)
         rest = {name: data for name, data in files.items() if name != spec.FILE}
         reads_settings = any(b"toml" in data for name, data in rest.items() if name.endswith(".py"))
-        probed = sorted((files if reads_settings else rest).items())
-        lock, found = self._probes(digest((probed, task, stages)))
+        key = digest((sorted((files if reads_settings else rest).items()), task, stages))
+        lock, found = self._probes(key)
         async with lock, self._sandboxes:
             if not found:
                 found.append(await _probe(files, task, sandbox, *stages))
