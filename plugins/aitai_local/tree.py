@@ -109,7 +109,8 @@ class TreeForward:
                 break
             self._share(shared, [self._insert(each) for each in some], known)
         shared.touch()
-        self._shared = shared if replies else None
+        # On a GPU, each token's trip to the cache would be a launch of its own.
+        self._shared = shared if replies and self._layers.like.is_cpu else None
 
     def _share(self, shared: Shared, paths: Sequence[Path], known: int) -> None:
         """Bring the nodes from `known` on through the frozen layers, by way of the cache."""
@@ -270,6 +271,7 @@ class TreeForward:
     def trim(self) -> None:
         forks = (node for node, parent in enumerate(self._parents) if parent != node - 1)
         self._truncate(next(forks, len(self._parents)))
+        self.weights_changed()
 
     def _truncate(self, size: int) -> None:
         self._children = {key: node for key, node in self._children.items() if node < size}

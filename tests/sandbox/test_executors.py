@@ -1,3 +1,4 @@
+import importlib.metadata
 import importlib.util
 import os
 import signal
@@ -49,6 +50,11 @@ def test_landlock_passes_as_an_ordinary_user(name, landlock):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "landlock passed 15 of 15" in done.stdout
+
+
+def test_a_job_can_look_up_the_version_of_a_package(run_program):
+    printed = run_program("import importlib.metadata as m; print(m.version('verifiers'))")
+    assert printed.strip() == importlib.metadata.version("verifiers")
 
 
 def test_only_verifiers_and_what_it_needs_are_in_sight(run_program):

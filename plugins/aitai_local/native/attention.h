@@ -150,7 +150,7 @@ class Attention {
         const int32_t *nodes = keys + first;
         const long stride = tree.groups * width, later = least(SLICE, key_count - first - count);
         float *from = scores + lane, *to = odds + lane;
-        Floats highest[2] = {top, top}, total = {};
+        Floats highest[2] = {top, top}, total = {}; // With two, one need not wait for the other.
         for (long k = 0; k < count; k++) {
             Floats score = (own & seen[k]) == 0 ? all(UNSEEN) : load(from + k * QUERIES);
             highest[0] = larger(highest[0], score);
@@ -161,10 +161,12 @@ class Attention {
             __builtin_prefetch(kv.values + nodes[k] * stride, 0, 2);
             __builtin_prefetch(kv.keys + nodes[k + later] * stride, 0, 2);
             Floats each = exponential(load(from + k * QUERIES) - peak);
-            total += each = (own & seen[k]) == 0 ? Floats{} : each;
+            each = (own & seen[k]) == 0 ? Floats{} : each;
+            total += each;
             return each;
         };
-        for (long k = 0; k < count; k += PAIR) store(to + k / PAIR * QUERIES, interleave(odds_of, k));
+        for (long k = 0; k < count; k += PAIR)
+            store(to + k / PAIR * QUERIES, interleave(odds_of, k));
         return total;
     }
 

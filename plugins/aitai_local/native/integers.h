@@ -39,7 +39,8 @@ inline float round_to_integers(const float *from, long count, int16_t *to) {
     float unit = sqrtf(needed) / LENGTH, factor = 1 / unit;
     for (long i = 0; i < count; i += 2 * LANES) {
         auto whole = [&](long at) { return _mm256_cvtps_epi32(load(from + at) * factor); };
-        __m256i both = _mm256_permute4x64_epi64(_mm256_packs_epi32(whole(i), whole(i + LANES)), 0xD8);
+        __m256i both =
+            _mm256_permute4x64_epi64(_mm256_packs_epi32(whole(i), whole(i + LANES)), 0xD8);
         memcpy(to + i, &both, sizeof both);
     }
     return unit;
@@ -80,8 +81,8 @@ void winograd_tile(const uint32_t *left, const uint32_t *right, long steps, cons
                 "vpaddd %%ymm14, %0, %0\n"
                 "vpaddd %%ymm12, %1, %1"
                 : "+x"(totals[r][0]), "+x"(totals[r][1])
-                : [w0] "x"(w0), [v0] "x"(v0), [w1] "x"(w1), [v1] "x"(v1),
-                  [x0] "m"(left[r * steps]), [x1] "m"(left[r * steps + 1])
+                : [w0] "x"(w0), [v0] "x"(v0), [w1] "x"(w1), [v1] "x"(v1), [x0] "m"(left[r * steps]),
+                  [x1] "m"(left[r * steps + 1])
                 : "xmm12", "xmm13", "xmm14", "xmm15");
     }
     finish<INTEGERS>(totals, c);
@@ -100,13 +101,15 @@ inline void winograd_panel(const uint32_t *left, Right b, long rows, long steps,
     auto next = (const char *)(right + b.panel);
     for (long row = 0; row < rows; row += WINOGRAD_ROWS) {
         tiles[least(rows - row, WINOGRAD_ROWS) - 1](left + row * steps, right, steps, of_rows + row,
-                                                    of_columns, c, next + 4 * steps * least(row, 12));
+                                                    of_columns, c,
+                                                    next + 4 * steps * least(row, 12));
         c.skip<INTEGERS>(WINOGRAD_ROWS, 0);
     }
 }
 
 // Round the rows of `x`, and multiply them by a right side of integers.
-inline void multiply_rounded(const float *x, Right b, long rows, long depth, long columns, Result c) {
+inline void multiply_rounded(const float *x, Right b, long rows, long depth, long columns,
+                             Result c) {
     thread_local Scratch for_integers, for_units, for_terms;
     auto integers = for_integers.take<int16_t>(rows * depth);
     auto units = for_units.take<float>(rows);
@@ -116,7 +119,8 @@ inline void multiply_rounded(const float *x, Right b, long rows, long depth, lon
         terms[r] = row_term(integers + r * depth, depth);
     }
     c.row_units = units;
-    if (rows <= FEW_ROWS) return multiply<INTEGERS>({integers, depth / 2}, b, rows, depth / 2, columns, c);
+    if (rows <= FEW_ROWS)
+        return multiply<INTEGERS>({integers, depth / 2}, b, rows, depth / 2, columns, c);
     for (long column = 0; column < columns; column += PANEL) {
         winograd_panel((const uint32_t *)integers, b, rows, depth / 2, terms, c);
         b.words = (const uint32_t *)b.words + b.panel;

@@ -152,10 +152,8 @@ class NativeLayers(Layers):
         if len(of_output) <= FEW_ROWS:
             sizes = of_output.abs()
             tokens = (sizes.amax(0) > NEGLIGIBLE * sizes.max()).nonzero()[:, 0]
-            if (
-                len(tokens) <= FEW_TOKENS
-                and (sizes[:, tokens].sum(1) >= (1 - NEGLIGIBLE) * sizes.sum(1)).all()
-            ):
+            least = (1 - NEGLIGIBLE) * sizes.sum(1)
+            if len(tokens) <= FEW_TOKENS and (sizes[:, tokens].sum(1) >= least).all():
                 rows: Tensor = self._network.lm_head.weight[tokens]
                 return of_output[:, tokens] @ rows.float()
         return self.head_product(of_output, back=True)

@@ -31,8 +31,6 @@ using Shorts = uint16_t __attribute__((vector_size(2 * LANES)));
 using Item = std::conditional_t<BFLOAT16, uint16_t, float>;
 // How many items there are in a word of 32 bits. Words are passed around as floats.
 constexpr long PAIR = 4 / sizeof(Item);
-// Adding it to a small float leaves the nearest whole number in the lowest bits.
-constexpr float ROUNDER = 0x1.8p23f;
 
 inline long least(long a, long b) { return a < b ? a : b; }
 inline long most(long a, long b) { return a > b ? a : b; }
@@ -63,6 +61,10 @@ inline void put(uint16_t *to, float x) { *to = (read<uint32_t>(&x) + 0x8000) >> 
 
 template <class From, class To> inline void copy(const From *from, long count, To *to) {
     for (long i = 0; i < count; i += LANES) store(to + i, load(from + i));
+}
+
+inline void copy(const uint16_t *from, long count, uint16_t *to) {
+    for (long i = 0; i < count; i += LANES) memcpy(to + i, from + i, sizeof(Shorts));
 }
 
 // The floats themselves, or else a rounded copy in `spare`.
@@ -102,7 +104,8 @@ inline Floats smaller(Floats a, Floats b) { return a < b ? a : b; }
 // A power of two times a Taylor series. Arguments are cut off at 60, so that no later product is
 // subnormal, which would be slow.
 inline Floats exponential(Floats x) {
-    constexpr float LOG2E = 1.44269504f;
+    // Adding ROUNDER to a small float leaves the nearest whole number in the lowest bits.
+    constexpr float ROUNDER = 0x1.8p23f, LOG2E = 1.44269504f;
     x = smaller(all(60), larger(all(-60), x));
     Floats shifted = x * LOG2E + ROUNDER, whole = shifted - ROUNDER;
     Floats rest = x - whole * 0.693145752f - whole * 1.42860682e-6f, series = all(1.0f / 720);
