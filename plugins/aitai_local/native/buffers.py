@@ -1,6 +1,7 @@
 """Memory for large tensors, reused because the first touch of a page is slow."""
 
 import collections
+import contextlib
 import math
 import weakref
 from typing import Any
@@ -34,10 +35,14 @@ class Buffers:
         if (size := math.prod(shape) * dtype.itemsize) < SMALLEST:
             return torch.empty(shape, dtype=dtype)
         capacity = 1 << (size - 1).bit_length()
-        spare = self._spare.setdefault(capacity, collections.deque(maxlen=SPARES))
-        try:
-            whole = spare.pop()
-        except IndexError:
-            whole = _aligned(capacity)
+        whole = self._take(capacity)
+        spare = self._spare.setdefault(len(whole), collections.deque(maxlen=SPARES))
         weakref.finalize(part := whole[:size], spare.append, whole)
         return torch.from_numpy(part).view(dtype).view(shape)
+
+    def _take(self, capacity: int) -> Any:
+        """A spare of twice the size costs no more memory, and a new one would."""
+        for each in capacity, 2 * capacity:
+            with contextlib.suppress(KeyError, IndexError):
+                return self._spare[each].pop()
+        return _aligned(capacity)
