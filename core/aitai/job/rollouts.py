@@ -274,7 +274,10 @@ class RolloutAgent:
             self.expected = None
         else:
             self._reply = asyncio.Future()
-            self._reply.set_result(None) if self._last else self._wanted.set_result(self._unsent)
+            if self._last:
+                self._reply.set_result(None)
+            else:
+                self._wanted.set_result(self._unsent)
         self._unsent = []
         if (reply := await self._reply) is None:
             self._ended = True

@@ -51,8 +51,10 @@ class Validator:
             if name not in files
         ]
         checked = spec.read_spec(files[spec.FILE], task.limits) if spec.FILE in files else []
-        if isinstance(checked, list) or problems:
-            return _first(problems + checked if isinstance(checked, list) else problems)
+        if isinstance(checked, list):
+            return _first(problems + checked)
+        if problems:
+            return problems
         stages = bool(checked.sft), bool(checked.max_steps)
         rest = {name: data for name, data in files.items() if name != spec.FILE}
         reads_settings = any(b"toml" in data for name, data in rest.items() if name.endswith(".py"))
