@@ -7,6 +7,7 @@ import os
 import secrets
 import shutil
 import subprocess
+import tempfile
 from asyncio.subprocess import Process
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -24,6 +25,19 @@ INSTALL = "Install Podman (`apt install podman`) or Docker."
 ANSWER_SECONDS = 10
 # Both engines pass these on unasked, and a proxy's address may hold a password.
 PROXIES = [f"{each}_proxy" for each in ("http", "https", "ftp", "all", "no")]
+
+SHELL = ("/bin/sh", "-c")
+HOLD = 'read -r _ && exec "$@"'
+"""Starts the engine's client only once its container is sure to be removed."""
+REMOVE = """
+for _ in $(seq 1200); do [ ! -s "$2" ] && kill -0 "$3" && sleep 0.05 || break; done
+"$0" rm --force "$1"
+"""
+"""Waits until the client has written the container's id, or has ended, and removes the container.
+
+Only then may the client be killed. If it dies while it starts a container, the engine has no record
+of the processes so far, and they stay for good.
+"""
 
 
 def engines() -> list[str]:
@@ -59,20 +73,24 @@ class Container:
         self, program: Path, folder: Path, limits: SandboxLimits
     ) -> AsyncIterator[Process]:
         name = f"aitai-{secrets.token_hex(8)}"
-        async with layout(program, folder, limits) as inside:
-            command = [self.engine, "run", f"--name={name}", *self._flags(limits)]
+        async with contextlib.AsyncExitStack() as stack:
+            inside = await stack.enter_async_context(layout(program, folder, limits))
+            made = f"{stack.enter_context(tempfile.TemporaryDirectory(prefix='aitai-'))}/id"
+            command = [self.engine, "run", f"--name={name}", f"--cidfile={made}"]
+            command += self._flags(limits)
             command += [_mount(real, path) for path, real in inside.mounts.items()]
-            # The container is no child of its client, so killing that is not enough.
             async with (
-                lifeline([self.engine, "rm", "--force", name]),
-                spawn([*command, IMAGE, *inside.command], os.environ) as process,
+                spawn([*SHELL, HOLD, "sh", *command, IMAGE, *inside.command], os.environ) as client,
+                lifeline([*SHELL, REMOVE, self.engine, name, made, str(client.pid)]),
             ):
-                yield process
+                assert client.stdin
+                client.stdin.write(b"\n")
+                yield client
 
     def _flags(self, limits: SandboxLimits) -> list[str]:
         environment = ENVIRONMENT | dict.fromkeys([*PROXIES, *map(str.upper, PROXIES)], "")
         flags = [
-            *("--interactive", "--rm", "--pull=never", "--log-driver=none", "--stop-timeout=0"),
+            *("--interactive", "--pull=never", "--log-driver=none", "--stop-timeout=0"),
             *("--network=none", "--read-only", "--cap-drop=ALL"),
             "--security-opt=no-new-privileges",
             # SELinux would otherwise need the machine's own libraries relabelled.

@@ -89,4 +89,16 @@ async def lifeline(command: Sequence[str]) -> AsyncIterator[None]:
     try:
         yield
     finally:
-        await watcher.communicate(b"\n")
+        assert watcher.stdin
+        watcher.stdin.write(b"\n")
+        watcher.stdin.close()
+        await _in_spite_of_stops(watcher)
+
+
+async def _in_spite_of_stops(process: Process) -> None:
+    """Wait for it to end. A cancellation that comes meanwhile is raised afterwards."""
+    try:
+        await process.wait()
+    except asyncio.CancelledError:
+        await _in_spite_of_stops(process)
+        raise

@@ -1,3 +1,4 @@
+import asyncio
 import importlib.metadata
 import importlib.util
 import os
@@ -159,3 +160,36 @@ def test_a_sandbox_has_its_own_session_and_dies_with_the_orchestrator(name, tmp_
     while sleepers() and time.monotonic() < deadline:
         time.sleep(0.1)
     assert sleepers() == []
+
+
+@pytest.mark.parametrize("name", ["container"], indirect=True)
+def test_a_stop_at_any_moment_of_a_containers_start_leaves_nothing(name, tmp_path):
+    sandbox, program = aitai.create_plugin("sandbox_executor", name), tmp_path / "sleeper.py"
+    program.write_text("import time; print(flush=True); time.sleep(120)")
+    # The engine's helpers name the test's own store in their commands.
+    store = str(Path(os.environ["CONTAINERS_STORAGE_CONF"]).parent)
+
+    async def start():
+        async with sandbox.start(program, tmp_path, aitai.SandboxLimits(seconds=60)) as process:
+            await process.stdout.readline()
+            return time.monotonic()
+
+    async def stop_at_each_moment():
+        await start()
+        began = time.monotonic()
+        seconds = await start() - began
+        for tenths in range(3, 10):
+            starting = asyncio.create_task(start())
+            await asyncio.sleep(seconds * tenths / 10)
+            while starting.cancel():
+                await asyncio.sleep(0.02)
+
+    def left():
+        commands = (" ".join(p.info["cmdline"] or ()) for p in psutil.process_iter(["cmdline"]))
+        return [each for each in commands if store in each]
+
+    asyncio.run(stop_at_each_moment())
+    deadline = time.monotonic() + 20
+    while left() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert (left(), subprocess.check_output(["podman", "ps", "--all", "--quiet"])) == ([], b"")
