@@ -8,9 +8,16 @@ from typing import Protocol
 import attrs
 
 from aitai import InfraError
+from aitai_prime_rl.renters import RenterState, renter_state
 
-_POD_NAME = re.compile(r"aitai-(?P<run>[a-z0-9]+)-[0-9a-f]{8}")
+_POD_NAME = re.compile(r"aitai-(?P<run>[a-z0-9]+)-(?P<renter>[0-9a-f]{8})(-[0-9]+)?")
 """The name of every pod that aitai rents. A pod with any other name is never touched."""
+
+
+def renter_of(name: str) -> RenterState:
+    """The state of the process that rented the pod of this name."""
+    found = _POD_NAME.fullmatch(name)
+    return renter_state(found["renter"]) if found else "unknown"
 
 
 class Refused(InfraError):
@@ -36,6 +43,15 @@ class Pod:
         """The id of the run that rented the pod, if aitai did."""
         name = _POD_NAME.fullmatch(self.name)
         return name["run"] if name else None
+
+    @property
+    def renter(self) -> RenterState:
+        return renter_of(self.name)
+
+    @property
+    def is_abandoned(self) -> bool:
+        """Whether it is certain that no run is using it."""
+        return self.renter == "dead" or (self.renter == "unknown" and self.stopped)
 
 
 @attrs.frozen

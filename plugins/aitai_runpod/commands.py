@@ -17,12 +17,13 @@ def _account() -> Cloud:
 
 
 def _show(found: Sequence[Pod], as_json: bool, summary: str) -> None:
-    fields = ("id", "name", "run", "status", "gpu", "usd_per_hour")
+    fields = ("id", "name", "run", "renter", "status", "gpu", "usd_per_hour")
     if as_json:
         print_json([{field: getattr(pod, field) for field in fields} for pod in found])
         return
     for pod in found:
-        click.echo(f"{pod.name}  {pod.id}  {pod.status}  {pod.gpu}  ${pod.usd_per_hour:.2f}/h")
+        price, run = f"${pod.usd_per_hour:.2f}/h", f"run {pod.run} ({pod.renter})"
+        click.echo(f"{pod.name}  {pod.id}  {pod.status}  {pod.gpu}  {price}  {run}")
     click.echo(summary)
 
 
@@ -41,13 +42,20 @@ def list_pods(as_json: bool) -> None:
 
 
 @pods.command()
-@click.option("--run", metavar="ID", help="Only this run's pods, as `pods list` names it.")
+@click.option("--run", metavar="ID", help="Only this run's pods, even those rented elsewhere.")
 @json_option
 def reap(run: str | None, as_json: bool) -> None:
-    """End aitai's pods. A run that is still going will rent new ones."""
+    """End the pods that a crash left behind. Those of a live run are left alone."""
     account, ended, failures = _account(), [], []
-    for pod in account.pods():
-        if pod.run and run in (None, pod.run):
+    for pod in (each for each in account.pods() if each.run and run in (None, each.run)):
+        if pod.renter == "live":
+            click.echo(f"Left {pod.name}: its run is live. Stop the run to end it.", err=True)
+        elif not (run or pod.is_abandoned):
+            fix = f"If its run is over, end it with `aitai pods reap --run {pod.run}`."
+            click.echo(
+                f"Left {pod.name}: a run on another machine may be using it. {fix}", err=True
+            )
+        else:
             try:
                 account.terminate(pod.id)
                 ended.append(pod)

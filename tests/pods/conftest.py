@@ -21,8 +21,9 @@ def image(tmp_path):
 
 
 @pytest.fixture
-def cloud(image, monkeypatch):
+def cloud(image, monkeypatch, tmp_path):
     need_containers()
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "user"))
     cloud = Cloud(image)
     for name, value in cloud.environment.items():
         monkeypatch.setenv(name, value)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -174,7 +175,7 @@ async def test_cancelling_in_mid_create_leaves_no_pod(cloud, model, tmp_path, mo
 
 
 async def test_closing_says_so_when_a_pod_will_not_end(cloud, model, tmp_path):
-    cloud.add("aitai-run1-0123abcd")
+    cloud.add("aitai-run1-0123abcd").status = "EXITED"
     cloud.refuse_ending = 10**6
     cloud.script += ["no credit"]
     with structlog.testing.capture_logs():
@@ -225,22 +226,57 @@ def test_options_that_make_no_sense_are_refused(table):
         create_plugin("gpu_backend", "runpod", **table)
 
 
+def ids(*arguments):
+    """Those of the pods that a command of `aitai pods` prints."""
+    [pods] = aitai_commands()
+    result = CliRunner().invoke(pods, [*arguments, "--json"], catch_exceptions=False)
+    return [pod["id"] for pod in json.loads(result.stdout)]
+
+
 def test_the_commands_see_and_end_only_aitais_pods_on_every_page(cloud):
     theirs = [cloud.add("my-notebook"), cloud.add("aitai-experiments")]
-    first, second = cloud.add("aitai-run1-0123abcd"), cloud.add("aitai-run2-0123abcd")
-    [pods] = aitai_commands()
-
-    def ids(*arguments):
-        result = CliRunner().invoke(pods, [*arguments, "--json"], catch_exceptions=False)
-        return [pod["id"] for pod in json.loads(result.stdout)]
-
+    first, second = cloud.add("aitai-run1-0123abcd"), cloud.add("aitai-run2-0123abcd-12")
     assert ids("list") == [first.id, second.id]
+    assert ids("reap") == [], "Their runs may be live on another machine."
     assert ids("reap", "--run", "run2") == [second.id]
-    cloud.refuse_ending = 1
+    first.status, cloud.refuse_ending = "EXITED", 1
     with pytest.raises(AitaiError, match=first.name):
         ids("reap")
     assert ids("reap") == [first.id]
     assert cloud.alive == theirs
+
+
+@pytest.mark.parametrize("cleaner", ["reap", "resume"])
+async def test_a_runs_pod_is_left_alone_until_the_run_is_dead(
+    cloud, model, tmp_path, monkeypatch, cleaner
+):
+    async def resume_a_copy(name):
+        shutil.copytree(tmp_path / "state", tmp_path / name / "state")
+        cloud.script += ["no credit"]
+        await refused(backend(cloud, boot_minutes=0.2), context(tmp_path / name, model), "credit")
+
+    cloud.script += ["endless pull"]
+    script = f"""
+import asyncio, pathlib, aitai, pods.work
+backend = aitai.create_plugin("gpu_backend", "runpod", image={cloud.image!r}, boot_minutes=1)
+asyncio.run(backend.open(pods.work.context(pathlib.Path({str(tmp_path)!r}), "model")))
+"""
+    with subprocess.Popen([sys.executable, "-c", script], cwd=ROOT / "tests") as live:
+        try:
+            await until(lambda: cloud.pods and cloud.pods[0].listings > 1)
+            assert ids("reap") == ids("reap", "--run", "run1") == []
+            await resume_a_copy("here")
+            with monkeypatch.context() as elsewhere:
+                elsewhere.setenv("XDG_STATE_HOME", str(tmp_path / "another machine"))
+                await resume_a_copy("elsewhere")
+            [pod] = cloud.alive
+        finally:
+            live.kill()
+    if cleaner == "reap":
+        assert ids("reap") == [pod.id]
+    else:
+        await resume_a_copy("later")
+    assert (cloud.pods, pod.ended_by) == ([pod], "account")
 
 
 def test_the_plugin_loads_no_library_until_needed_and_then_leaves_logging_alone(cloud, model):

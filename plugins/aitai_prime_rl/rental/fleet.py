@@ -2,24 +2,25 @@
 
 A pod is recorded before it is asked for, and the account's listing is the truth. One loop reads the
 listing and ends every pod of the run that nobody holds, so failed boots, creates of unknown
-outcome, a killed run's leftovers and failed terminations all go the same way.
+outcome, a killed run's leftovers and failed terminations all go the same way. A copy of
+the run has the same id, so a pod that another process may be using is not counted as the run's.
 """
 
 import asyncio
 import contextlib
 import math
-import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import structlog
 
 from aitai import AitaiError, Context, InfraError
-from aitai_prime_rl.cloud import Cloud, Offer, Pod, Refused
+from aitai_prime_rl.cloud import Cloud, Offer, Pod, Refused, renter_of
 from aitai_prime_rl.options import RentalOptions
 from aitai_prime_rl.rental.meter import Meter
+from aitai_prime_rl.renters import new_renter
 
 log = structlog.get_logger()
 
@@ -44,6 +45,10 @@ class Fleet:
         self._cloud = cloud
         # Threads of its own, since a call can hang for 30 s and the core has few.
         self._threads = ThreadPoolExecutor(options.max_pods + 2, "cloud")
+        self._living = contextlib.ExitStack()
+        self._renter = self._living.enter_context(new_renter())
+        self._others: set[str] = set()
+        """Pods with the run's id that have been left to their own renter."""
         self._held: set[str] = set()
         self._creating: set[str] = set()
         self._asked: dict[str, float] = {}
@@ -66,6 +71,7 @@ class Fleet:
 
     async def open(self) -> None:
         """Settle what a killed orchestrator left, and start to watch the account."""
+        self._write_off([name for name in self.meter.rentals if renter_of(name) != "dead"])
         for tries_left in reversed(range(5)):
             try:
                 await self._list()
@@ -74,14 +80,16 @@ class Fleet:
                 if not tries_left:
                     raise AitaiError(f"The account's pods could not be listed. {error}") from error
                 await asyncio.sleep(self.poll_seconds)
-        for name, rental in list(self.meter.rentals.items()):
-            if name not in self.listed:
-                # When it ended itself is not known, so charge the longest that it could have run.
-                minutes = self._options.idle_minutes
-                minutes += 0 if rental.contacted else 2 * self._options.boot_minutes
-                latest = rental.paid_until + CHARGE_SECONDS + minutes * 60
-                self.meter.stop(name, min(time.time(), latest))
+        self._write_off([name for name in self.meter.rentals if name not in self.listed])
         self._watching = asyncio.create_task(self._watch())
+
+    def _write_off(self, names: Sequence[str]) -> None:
+        """When these pods end themselves is not known, so charge the longest that they can run."""
+        for name in names:
+            rental, minutes = self.meter.rentals[name], self._options.idle_minutes
+            minutes += 0 if rental.contacted else 2 * self._options.boot_minutes
+            latest = rental.paid_until + CHARGE_SECONDS + minutes * 60
+            self.meter.stop(name, min(time.time(), latest))
 
     async def create(self, command: str, env: Mapping[str, str]) -> str:
         """Ask for the best-liked GPU within the ceiling. The pod is held until `release`."""
@@ -108,7 +116,7 @@ class Fleet:
         return offer.usd_per_hour
 
     async def _create(self, gpu: str, price: float, command: str, env: Mapping[str, str]) -> str:
-        name = f"aitai-{self._run}-{secrets.token_hex(4)}"
+        name = f"aitai-{self._run}-{self._renter}-{len(self._asked) + 1}"
         self._asked[name] = time.time()
         rental = self.meter.start(name, price, self._asked[name])
         self._held.add(name)
@@ -150,7 +158,7 @@ class Fleet:
 
     async def _list(self) -> None:
         pods = await self._ask(self._cloud.pods)
-        self.listed = {pod.name: pod for pod in pods if pod.run == self._run}
+        self.listed = {pod.name: pod for pod in pods if pod.run == self._run and self._owns(pod)}
         for name, pod in self.listed.items():
             if name not in self.meter.rentals:
                 if name in self._ended:
@@ -161,6 +169,18 @@ class Fleet:
             floor = 0 if pod.started or pod.stopped else rental.usd_per_hour
             rental.id = pod.id
             self.meter.reprice(name, max(floor, pod.usd_per_hour))
+
+    def _owns(self, pod: Pod) -> bool:
+        if pod.name in self._asked or pod.name in self.listed or pod.is_abandoned:
+            return True
+        if pod.name not in self._others:
+            self._others.add(pod.name)
+            log.warning(
+                "a copy of this run may be using a pod, so it is left alone; if none is, "
+                f"end it with `aitai pods reap --run {self._run}`",
+                pod=pod.name,
+            )
+        return False
 
     async def _watch(self) -> None:
         charged = time.monotonic()
@@ -228,6 +248,7 @@ class Fleet:
             log.warning("could not reconcile pods", error=str(error))
         finally:
             self._threads.shutdown(wait=False)
+            self._living.close()
         if left := sorted({*self.listed, *self.meter.rentals}):
             raise AitaiError(
                 f"{self._cloud.name} did not confirm the end of {', '.join(left)}. They should end "
