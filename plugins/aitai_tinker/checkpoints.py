@@ -1,7 +1,9 @@
 """A checkpoint folder holds only the address of the weights, which stay on Tinker."""
 
+import datetime
 import json
 import re
+import shlex
 from pathlib import Path
 
 from aitai import ConfigError
@@ -10,8 +12,14 @@ FILE = "tinker.json"
 _STATE = re.compile(r"tinker://[^/\s]+/weights/[^/\s]+")
 
 
-def write(folder: Path, model: str, state: str) -> None:
-    (folder / FILE).write_text(json.dumps({"model": model, "state": state}, indent=2) + "\n")
+def write(folder: Path, model: str, state: str, expires: datetime.date) -> None:
+    facts = {"model": model, "state": state, "expires": str(expires), "keep": keep_command(state)}
+    (folder / FILE).write_text(json.dumps(facts, indent=2) + "\n")
+
+
+def keep_command(state: str) -> str:
+    """The command of Tinker's SDK that takes the expiry off these weights."""
+    return shlex.join(["tinker", "checkpoint", "set-ttl", state, "--remove"])
 
 
 def read(folder: Path) -> str:

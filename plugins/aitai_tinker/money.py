@@ -43,7 +43,8 @@ def quote(options: Options, workload: Workload) -> Quote:
     # A run saves before its first step, and after each. Those under way must all be paid for.
     saves = workload.steps and workload.steps + 1
     under_way = math.ceil(workload.steps * workload.in_flight / max(workload.episodes, 1))
-    storage = f" A checkpoint costs about ${checkpoint:.2f} to store." if saves and size else ""
+    storage = f" A checkpoint expires after {options.checkpoint_days} days." if saves else ""
+    storage += f" It costs about ${checkpoint:.2f} to store." if saves and size else ""
     return Quote(
         expected_usd=workload.episodes * TYPICAL_SHARE_OF_BOUND * bound + saves * checkpoint,
         episode_usd=bound,

@@ -38,7 +38,7 @@ class Options:
     adapter: str | None = None
     """The same, by the name that the `local` trainer has for it."""
     checkpoint_days: int = attrs.field(default=90, validator=[ge(1), le(3650)])
-    """How long Tinker keeps a checkpoint once the run has a newer one."""
+    """How long Tinker keeps each checkpoint, from when it is saved."""
     prices: Prices | None = None
 
     @property

@@ -5,6 +5,7 @@ a killed process did after its last save, half an update or a whole one, is neve
 """
 
 import asyncio
+import datetime
 import math
 import secrets
 from collections.abc import Sequence
@@ -53,6 +54,8 @@ class TinkerPolicy:
         self._training: tinker.TrainingClient | None = None
         self._sampler: Sampler | None = None
         self._saved: str | None = None
+        self._newest: tuple[str, datetime.date] | None = None
+        """The last checkpoint that this process saved, and when it expires."""
         self._weights = asyncio.Lock()
 
     def quote(self, workload: Workload) -> Quote:
@@ -136,7 +139,11 @@ class TinkerPolicy:
         """Spent weights expire rather than being deleted, as a reply may still be under way."""
         if spent := self._sampler:
             self._sampler = None
-            await self._keep(spent.path, HOUR)
+            try:
+                async with asking("set when weights expire", quick=True):
+                    await self._rest.set_checkpoint_ttl_from_tinker_path(spent.path, HOUR)
+            except AitaiError as error:
+                log.warning("expiry not shortened", weights=spent.path, error=str(error))
 
     async def update(self, trajectories: Sequence[Trajectory]) -> Update:
         rows = batch.rows(trajectories)
@@ -182,14 +189,14 @@ class TinkerPolicy:
         return tinker.AdamParams(learning_rate=self._options.lr * rate, eps=1e-8)
 
     async def save(self, folder: Path) -> None:
+        days = self._options.checkpoint_days
+        expires = datetime.date.today() + datetime.timedelta(days)
         async with self._weights, asking("save a checkpoint"):
-            saved = await (await self._trainer()).save_state(self._name())
-            previous, self._saved = self._saved, saved.path
-        checkpoints.write(folder, self._options.model, saved.path)
+            saved = await (await self._trainer()).save_state(self._name(), ttl_seconds=days * DAY)
+            self._saved, self._newest = saved.path, (saved.path, expires)
+        checkpoints.write(folder, self._options.model, saved.path, expires)
         size = await self._size(saved.path) or self._parameters * money.STATE_BYTES
-        self._charge_storage(size, self._options.checkpoint_days)
-        if previous:
-            await self._keep(previous, self._options.checkpoint_days * DAY)
+        self._charge_storage(size, days)
 
     async def load(self, folder: Path) -> None:
         state = checkpoints.read(folder)
@@ -207,6 +214,12 @@ class TinkerPolicy:
             await detached(lambda: write_adapter(state, self._options.model, out, url))
 
     async def close(self) -> None:
+        if self._newest:
+            (state, expires), self._newest = self._newest, None
+            log.warning(
+                f"Tinker deletes the newest checkpoint on {expires}. To keep the agent, use "
+                f"`aitai export`, or go on paying with `{checkpoints.keep_command(state)}`."
+            )
         await self._retire_sampler()
         if service := self._service:
             self._service = None
@@ -215,14 +228,6 @@ class TinkerPolicy:
                     await detached(lambda: service.close("success").result())
             except AitaiError as error:
                 log.warning("the Tinker session is left to lapse", error=str(error))
-
-    async def _keep(self, path: str, seconds: int) -> None:
-        """Failing to tidy up is no reason to stop a run."""
-        try:
-            async with asking("set when weights expire", quick=True):
-                await self._rest.set_checkpoint_ttl_from_tinker_path(path, seconds)
-        except AitaiError as error:
-            log.warning("expiry not set", weights=path, error=str(error))
 
     async def _size(self, path: str) -> int | None:
         """The bytes of a checkpoint, if Tinker says."""

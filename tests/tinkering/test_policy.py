@@ -2,14 +2,18 @@
 
 import asyncio
 import contextlib
+import datetime
 import json
+import shlex
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 import attrs
 import peft
 import pytest
+import structlog
 import torch
 from tinker import ModelInput
 from tinker_cookbook.completers import TokensWithLogprobs
@@ -310,7 +314,7 @@ async def test_a_resume_has_the_optimizer_and_a_start_from_only_the_weights(tink
         first = await save(tinker, policy, tmp_path / "1")
         await policy.update(second := await batch(policy))
         straight = await save(tinker, policy, tmp_path / "2")
-    assert (first.ttl, straight.ttl) == (90 * 86400, None)
+    assert first.ttl == straight.ttl == 90 * 86400
 
     async with opened(tinker) as policy:
         await policy.load(tmp_path / "1")
@@ -326,7 +330,25 @@ async def test_a_resume_has_the_optimizer_and_a_start_from_only_the_weights(tink
         await policy.update(await batch(policy))
         await save(tinker, policy, tmp_path / "next")
     assert started.lora.steps == 0 and torch.equal(started.lora.flat(), straight.lora.flat())
-    assert (straight.ttl, len(tinker.models), tinker.open_sessions) == (None, 3, set())
+    assert (straight.ttl, len(tinker.models), tinker.open_sessions) == (90 * 86400, 3, set())
+
+
+async def test_a_checkpoint_states_its_expiry_and_a_command_that_keeps_it(tinker, tmp_path):
+    began = datetime.date.today()
+    with structlog.testing.capture_logs() as logs:
+        async with opened(tinker, checkpoint_days=7) as policy:
+            saved = await save(tinker, policy, tmp_path / "0")
+    facts = json.loads((tmp_path / "0/tinker.json").read_text())
+    saved_on = datetime.date.fromisoformat(facts["expires"]) - datetime.timedelta(7)
+    assert saved.ttl == 7 * 86400 and began <= saved_on <= datetime.date.today()
+    assert facts["expires"] in logs[-1]["event"] and facts["keep"] in logs[-1]["event"]
+
+    program, *words = shlex.split(facts["keep"])
+    subprocess.run([Path(sys.executable).with_name(program), *words], check=True)
+    async with opened(tinker) as policy:
+        await policy.load(tmp_path / "0")
+        await save(tinker, policy, tmp_path / "1")
+    assert saved.ttl is None
 
 
 async def test_a_gradient_that_is_not_finite_leaves_no_trace(tinker, tmp_path):

@@ -29,7 +29,7 @@ def test_a_kill_after_the_optimizer_step_neither_doubles_nor_skips_it(aitai, tin
 
     final = newest(tinker, run)
     assert final.lora.steps == 2 and torch.equal(final.lora.flat(), uninterrupted.flat())
-    assert (tinker.tokens["sample"], final.ttl) == (sampled, None)
+    assert (tinker.tokens["sample"], final.ttl) == (sampled, 90 * 86400)
     status = aitai.json("status", run)
     assert (status["state"], status["spent_usd"]) == ("finished", pytest.approx(bill(tinker)))
     episodes = aitai.episodes(run)
