@@ -18,6 +18,10 @@ class Options:
     """What results call the agent."""
     seconds: float = attrs.field(default=600.0, validator=gt(0))
     """The time that it has for an episode. Waiting for a tool's reply does not count."""
+    memory_mb: int = attrs.field(default=4096, validator=ge(1))
+    """For all its processes together."""
+    disk_mb: int = attrs.field(default=2048, validator=ge(1))
+    """For its workspace, its home folder and its temporary files together."""
     read: tuple[str, ...] = ()
     """Files and folders that it may read beside the system's, such as where it is installed."""
     env: tuple[str, ...] = ()

@@ -10,7 +10,7 @@ from aitai import ConfigError, Context, JobError, Message, ToolCall, Turn, TurnR
 from aitai_mcp import program
 from aitai_mcp.options import Options
 from aitai_mcp.proxy import Proxy
-from aitai_mcp.relay import Relay, call, turn
+from aitai_mcp.relay import Edits, Relay, call, turn
 
 GRACE_SECONDS = 10
 """For a program to sum up and exit once its episode is over."""
@@ -74,14 +74,26 @@ class Agent:
         self._limit = self._seconds_left = seconds
         self._farewell: str | None = None
         self._last_turns: list[str] = []
+        self._has_written = self._is_untried = False
+        """Whether it has changed the job at all, and whether since its last experiment."""
 
     async def turn(self, request: TurnRequest) -> Turn:
+        while not self._farewell and (made := await self._next_call(request)):
+            try:
+                return self._turn(made, self._program.workspace.edits())
+            except JobError as error:
+                # It can still put its folder right, so the call costs nothing.
+                self._relay.answer(f"Error: {error} Then call {made.name} again.")
         try:
-            if not self._farewell and (made := await self._next_call(request)):
-                return turn([*self._writes(), made])
             return await self._submit_for_it(request)
         except JobError as error:
-            return turn([], str(error))
+            return turn([], f"{self._farewell} {error}")
+
+    def _turn(self, made: ToolCall, edits: Edits) -> Turn:
+        if edits or made.name in ("write_file", "edit_file"):
+            self._has_written = self._is_untried = True
+        self._is_untried &= made.name != "run_experiment"
+        return turn([made], edits=edits)
 
     async def _next_call(self, request: TurnRequest) -> ToolCall | None:
         began, calling = time.monotonic(), asyncio.create_task(self._relay.next_call(request))
@@ -93,30 +105,28 @@ class Agent:
         self._seconds_left -= time.monotonic() - began
         return None if is_late else calling.result()
 
-    def _writes(self) -> list[ToolCall]:
-        changes = self._program.workspace.changes().items()
-        return [call("write_file", {"path": path, "content": text}) for path, text in changes]
-
     async def _submit_for_it(self, request: TurnRequest) -> Turn:
         """The program has ended or is out of time, so whatever it wrote is its job."""
         researching = any(tool.name == "run_experiment" for tool in request.tools)
         if not self._farewell:
-            writes, self._farewell = self._writes(), self._how_it_ended()
+            self._farewell = self._how_it_ended()
+            edits = self._program.workspace.edits()
             await self.stack.aclose()
-            calls = [each.name for message in request.messages for each in message.tool_calls]
-            if not writes and "write_file" not in calls:
+            if not (edits or self._has_written or request.experiments_done):
                 return turn([], f"{self._farewell} It wrote no job.")
             if not researching:
-                return turn([*writes, call("submit")], self._farewell)
+                return turn([call("submit")], self._farewell, edits)
             self._last_turns = ["submit"]
-            if request.experiments_left and (writes or not request.experiments_done):
-                return turn([*writes, call("run_experiment")], self._farewell)
+            if request.experiments_left and (edits or self._is_untried):
+                return turn([call("run_experiment")], self._farewell, edits)
         if self._last_turns and request.experiments_done:
             latest = {"experiment": request.experiments_done}
             return turn([call(self._last_turns.pop(), latest)], self._farewell)
         return turn([], self._farewell)
 
     def _how_it_ended(self) -> str:
+        if self._program.excess.done():
+            return f"The command was stopped: it used over {self._program.excess.result()}."
         if not self._program.exited.done():
             return f"The command ran out of time after {self._limit:g} seconds."
         status = self._program.exited.result()

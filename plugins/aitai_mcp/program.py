@@ -12,6 +12,7 @@ import attrs
 
 from aitai import TurnRequest, redact
 from aitai_mcp import server
+from aitai_mcp.lines import read_lines
 from aitai_mcp.options import LOOPBACK, Options
 from aitai_mcp.proxy import Proxy
 from aitai_mcp.relay import Relay
@@ -29,6 +30,8 @@ Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]
 class Program:
     workspace: Workspace
     exited: asyncio.Task[int]
+    excess: asyncio.Task[str]
+    """Done only if it was stopped at a limit, which it names."""
     _output: bytearray
     _secrets: Sequence[str]
 
@@ -48,7 +51,7 @@ async def started(
     """Leaving the context ends the program and all that it started."""
 
     async def mcp(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        await server.serve(relay, request.tools, server.read_lines(reader), _Output(writer))
+        await server.serve(relay, request.tools, read_lines(reader), _Output(writer))
 
     async with contextlib.AsyncExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="aitai-")))
@@ -57,18 +60,20 @@ async def started(
         shutil.copy(Path(__file__).with_name("inside.py"), own)
         (own / "mcp").write_text(f"#!/bin/sh\nexec /sandbox/aitai-python {OWN}/inside.py mcp\n")
         (own / "mcp").chmod(0o755)
-        workspace = Workspace(work, request, OWN / "mcp", options.seconds)
+        workspace = Workspace(work, request, OWN / "mcp", options)
         await stack.enter_async_context(_listening(own / "mcp.sock", mcp))
         await stack.enter_async_context(_listening(own / "proxy.sock", proxy.serve))
         given = {name: os.environ[name] for name in options.env}
         local = [f"{name}:{port}" for name, port in options.hosts() if name in LOOPBACK]
-        process = await stack.enter_async_context(
+        process, excess = await stack.enter_async_context(
             start_program(
                 ["/sandbox/aitai-python", f"{OWN}/inside.py", "run", options.command, *local],
                 work,
                 readable={OWN: own, **{path: path for path in readable(options)}},
                 private=[run],
                 environment=given,
+                memory_mb=options.memory_mb,
+                disk_mb=options.disk_mb,
             )
         )
         output = bytearray()
@@ -85,7 +90,7 @@ async def started(
         exited = asyncio.create_task(wait())
         stack.callback(exited.cancel)
         secrets = [each for each in given.values() if len(each) >= SHORTEST_SECRET]
-        yield Program(workspace, exited, output, secrets)
+        yield Program(workspace, exited, excess, output, secrets)
 
 
 def readable(options: Options) -> list[Path]:
@@ -104,7 +109,7 @@ async def _listening(path: Path, handler: Handler) -> AsyncIterator[None]:
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         connections.append(asyncio.create_task(handle(reader, writer)))
 
-    listener = await asyncio.start_unix_server(accept, path, limit=server.LINE_BYTES)
+    listener = await asyncio.start_unix_server(accept, path)
     try:
         yield
     finally:

@@ -12,6 +12,8 @@ from typing import Any
 
 from aitai import Message, ToolCall, Turn, TurnRequest
 
+Edits = Mapping[str, str | None]
+
 BYTES_A_TOKEN = 4
 RECALLED_CHARACTERS = 300
 COUNTING = (
@@ -24,11 +26,11 @@ def call(name: str, arguments: Mapping[str, Any] | None = None) -> ToolCall:
     return ToolCall(name, json.dumps(arguments or {}, ensure_ascii=False))
 
 
-def turn(calls: Sequence[ToolCall], text: str = "") -> Turn:
+def turn(calls: Sequence[ToolCall], text: str = "", edits: Edits | None = None) -> Turn:
     """With no calls, the turn ends the episode, and `text` is the reason."""
     size = sum(len(each.arguments.encode(errors="replace")) for each in calls)
     message = Message("assistant", text, tuple(calls))
-    return Turn(message, (), (), (), length=math.ceil(size / BYTES_A_TOKEN))
+    return Turn(message, (), (), (), length=math.ceil(size / BYTES_A_TOKEN), edits=edits or {})
 
 
 def brief(request: TurnRequest) -> str:
@@ -78,7 +80,7 @@ class Relay:
         """Answer the last call with what the episode said to it, and wait for another."""
         self._request = request
         self._known.set()
-        self._answer(_replies(request.messages))
+        self.answer(_reply(request.messages))
         while not self._running or self._running.done():
             made, self._running = await self._waiting.get()
         return made
@@ -87,23 +89,17 @@ class Relay:
         """Answer the last call, and tell it and every later one how the episode ended."""
         self._ending = ending
         self._known.set()
-        self._answer("\n".join(filter(None, [_replies(messages), ending])))
+        self.answer("\n".join(filter(None, [_reply(messages), ending])))
         while not self._waiting.empty():
             _, self._running = self._waiting.get_nowait()
-            self._answer(f"Error: the episode is over. {ending}")
+            self.answer(f"Error: the episode is over. {ending}")
 
-    def _answer(self, text: str) -> None:
+    def answer(self, text: str) -> None:
+        """Answer the call that `next_call` last gave, unless it has had its answer."""
         if self._running and not self._running.done():
             self._running.set_result(text)
         self._running = None
 
 
-def _replies(messages: Sequence[Message]) -> str:
-    """The reply to the last call of the last turn, after any errors of the calls before it."""
-    replies: list[str] = []
-    for message in reversed(messages):
-        if message.role != "tool":
-            break
-        if not replies or message.content.startswith("Error:"):
-            replies.insert(0, message.content)
-    return "\n".join(replies)
+def _reply(messages: Sequence[Message]) -> str:
+    return messages[-1].content if messages and messages[-1].role == "tool" else ""

@@ -9,12 +9,12 @@ from typing import Any
 from mcp import types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
+from mcp.shared.message import SessionMessage
 
 from aitai import Tool
+from aitai_mcp.lines import refusal
 from aitai_mcp.relay import Relay, call
 
-LINE_BYTES = 2**27
-"""Room for a job's largest file as JSON."""
 PROGRESS_SECONDS = 2.0
 INSTRUCTIONS = (
     "These tools let you write a job that trains a small language model, for one task. "
@@ -24,13 +24,13 @@ GET_TASK = Tool(
     "get_task",
     "Read the task, the form of a job, your limits, and what you have done so far. "
     "Call this first. It takes no turn.",
-    {"type": "object", "properties": {}},
+    {},
 )
 FAILURES = ("Error:", "The job is not valid")
 
 
 async def serve(
-    relay: Relay, tools: Sequence[Tool], lines: AsyncIterator[str], output: Any = None
+    relay: Relay, tools: Sequence[Tool], lines: AsyncIterator[bytes], output: Any = None
 ) -> None:
     """Serve one client until its `lines` end. Replies go to `output`, or to standard output."""
 
@@ -66,10 +66,14 @@ async def serve(
         on_list_tools=list_tools,
         on_call_tool=call_tool,
     )
-    async with stdio_server(lines, output) as (reading, writing):  # type: ignore[arg-type]
+
+    async def messages() -> AsyncIterator[str]:
+        """The SDK drops a line that it cannot read, and the client would wait for ever."""
+        async for line in lines:
+            if error := refusal(line):
+                await writing.send(SessionMessage(error))
+            else:
+                yield line.decode(errors="replace")
+
+    async with stdio_server(messages(), output) as (reading, writing):  # type: ignore[arg-type]
         await server.run(reading, writing, server.create_initialization_options())
-
-
-async def read_lines(reader: asyncio.StreamReader) -> AsyncIterator[str]:
-    async for line in reader:
-        yield line.decode(errors="replace")

@@ -11,6 +11,7 @@ from typing import Any
 import aitai
 from aitai import Episode, JobError, Message, Trained, TrainRequest, Turn, TurnRequest
 from aitai_mcp import server
+from aitai_mcp.lines import read_lines
 from aitai_mcp.relay import Relay, turn
 
 
@@ -37,9 +38,9 @@ class StdioEpisode:
             with contextlib.suppress(asyncio.CancelledError):
                 await self._playing
 
-    async def _lines(self) -> AsyncIterator[str]:
+    async def _lines(self) -> AsyncIterator[bytes]:
         """Standard input. The SDK's own reader cannot be interrupted by a signal."""
-        reader, loop = asyncio.StreamReader(server.LINE_BYTES), asyncio.get_running_loop()
+        reader, loop = asyncio.StreamReader(), asyncio.get_running_loop()
 
         def read() -> None:
             with contextlib.suppress(RuntimeError):
@@ -48,7 +49,7 @@ class StdioEpisode:
                 loop.call_soon_threadsafe(reader.feed_eof)
 
         threading.Thread(target=read, daemon=True).start()
-        async for line in server.read_lines(reader):
+        async for line in read_lines(reader):
             yield line
         # Before the SDK cancels the open calls: a client that drops has not given up on its work.
         self._playing.cancel()

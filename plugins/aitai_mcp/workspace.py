@@ -9,53 +9,60 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from aitai import JobError, TurnRequest
-from aitai_mcp.relay import brief
+import attrs
 
-MOST_FILES, MOST_BYTES = 15, 16 * 2**20
-"""The files are sent in one turn with the call that needs them, and a turn has 16 calls."""
-MOST_FOLDERS = 100
+from aitai import JobError, TurnRequest
+from aitai_mcp.options import Options
+from aitai_mcp.relay import Edits, brief
+
+MOST_FILES, MOST_BYTES = 200, 64 * 2**20
+"""As for any job."""
+MOST_FOLDERS = 2000
+CALL_MILLISECONDS = 24 * 3600 * 1000
+"""aitai limits each job's time, so a client need never give up on a call."""
 RULES = """\
 # Your workspace
 
 The tools come from the MCP server in .mcp.json. You may also write the job with your own tools, as
-UTF-8 text files in the folder job/, which already holds the task's files. What you change there is
-sent with your next call, and counts towards your tokens as write_file does. If you exit without
-calling submit, the job is submitted for you. You have {seconds:g} seconds, apart from the time that
-the tools take. The command aitai-python is a Python that can import verifiers.
+UTF-8 text files in the folder job/, which already holds the task's files. What you change or delete
+there is sent with your next call, and costs no tokens. What write_file and edit_file change does
+not appear there. If you exit without calling submit, the job is submitted for you. You have
+{seconds:g} seconds, apart from the time that the tools take, {memory_mb} MB of memory and {disk_mb}
+MB of disk. The command aitai-python is a Python that can import verifiers.
 """
 
 
 class Workspace:
-    def __init__(self, folder: Path, request: TurnRequest, server: Path, seconds: float) -> None:
+    def __init__(self, folder: Path, request: TurnRequest, server: Path, options: Options) -> None:
         """`server` is the command that reaches the MCP server."""
-        self._folder, self._sent = folder, dict(request.task.files)
+        self._folder, self._sent = folder, {**request.task.draft, **request.task.files}
         files = {f"job/{name}": text for name, text in self._sent.items()}
-        files["TASK.md"] = f"# Your task\n\n{brief(request)}\n\n{RULES.format(seconds=seconds)}"
-        files[".mcp.json"] = json.dumps({"mcpServers": {"aitai": {"command": str(server)}}})
+        rules = RULES.format_map(attrs.asdict(options))
+        files["TASK.md"] = f"# Your task\n\n{brief(request)}\n\n{rules}"
+        entry = {"command": str(server), "timeout": CALL_MILLISECONDS}
+        files[".mcp.json"] = json.dumps({"mcpServers": {"aitai": entry}})
         (folder / "job").mkdir(parents=True)
         for name, text in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(text.encode())
 
-    def changes(self) -> dict[str, str]:
-        """The files of the job that have changed since they were last asked for."""
-        changed = {}
+    def edits(self) -> Edits:
+        """What has changed in the job since this was last asked."""
+        files: dict[str, str] = {}
+        size = 0
         for name, folder in self._names():
             if (data := _read(Path(name).name, folder)) is None:
                 continue
-            if len(data) > MOST_BYTES:
-                raise JobError(f"job/{name} is over {MOST_BYTES >> 20} MiB. Make it smaller.")
+            if (size := size + len(data)) > MOST_BYTES or len(files) == MOST_FILES:
+                raise JobError(
+                    f"job/ holds over {MOST_FILES} files or {MOST_BYTES >> 20} MiB. Remove some."
+                )
             try:
-                text = data.decode()
+                files[name] = data.decode()
             except UnicodeDecodeError:
                 raise JobError(f"job/{name} is not UTF-8 text. Move it out of job/.") from None
-            if text != self._sent.get(name):
-                changed[name] = text
-            if len(changed) > MOST_FILES:
-                raise JobError(f"Over {MOST_FILES} files in job/ have changed. Use fewer.")
-        self._sent |= changed
-        return changed
+        sent, self._sent = self._sent, files
+        return {name: files.get(name) for name in sent | files if files.get(name) != sent.get(name)}
 
     def _names(self) -> Iterator[tuple[str, int]]:
         job = self._folder / "job"

@@ -7,7 +7,7 @@ value and reads it as JSON if it can: `1e-4` would become 0.0001, and code would
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tinker_cookbook import renderers
@@ -60,17 +60,17 @@ class Masked:
                     part["thinking"] = self._reveal(part["thinking"])
         for unparsed in parsed.get("unparsed_tool_calls", []):
             unparsed.raw_text = self._reveal(unparsed.raw_text)
-        schemas = {tool.name: tool.parameters["properties"] for tool in tools}
+        types = {tool.name: tool.types for tool in tools}
         for call in parsed.get("tool_calls", []):
-            schema = schemas.get(call.function.name, {})
-            arguments = self._as_written(json.loads(call.function.arguments), schema)
+            wanted = types.get(call.function.name, {})
+            arguments = self._as_written(json.loads(call.function.arguments), wanted)
             call.function.arguments = json.dumps(arguments)
 
-    def _as_written(self, arguments: Any, schema: dict[str, Any]) -> Any:
+    def _as_written(self, arguments: Any, types: Mapping[str, Sequence[str]]) -> Any:
         if not isinstance(arguments, dict):
             return arguments
         return arguments | {
-            key: _typed(self._hidden[value], schema.get(key, {}).get("type"))
+            key: _typed(self._hidden[value], types.get(key, ()))
             for key, value in arguments.items()
             if isinstance(value, str) and value in self._hidden
         }
@@ -79,9 +79,9 @@ class Masked:
         return _MARK.sub(lambda mark: self._hidden.get(mark[0], mark[0]), text)
 
 
-def _typed(written: str, kind: str | None) -> Any:
+def _typed(written: str, types: Sequence[str]) -> Any:
     """XML has no types, so the tool's schema says whether a value is text."""
     try:
-        return written if kind == "string" else json.loads(written)
+        return written if "string" in types else json.loads(written)
     except ValueError:
         return written

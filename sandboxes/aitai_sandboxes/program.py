@@ -22,6 +22,7 @@ import platformdirs
 
 from aitai import ConfigError
 from aitai_sandboxes.launch import spawn, unguardable
+from aitai_sandboxes.usage import kill_above
 from aitai_sandboxes.view import PYTHON, view
 
 WORKSPACE, OWN = Path("/workspace"), Path("/sandbox")
@@ -32,7 +33,8 @@ SYSTEM = [
 ]
 ISOLATION = ["--unshare-all", "--unshare-user", "--uid", "1000", "--cap-drop", "ALL"]
 ISOLATION += ["--die-with-parent"]
-SCRATCH = ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--tmpfs", "/home/agent"]
+DEVICES = ["--proc", "/proc", "--dev", "/dev"]
+TEMPORARY = {"/tmp": "tmp", "/home/agent": "home", "/dev/shm": "shm"}
 
 
 @functools.cache
@@ -55,12 +57,15 @@ async def start_program(
     readable: Mapping[Path, Path],
     private: Sequence[Path],
     environment: Mapping[str, str],
-) -> AsyncIterator[Process]:
+    memory_mb: int,
+    disk_mb: int,
+) -> AsyncIterator[tuple[Process, asyncio.Task[str]]]:
     """Run `command` in `workspace`. Leaving the context ends it and all that it started.
 
     `readable` gives further paths inside, each with the real one to show there. One that would show
     aitai's code, its key or anything `private` is refused. `/sandbox/aitai-python` is a Python with
-    the packages that job code may import.
+    the packages that job code may import. The task that comes with the process kills it if it
+    passes a limit, and only then is done, with that limit in words.
     """
     seen = await asyncio.to_thread(view)
     secret = [*_own_folders(), *(each.resolve() for each in private)]
@@ -79,16 +84,24 @@ async def start_program(
         mounts |= {root: root for root in roots} | dict(readable)
         mounts |= {OWN / "packages" / name: path for name, path in seen.packages.items()}
         mounts[OWN / "aitai-python"] = Path(scratch, "python")
-        arguments = [shutil.which("bwrap") or "bwrap", *ISOLATION, *SCRATCH]
+        arguments = [shutil.which("bwrap") or "bwrap", *ISOLATION, *DEVICES]
+        for place, name in TEMPORARY.items():
+            Path(scratch, name).mkdir()
+            arguments += ["--bind", str(Path(scratch, name)), place]
         for inside in sorted(mounts):
             arguments += ["--ro-bind", str(mounts[inside].resolve()), str(inside)]
         arguments += ["--bind", str(workspace), str(WORKSPACE), "--chdir", str(WORKSPACE)]
         path = [OWN, *(bin for each in readable for bin in (each / "bin", each))]
         search = ":".join([*map(str, path), "/usr/local/bin:/usr/bin:/bin"])
         usual = {"HOME": "/home/agent", "LANG": "C.UTF-8", "PATH": search}
-        arguments += ["--remount-ro", "/", "--", *command]
+        arguments += ["--remount-ro", "/dev", "--remount-ro", "/", "--", *command]
         async with spawn(arguments, usual | dict(environment)) as process:
-            yield process
+            folders = [workspace, Path(scratch)]
+            watching = asyncio.create_task(kill_above(process, folders, memory_mb, disk_mb))
+            try:
+                yield process, watching
+            finally:
+                watching.cancel()
 
 
 def _own_folders() -> Iterator[Path]:

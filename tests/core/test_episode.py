@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aitai import ConfigError, ExtraTool, InfraError, ToolCall, hookimpl, load_setup
+from aitai import ConfigError, ExtraTool, InfraError, Tool, ToolCall, hookimpl, load_setup
 from support import guides
 from support.plugins import Echo, ScriptedPolicy, call, turn
 from support.steered import Steered, first_request, validate
@@ -81,10 +81,45 @@ def test_a_bad_call_gets_an_error_as_its_reply(play, bad, message):
     assert reply.startswith("Error: ") and message in reply and job == TASK.files
 
 
-def test_null_stands_for_arguments_that_are_left_out(play):
-    whole = call("read_file", path="train.jsonl", offset=None)
-    _, replies, _ = play(turn(ToolCall("list_files", "null"), whole), max_turns=1)
-    assert replies[0].startswith("train.jsonl (") and replies[1] == TASK.files["train.jsonl"]
+def test_arguments_are_read_as_clients_mean_them(play):
+    offsets = [None, "", "35", 35.0, "35.0", 35.5, "many", True]
+    reads = [call("read_file", path="train.jsonl", offset=each, why="To see.") for each in offsets]
+    digits = call("write_file", path="35", content="")
+    _, replies, job = play(turn(ToolCall("list_files", "null"), digits, *reads), max_turns=1)
+    text, refusal = job["train.jsonl"], "Error: read_file takes path (string), offset (integer)."
+    assert replies[0].startswith("train.jsonl (") and job["35"] == ""
+    assert replies[2:] == [text] * 2 + [text[35:]] * 3 + [refusal] * 3
+
+
+@pytest.mark.parametrize(
+    ("schema", "sent", "received"),
+    [
+        ({}, {"n": 1}, {}),
+        ({"additionalProperties": True}, {"n": 1}, {"n": 1}),
+        ({"required": ["n"]}, {"n": 1}, {"n": 1}),
+        ({"required": ["n"]}, {}, "Error: echo takes n (any)."),
+        ({"properties": {"n": {"enum": ["1"]}, "m": True}}, {"n": "1"}, {"n": "1"}),
+        ({"properties": {"n": {"type": ["integer", "null"]}}}, {"n": "1"}, {"n": 1}),
+        ({"properties": {"n": {"anyOf": [{"type": "array"}]}}}, {"n": "[1]"}, {"n": [1]}),
+    ],
+)
+def test_a_plugins_tool_may_have_any_json_schema(tmp_path, schema, sent, received):
+    async def echo(request):
+        return str(request.arguments)
+
+    class Plugin:
+        @hookimpl
+        def aitai_tools(self):
+            return [ExtraTool(Tool("echo", "Echo.", schema), 1, echo)]
+
+    steered = Steered(Script([turn(call("echo", **sent))]))
+    steered.plugins.append(Plugin())
+    steered.work(
+        lambda o, task: o.play(task, 0, tmp_path / "0"), tmp_path, {"episode.max_turns": 2}
+    )
+    request = steered.policy.requests[1]
+    assert request.messages[-1].content == str(received)
+    assert all({"type", "properties"} <= each.parameters.keys() for each in request.tools)
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,31 @@ asyncio.run(main())
 """
 
 
+CALL = """
+import json, socket, sys
+
+server = socket.socket(socket.AF_UNIX)
+server.connect("/aitai/mcp.sock")
+lines = server.makefile("rw")
+
+def ask(method, **params):
+    message = {"jsonrpc": "2.0", "id": method, "method": method, "params": params}
+    print(json.dumps(message), file=lines, flush=True)
+    return next(each["result"] for each in map(json.loads, lines) if "id" in each)
+
+me = {"name": "test", "version": "1"}
+ask("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo=me)
+print(ask("tools/call", name=sys.argv[1])["content"][0]["text"])
+"""
+"""Calls one tool, and starts much sooner than the SDK."""
+
+
+@pytest.fixture
+def call(tmp_path):
+    (program := tmp_path / "call.py").write_text(CALL)
+    return program
+
+
 @pytest.fixture
 def job(tmp_path):
     files = plugins.Echo().reference_job(plugins.Echo().task(0, "small"))
@@ -41,12 +66,12 @@ def job(tmp_path):
 def play(tmp_path):
     """Gives the episode, what the program printed, and the whole report."""
 
-    def play(command, settings=None, **options):
+    def play(command, settings=None, family="echo", **options):
         settings = {"backend.name": "steered", "sandbox.name": "steered"} | (settings or {})
         settings |= {f"policy.{key}": value for key, value in options.items()}
         out = api.cli.new_folder(tmp_path / "evals")
         where = {"settings": settings, "plugins": Steered().plugins, "out": out}
-        report = api.evaluate_agent(f"command:{command}", families=["echo"], tasks=1, **where)
+        report = api.evaluate_agent(f"command:{command}", families=[family], tasks=1, **where)
         printed = (out / "plugins/policy/000-00.log").read_text()
         return report.tasks[0].episodes[0], printed, report
 
@@ -66,6 +91,48 @@ def test_a_job_that_is_left_in_the_workspace_is_submitted(play, job, experiments
     settings = {"episode.experiments": experiments}
     episode, _, _ = play(f"grep -q 'Echo a word' TASK.md && cp {job}/* job", settings, read=[job])
     assert (episode.job.status, episode.job.post) == ("ok", 0.25)
+
+
+def test_checking_a_job_costs_none_of_its_reward(play, job, call):
+    write = f"cp {job}/* job; seq 30000 > job/data.txt; seq 20 | split -l1 - job/part"
+    check = f"aitai-python {call} validate"
+    stray = rf"printf '\377' > job/stray; {check}; echo 1 > job/stray; {check}; rm job/stray"
+    unchecked, _, _ = play(write, read=[job])
+    checked, printed, _ = play(
+        f"{write}; {stray}; aitai-python {call} list_files", read=[job, call]
+    )
+    assert (checked.job.status, checked.reward) == ("ok", unchecked.reward)
+    refusal, verdict, files = printed.split("\n", 2)
+    assert "job/stray is not UTF-8" in refusal and "The job is valid" in verdict
+    assert "data.txt" in files and files.count("part") == 20 and "stray" not in files
+
+
+def test_a_change_that_was_only_checked_is_trained_before_it_is_submitted(play, job, call):
+    longer = "sed -i 's/max_steps = 3/max_steps = 9/' job/job.toml"
+    tool = f"aitai-python {call}"
+    command = f"cp {job}/* job; {tool} run_experiment; {longer}; {tool} validate"
+    episode, _, _ = play(command, {"episode.experiments": 2}, read=[job, call])
+    assert (episode.submitted, episode.job.post) == (2, 0.75)
+
+
+def test_the_workspace_of_a_repair_task_holds_the_job_to_repair(play):
+    episode, printed, _ = play("ls job", {"tasks.kinds": ["repair"]}, "triage")
+    assert episode.kind == "repair" and {"job.toml", "taskset.py"} <= set(printed.split())
+
+
+@pytest.mark.parametrize(
+    ("command", "limit"),
+    [
+        ("for i in 1 2 3; do aitai-python -c '{hold}' & done", "100 MB of memory"),
+        ("for at in . /tmp ~ /dev/shm; do head -c 3M /dev/zero > $at/a; done", "10 MB of disk"),
+        ("exec 3> a; rm a; head -c 11M /dev/zero >&3", "10 MB of disk"),
+    ],
+)
+def test_a_program_is_stopped_when_all_its_parts_pass_a_limit(play, command, limit):
+    hold = 'import time; held = b"x" * (40 << 20); time.sleep(60)'
+    command = f"touch /dev/a || {{ {command.format(hold=hold)}; sleep 60; }}"
+    episode, _, _ = play(command, memory_mb=100, disk_mb=10)
+    assert f"The command was stopped: it used over {limit}." in episode.job.error
 
 
 @pytest.mark.parametrize(

@@ -4,17 +4,21 @@ import asyncio
 import base64
 import contextlib
 import gzip
+import json
 import os
 import re
 import signal
+import subprocess
 import sys
+import tomllib
+from subprocess import PIPE
 
 import psutil
 import pytest
 from mcp import Client, StdioServerParameters, stdio_client
 
 from aitai import load_setup, read_run
-from support import plugins
+from support import guides, plugins
 from support.cli import sets
 
 pytestmark = pytest.mark.anyio
@@ -123,3 +127,40 @@ async def test_a_users_table_is_a_task(aitai):
     async with connected(aitai, SIMULATED, "table:tickets.csv?input=text&target=team") as agent:
         assert "ticket number" in await agent("get_task")
         assert "train.jsonl" in await agent("list_files")
+
+
+def test_a_line_that_is_no_message_gets_an_error_and_the_server_goes_on(aitai):
+    def ping(number, filler=""):
+        return json.dumps(
+            {"method": "ping", "params": {"x": filler}, "jsonrpc": "2.0", "id": number}
+        )
+
+    half_a_character = json.dumps({"jsonrpc": "2.0", "id": "b", "method": "\ud83d"})
+    answers = [
+        ("\n{oops", None, -32700, "Parse error"),
+        (half_a_character, "b", -32700, "Parse error"),
+        ('{"id": 0}', 0, -32600, "one JSON-RPC 2.0 message"),
+        (ping(7, "x" * 200_000), 7, -32600, "over 100,000 bytes"),
+    ]
+    small = "import aitai.cli, aitai_mcp.lines as it; it.LINE_BYTES = 100_000; aitai.cli.main()"
+    command = [sys.executable, "-c", small, "mcp", "--family", "echo", *sets(SIMULATED)]
+    where = {"cwd": aitai.cwd, "env": os.environ | aitai.env}
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True, **where) as server:
+
+        def ask(line):
+            print(line, file=server.stdin, flush=True)
+            return json.loads(server.stdout.readline())
+
+        for line, number, code, cause in answers:
+            reply = ask(line)
+            assert (reply["id"], reply["error"]["code"]) == (number, code)
+            assert cause in reply["error"]["message"]
+        assert ask(ping(8, "x" * 90_000)) == {"jsonrpc": "2.0", "id": 8, "result": {}}
+    assert server.returncode == 0
+
+
+def test_each_sample_config_waits_longer_than_a_full_size_job():
+    job = load_setup(None, {"tasks.level": "full"}).task("triage", 0).task.limits.seconds
+    [as_json], [as_toml, _] = (guides.blocks("docs/mcp.md", each) for each in ("json", "toml"))
+    assert json.loads(as_json)["mcpServers"]["aitai"]["timeout"] > 2 * job * 1000
+    assert tomllib.loads(as_toml)["mcp_servers"]["aitai"]["tool_timeout_sec"] > 2 * job

@@ -74,6 +74,7 @@ class Conversation:
         self._used: list[str] = []
         self._turns: list[Turn] = []
         self._refusals: list[str] = []
+        self._edit_errors: list[str] = []
         self._experiments = research.done if research else []
         self._spec: JobSpec | None = None
         self._submitted: int | None = None
@@ -126,7 +127,8 @@ class Conversation:
             for position, call in self._unanswered():
                 if is_experiment := self._research and call.name == "run_experiment":
                     save(self.draft())
-                reply = redact(await self._answer(call, position))
+                reply = redact("\n".join([*self._edit_errors, await self._answer(call, position)]))
+                self._edit_errors = []
                 self._messages.append(Message("tool", reply, tool_call_id=call.id))
                 if self._spec:
                     return "The job is valid."
@@ -162,7 +164,8 @@ class Conversation:
         turn = await retrying(partial(self._policy.sample, request))
         if not turn.length:
             return turn.message.content or "The agent's context is full."
-        self._turns.append(turn)
+        self._edit_errors = self._workspace.take(turn.edits)
+        self._turns.append(attrs.evolve(turn, edits={}))
         self._messages.append(turn.message)
         if not turn.message.tool_calls:
             self._messages.append(Message("user", NUDGE))

@@ -1,7 +1,8 @@
 """The agent's tools, over a workspace that is held in memory: no path of it reaches a disk."""
 
+import contextlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -54,33 +55,53 @@ def offered(config: EpisodeConfig, extras: Iterable[ExtraTool]) -> dict[str, Too
 
 
 def parse_arguments(call: ToolCall, tools: Mapping[str, Tool]) -> dict[str, Any]:
-    """The call's arguments, checked against its tool."""
+    """The call's arguments, checked against its tool. Those that it does not take are dropped."""
     if not call.name:
         raise JobError("The tool call is malformed. Check its syntax, and close every tag.")
     if call.name not in tools:
         raise JobError(f"There is no tool {call.name[:80]!a}. {suggest(call.name, tools)}")
     try:
-        arguments = json.loads(call.arguments or "{}")
-        json.dumps(arguments, ensure_ascii=False).encode()
+        given = _load(call.arguments or "{}")
     except (ValueError, RecursionError) as error:
         if _ends_early(error):
             raise JobError("The call was cut off before its end. Write less in a call.") from error
         raise JobError(f"The arguments are not valid JSON text: {error}.") from error
-    # Models write null for what they mean to leave out.
-    if isinstance(arguments, dict | None):
-        arguments = {name: value for name, value in (arguments or {}).items() if value is not None}
-    schema = tools[call.name].parameters
-    types = {name: TYPES[each["type"]] for name, each in schema["properties"].items()}
-    if not (
-        isinstance(arguments, dict)
-        and all(name in arguments for name in schema["required"])
-        and all(type(value) in types.get(name, ()) for name, value in arguments.items())
-    ):
-        wanted = ", ".join(
-            f"{name} ({each['type']})" for name, each in schema["properties"].items()
-        )
-        raise JobError(f"{call.name} takes {wanted or 'no arguments'}.")
-    return arguments
+    schema, types = tools[call.name].parameters, tools[call.name].types
+    if isinstance(given, dict | None):
+        meant = {
+            name: _meant(value, types.get(name, ()))
+            for name, value in (given or {}).items()
+            if name in types or schema.get("additionalProperties")
+        }
+        # Models write null for what they mean to leave out.
+        arguments = {name: value for name, value in meant.items() if value is not None}
+        if all(name in arguments for name in schema.get("required", ())) and all(
+            _fits(value, types.get(name, ())) for name, value in arguments.items()
+        ):
+            return arguments
+    wanted = ", ".join(f"{name} ({' or '.join(each) or 'any'})" for name, each in types.items())
+    raise JobError(f"{call.name} takes {wanted or 'no arguments'}.")
+
+
+def _load(text: str) -> Any:
+    value = json.loads(text)
+    # JSON can spell half a character, which no file can hold.
+    json.dumps(value, ensure_ascii=False).encode()
+    return value
+
+
+def _fits(value: object, types: Sequence[str]) -> bool:
+    return not types or any(type(value) in TYPES.get(each, ()) for each in types)
+
+
+def _meant(value: object, types: Sequence[str]) -> object:
+    """MCP clients send "120" or 120.0 for 120, and "" for a field that was left empty."""
+    if isinstance(value, str) and not _fits(value, types):
+        with contextlib.suppress(ValueError, RecursionError):
+            value = _load(value or "null")
+    if isinstance(value, float) and value.is_integer() and not _fits(value, types):
+        return int(value)
+    return value
 
 
 def _ends_early(error: Exception) -> bool:
@@ -123,6 +144,18 @@ class Workspace:
             found = text.count(old) if old else 0
             raise JobError(f"`old` stands {found} times in {path}. Quote text that stands once.")
         return self.write_file(path, text.replace(old, new))
+
+    def take(self, edits: Mapping[str, str | None]) -> list[str]:
+        """Apply what the agent did without the tools, and give the error of each refused file."""
+        self.files = {k: v for k, v in self.files.items() if k not in edits} | dict(self._public)
+        errors = []
+        for path, text in edits.items():
+            try:
+                if text is not None:
+                    self.write_file(path, text)
+            except JobError as error:
+                errors.append(f"Error: {error}")
+        return errors
 
     def _text(self, path: str) -> str:
         name = clean_path(path)

@@ -10,12 +10,33 @@ from aitai.types.money import Context
 from aitai.types.tasks import Task
 
 
+def _object_schema(schema: Mapping[str, Any]) -> Mapping[str, Any]:
+    """JSON Schema lets these two keys be left out. Chat templates and MCP clients do not."""
+    return {"type": "object", "properties": {}, **schema}
+
+
+def _json_types(schema: Any) -> tuple[str, ...]:
+    if not isinstance(schema, Mapping):
+        return ()
+    if named := schema.get("type"):
+        return (named,) if isinstance(named, str) else tuple(named)
+    choices = [_json_types(each) for each in schema.get("anyOf") or schema.get("oneOf") or ()]
+    return sum(choices, ()) if all(choices) else ()
+
+
 @attrs.frozen
 class Tool:
     name: str
     description: str
-    parameters: Mapping[str, Any]
+    parameters: Mapping[str, Any] = attrs.field(converter=_object_schema)
     """A JSON Schema."""
+
+    @property
+    def types(self) -> Mapping[str, tuple[str, ...]]:
+        """The JSON types that each argument may have. With none named, it may have any."""
+        schemas = self.parameters["properties"]
+        names = [*schemas, *self.parameters.get("required", ())]
+        return {name: _json_types(schemas.get(name)) for name in names}
 
 
 @attrs.frozen
@@ -56,6 +77,8 @@ class Turn:
         default=attrs.Factory(lambda self: len(self.tokens), takes_self=True), kw_only=True
     )
     """How many tokens were sampled. Only a policy that is told no token ids needs to set it."""
+    edits: Mapping[str, str | None] = attrs.field(factory=dict, hash=False, kw_only=True)
+    """The files that the agent wrote by means of its own before these calls, or None if deleted."""
 
 
 @attrs.frozen(kw_only=True)
