@@ -5,15 +5,18 @@ import contextlib
 import csv
 import datetime
 import decimal
+import errno
 import functools
 import io
 import itertools
 import json
 import math
+import os
 import pickle
 import re
 import sys
 import tempfile
+import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -162,6 +165,7 @@ def _json(file: IO[str], form: str, names: list[str], rows: Iterable[Cells]) -> 
 def _workbook(file: IO[bytes], names: list[str], rows: Iterable[Cells]) -> None:
     import openpyxl
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+    from openpyxl.writer.excel import ExcelWriter
 
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()
@@ -178,9 +182,20 @@ def _workbook(file: IO[bytes], names: list[str], rows: Iterable[Cells]) -> None:
         made.data_type = "s"
         return made
 
-    for cells in _grid(names, rows):
-        sheet.append(list(map(cell, cells)))
-    book.save(file)
+    # On a full disk, what openpyxl leaves open would fail again when it is collected.
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        try:
+            for cells in _grid(names, rows):
+                sheet.append(list(map(cell, cells)))
+            ExcelWriter(book, archive).save()
+        except Exception as error:
+            # The sheet is built in the temporary folder by lxml, which only names the error.
+            if code := getattr(errno, str(error).removeprefix("IO_"), None):
+                raise OSError(code, os.strerror(code), tempfile.gettempdir()) from error
+            raise
+        finally:
+            with contextlib.suppress(Exception):
+                sheet.close()
 
 
 def _parquet(file: IO[bytes], names: list[str], rows: Iterable[Cells], own: Any) -> None:

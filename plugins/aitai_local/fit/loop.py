@@ -6,6 +6,7 @@ back to the last model that was not clearly worse, adds the validation rows to t
 and brings the rate down to zero.
 """
 
+import io
 import itertools
 import math
 import pickle
@@ -176,7 +177,9 @@ class SupervisedTraining:
             self.state.seconds = self._elapsed
             state = attrs.asdict(self.state, recurse=False)
             partial = self.checkpoint.with_suffix(".partial")
-            torch.save([state, self._copy(), self._optimizer.state_dict()], partial)
+            # PyTorch's own writer hides a full disk behind a RuntimeError.
+            torch.save([state, self._copy(), self._optimizer.state_dict()], data := io.BytesIO())
+            partial.write_bytes(data.getbuffer())
             partial.replace(self.checkpoint)
 
     def _resume(self) -> None:
