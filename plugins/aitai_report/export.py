@@ -4,6 +4,8 @@ import contextlib
 import functools
 import json
 import math
+import os
+import re
 import tempfile
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -96,7 +98,7 @@ class Export:
             for number, each in sorted(self.reports.items())
         ]
         return CARD.format(
-            base=json.dumps(base),
+            base=aitai_table.base_model_line(base),
             **(MERGED if merged else ADAPTER),
             step=step,
             steps=len(run.steps),
@@ -122,10 +124,17 @@ def write_table_model(model: Path, out: Path) -> None:
 @contextlib.contextmanager
 def _whole(out: Path) -> Iterator[Path]:
     """A folder whose files move to `out` once all of them are written."""
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".aitai-", dir=out.parent) as scratch:
+    # A folder that exists may be a disk of its own, and a file cannot be renamed onto another.
+    (beside := out if out.is_dir() else out.parent).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".aitai-", dir=beside) as scratch:
         (folder := Path(scratch, "export")).mkdir()
-        yield folder
+        try:
+            yield folder
+        except Exception as error:
+            # safetensors and tokenizers give the system's error only as text.
+            if found := re.search(r"\(os error (\d+)\)", str(error)):
+                raise OSError(int(found[1]), os.strerror(int(found[1])), str(out)) from error
+            raise
         out.mkdir(exist_ok=True)
         for path in folder.iterdir():
             path.rename(out / path.name)
@@ -166,8 +175,7 @@ ADAPTER = {"library": "peft", "form": "A LoRA adapter", "loader": "AutoPeftModel
 MERGED = {"library": "transformers", "form": "A whole model", "loader": "AutoModelForCausalLM"}
 CARD = """\
 ---
-base_model: {base}
-library_name: {library}
+{base}library_name: {library}
 tags: [aitai, lora, reinforcement-learning]
 ---
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from aitai import hookimpl
-from aitai_table.card import export_model
+from aitai_table.card import base_model_line, export_model
 from aitai_table.model import Prediction, TableModel, load_model
 from aitai_table.output import is_stream, open_output
 from aitai_table.reading.columns import Columns
@@ -16,6 +16,7 @@ from aitai_table.saved import is_model
 __all__ = [
     "Prediction",
     "TableModel",
+    "base_model_line",
     "export_model",
     "is_model",
     "is_stream",

@@ -10,8 +10,7 @@ from aitai_table.saved import Abbreviated, Saved
 
 CARD = """\
 ---
-base_model: {base}
-library_name: transformers
+{base}library_name: transformers
 pipeline_tag: {task}
 tags: [aitai]
 ---
@@ -26,15 +25,15 @@ It was fine-tuned on a table with `aitai train`. {kind}
 
 {use}{labels}"""
 CHAT = """\
-Send the text as the last user message, and decode greedily. The chat template adds the wording that
-the model was trained with.
+Send the text as the last user message. The chat template adds the wording that the model was
+trained with.
 
 ```python
-from transformers import pipeline
+{imports}from transformers import pipeline
 
-generate = pipeline("text-generation", FOLDER)
-reply = generate([{{"role": "user", "content": TEXT}}], do_sample=False, max_new_tokens={tokens})
-answer = reply[0]["generated_text"][-1]["content"].strip()
+generate = pipeline("text-generation", FOLDER, truncation=True)
+reply = generate([{{"role": "user", "content": TEXT}}])[0]["generated_text"][-1]["content"]
+{reading}
 ```
 
 In vLLM or llama.cpp, set `temperature` to 0 and `max_tokens` to {tokens}.
@@ -47,34 +46,59 @@ classify = pipeline("text-classification", FOLDER, truncation=True)
 answer = classify(TEXT)[0]["label"]
 ```
 """
-ENCODER = "It is a BERT for sequence classification. A label's score is the confidence."
+ENCODER = "It is an encoder for sequence classification. A label's score is the confidence."
 CLASSIFIER = """\
 Its reply is one token, which is always one of its labels.
 That token's probability is the confidence. It cannot chat. Keep it in 16 or 32 bits."""
-WRITER = "Its answer is the first line of its reply."
+WRITER = "Its answer is the start of its reply."
+LINES = 'answer = "\\n".join(reply.strip().split("\\n")[:{lines}]).strip()'
+NEAREST = """
+labels = {labels!r}
+likeness = [SequenceMatcher(None, answer.lower(), each.lower()).ratio() for each in labels]
+answer = answer if answer in labels else labels[likeness.index(max(likeness))]"""
 
 
 def export_model(folder: Path, out: Path) -> None:
     """Write the model in `folder` to `out`, in the form that `transformers` loads."""
     model = load_model(folder, "cpu")
     saved = model.saved
-    tokens = 1 if saved.has_head else saved.wording.reply_tokens
-    aitai_local.write_merged(model.learner, out, tokens)
-    inputs = f"It was trained on texts of up to {saved.characters} characters."
-    if len(saved.columns.inputs) > 1:
-        form = "\n".join(f"{name}: ..." for name in saved.columns.inputs)
-        inputs += f" Give a line for each column:\n\n{_indented(form)}"
+    start, end, names = saved.characters, saved.last_characters, saved.columns.inputs
+    # The model cannot tell where one column ends, so it cuts only a text that is alone.
+    aitai_local.write_merged(model.learner, out, None if names[1:] else (start, end))
+    kept = f"the first {start} characters{f' and the last {end}' * bool(end)}"
+    inputs = f"Of a long text, it reads {kept}."
+    if names[1:]:
+        form = "\n".join(f"{name}: ..." for name in names)
+        inputs = f"Give a line for each column. Of a long one, keep {kept}.\n\n{_indented(form)}"
     card = CARD.format(
-        base=json.dumps(saved.base),
+        base=base_model_line(saved.base),
         target=" ".join(re.findall(r"\w+", saved.columns.target or "target")),
         task="text-classification" if saved.is_encoder else "text-generation",
         kind=ENCODER if saved.is_encoder else CLASSIFIER if saved.has_head else WRITER,
         scores=_scores(folder / "result.json"),
         inputs=inputs,
-        use=CLASSIFY if saved.is_encoder else CHAT.format(tokens=tokens),
+        use=CLASSIFY if saved.is_encoder else _chat(saved),
         labels=_labels(saved),
     )
     (out / "README.md").write_text(card, "utf-8")
+
+
+def base_model_line(base: str) -> str:
+    """For a card's metadata. The Hub takes only the name of one of its own models there."""
+    is_name = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", base) and not Path(base).is_dir()
+    return f"base_model: {json.dumps(base)}\n" if is_name else ""
+
+
+def _chat(saved: Saved) -> str:
+    if saved.has_head:
+        return CHAT.format(imports="", reading="answer = reply", tokens=1)
+    wording, imports = saved.wording, ""
+    reading = LINES.format(lines=wording.lines)
+    if wording.labels and not isinstance(wording, Abbreviated):
+        # A backtick from the table would end the block of code.
+        reading += NEAREST.format(labels=list(wording.labels)).replace("`", r"\x60")
+        imports = "from difflib import SequenceMatcher\n\n"
+    return CHAT.format(imports=imports, reading=reading, tokens=wording.reply_tokens)
 
 
 def _scores(path: Path) -> str:
@@ -92,7 +116,7 @@ def _scores(path: Path) -> str:
 
 def _labels(saved: Saved) -> str:
     wording, labels = saved.wording, list(saved.wording.labels)
-    note = "" if saved.has_head else "Take the label that is most like the reply.\n\n"
+    note = ""
     if isinstance(wording, Abbreviated):
         note = "Each label is known by how the reply starts.\n\n"
         labels = [f"{start}: {label}" for start, label in wording.starts.items()]

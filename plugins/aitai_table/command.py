@@ -8,11 +8,13 @@ from pathlib import Path
 import click
 
 from aitai import ConfigError, Setup, cli, load_setup
-from aitai_table import display, folder
-from aitai_table.options import PATH, encoding_option, sheet_option
-from aitai_table.plan import MODEL, choose_model, is_encoder, make_plan
+from aitai_table import cutting, display, folder
+from aitai_table.base_model import MODEL, choose_model, is_encoder
+from aitai_table.options import PATH, encoding_option, only_one, sheet_option
+from aitai_table.plan import make_plan
 from aitai_table.reading.columns import Columns
-from aitai_table.reading.read import match_numbers, read_table
+from aitai_table.reading.read import read_chats, read_table
+from aitai_table.reading.spelling import as_number, as_set
 from aitai_table.saved import Saved
 from aitai_table.split import split
 from aitai_table.task import TableFamily
@@ -25,13 +27,20 @@ from aitai_table.wording import Answers, choose_wording
 @click.option(
     "--input",
     "inputs",
-    required=True,
     multiple=True,
     metavar="COL",
-    help="The column of texts. Repeat it for several.",
+    help="The column of texts. Repeat it for several. Chats need none.",
 )
-@click.option("--target", required=True, metavar="COL", help="The column to predict.")
-@click.option("--test", type=PATH, help="Table to score on.  [default: a fifth of DATA]")
+@click.option(
+    "--target", multiple=True, callback=only_one, metavar="COL", help="The column to predict."
+)
+@click.option(
+    "--test",
+    type=PATH,
+    multiple=True,
+    callback=only_one,
+    help="Table to score on.  [default: a fifth of DATA]",
+)
 @click.option("--out", type=PATH, help="Folder to write the model to.  [default: runs/tables/TIME]")
 @click.option(
     "--minutes",
@@ -47,7 +56,7 @@ from aitai_table.wording import Answers, choose_wording
 @click.option(
     "--model",
     metavar="NAME",
-    help="A chat model, or a BERT encoder for labels.  [default: by the data]",
+    help="A chat model, or an encoder for labels.  [default: by the data]",
 )
 @click.option("--agent", metavar="AGENT", help="A run, checkpoint, adapter, URL or command:...")
 @click.option(
@@ -59,9 +68,8 @@ from aitai_table.wording import Answers, choose_wording
 @click.option("--steps", type=click.IntRange(1), help="Most steps.  [default: by the data]")
 @click.option(
     "--cut",
-    type=click.IntRange(1, 20_000),
-    default=500,
-    help="The characters kept of each input.  [default: 500]",
+    type=click.IntRange(1, cutting.LONGEST),
+    help="Keep only this many characters of each input.  [default: a long one's start and end]",
 )
 @encoding_option
 @sheet_option
@@ -72,7 +80,7 @@ from aitai_table.wording import Answers, choose_wording
 def train(
     data: Path,
     inputs: tuple[str, ...],
-    target: str,
+    target: str | None,
     test: Path | None,
     out: Path | None,
     minutes: float,
@@ -81,7 +89,7 @@ def train(
     agent: str | None,
     jobs: int,
     steps: int | None,
-    cut: int,
+    cut: int | None,
     encoding: str | None,
     sheet: str | None,
     config: Path | None,
@@ -92,6 +100,8 @@ def train(
     """Train a small model on a table: CSV, TSV, JSON, JSON Lines, Parquet or xlsx."""
     if math.isnan(minutes):
         raise ConfigError("--minutes must be a number.")
+    if bool(inputs) != (target is not None):
+        raise ConfigError("Give both --input and --target, or for a file of chats neither.")
     load = functools.partial(load_setup, config, agent=agent, inherit=("policy", "episode"))
     model = model or load(settings).settings.get("tasks.models", [None])[0]
     model = str(Path(model).resolve()) if model and Path(model).is_dir() else model
@@ -102,18 +112,38 @@ def train(
     if source is click.core.ParameterSource.DEFAULT and not (agent or _names_an_agent(setup)):
         jobs = 0
 
-    columns, say = Columns(inputs, target), functools.partial(cli.echo, err=as_json or not dry_run)
-    read = functools.partial(read_table, columns=columns, encoding=encoding, characters=cut)
-    table = read(data, sheet=sheet)
-    tested = match_numbers(read(test), table) if test else None
-    parts = split(table.rows, setup.settings["seed"], tested.rows if tested else None)
+    say = functools.partial(cli.echo, err=as_json or not dry_run)
+    if inputs:
+        table = read_table(data, Columns(inputs, target), encoding=encoding, sheet=sheet)
+    else:
+        table = read_chats(data, encoding=encoding, sheet=sheet)
+    tested = test and read_table(test, table.columns, encoding=encoding).spelled_as(
+        table, as_number
+    )
     wording = choose_wording(table, answers)
-    model = choose_model(model, parts, wording, is_in_process(setup))
+    if wording.labels:
+        table, tested = table.spelled_as(table, as_set), tested and tested.spelled_as(table, as_set)
+    # Inputs are split whole, so that a cut never makes two of them one.
+    parts = split(
+        table.rows,
+        setup.settings["seed"],
+        tested.rows if tested else None,
+        has_labels=bool(wording.labels),
+    )
+    start, end = (cut, 0) if cut else cutting.choose_cut(table.rows, table.columns)
+    parts = parts.mapped(lambda rows: cutting.cut(rows, table.columns, start, end))
+    model = choose_model(model, parts.train, wording, is_in_process(setup))
     plan = make_plan(parts, wording, model, minutes, steps, is_in_process(setup))
     job_plan = make_plan(parts, wording, job_model, minutes, steps, in_process=False)
     family = TableFamily(parts, wording, job_model, job_plan, steps or job_plan.timely_steps)
     saved = Saved(
-        base=model, columns=columns, characters=cut, wording=wording, is_encoder=is_encoder(model)
+        base=model,
+        columns=table.columns,
+        characters=start,
+        last_characters=end,
+        wording=wording,
+        is_encoder=is_encoder(model),
+        is_literal=True,
     )
     for line in display.describe(table, parts, saved, plan):
         say(line)

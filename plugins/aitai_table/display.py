@@ -4,13 +4,13 @@ import collections
 import shlex
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Self
 
 import click
 
 from aitai import cli
-from aitai_table.doubts import doubts
+from aitai_table.doubts import doubts, named
 from aitai_table.plan import Plan
 from aitai_table.reading.read import Table
 from aitai_table.saved import Saved
@@ -38,12 +38,16 @@ def describe(table: Table, parts: Split, saved: Saved, plan: Plan) -> Iterator[s
         yield f"Dropped {count(parts.tested, 'input')} that the test rows have too."
     if parts.conflicts:
         yield f"Kept the most common target of {count(parts.conflicts, 'input')} with several."
-    if table.cut:
-        yield f"Cut {count(table.cut, 'input')} to {saved.characters} characters. See --cut."
+    start, end = saved.characters, saved.last_characters
+    if long := sum(max(map(len, row.cells)) > start + end for row in table.rows):
+        kept = f"the first {start:,} and the last {end:,}" if end else f"{start:,}"
+        yield f"Cut {count(long, 'input')} to {kept} characters. See --cut."
     if saved.wording.labels:
         yield from (f"warning: {each}" for each in doubts(counts))
         if unknown := sum(row.target not in counts for row in parts.hidden):
             yield f"warning: no training row has the label of {count(unknown, 'test row')}."
+        if untested := sorted(counts.keys() - {row.target for row in parts.hidden}):
+            yield _untested(untested)
     else:
         yield "The targets count as free text, to be written exactly. See --answers."
     yield (
@@ -54,6 +58,10 @@ def describe(table: Table, parts: Split, saved: Saved, plan: Plan) -> Iterator[s
     advice = " More --minutes would train longer." * (plan.timely_steps < plan.steps)
     yield f"The model is {saved.base}."
     yield f"On this CPU it takes about {minutes}, and sees {plan.rows:,} rows.{advice}"
+
+
+def _untested(labels: Sequence[str]) -> str:
+    return f"No test row has these labels, so they count in no score: {named(labels)}."
 
 
 def skipped(table: Table, noun: str) -> str:
@@ -133,6 +141,8 @@ def show(result: Result) -> None:
         ],
     )
     click.echo()
+    if scores.untested:
+        cli.echo(_untested(scores.untested))
     if scores.calibration_error is not None:
         click.echo(f"The expected calibration error is {scores.calibration_error:.3f}.")
     if result.spent_usd:

@@ -20,13 +20,13 @@ def doubts(counts: Mapping[str, int]) -> Iterator[str]:
             yield f"{other!r} and {label!r} count as two labels. Is one a slip?"
     if single := [label for label, count in counts.items() if count == 1]:
         yield (
-            f"labels with only one row: {_named(single)}. If one is a slip, a missing value or "
+            f"labels with only one row: {named(single)}. If one is a slip, a missing value or "
             "part of a text, mend its row."
         )
     if missing := [x for x, count in counts.items() if count > 1 and MISSING.fullmatch(x)]:
-        yield f"labels that look like missing values: {_named(missing)}. Empty cells are skipped."
+        yield f"labels that look like missing values: {named(missing)}. Empty cells are skipped."
 
 
-def _named(labels: Sequence[str]) -> str:
+def named(labels: Sequence[str]) -> str:
     more = f" and {len(labels) - MOST_NAMED:,} more" if len(labels) > MOST_NAMED else ""
     return ", ".join(f"'{label[:40]}'" for label in labels[:MOST_NAMED]) + more

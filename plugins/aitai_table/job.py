@@ -39,8 +39,8 @@ class Row(vf.TaskData):
 class RowTask(vf.Task[Row]):
     @vf.reward
     async def progress(self, trace: vf.Trace) -> float:
-        said = trace.last_reply.partition("\\n")[0].casefold()
-        answer = self.data.completion.casefold()
+        answer = self.data.completion
+        said = "\\n".join(trace.last_reply.split("\\n")[: answer.count("\\n") + 1])
         shared = len(os.path.commonprefix([said, answer]))
         score = 1.0 if said == answer else shared / (len(answer) + 1)
         group = self.data.idx, replies[self.data.idx] // GROUP_SIZE

@@ -10,6 +10,7 @@ import attrs
 
 import aitai_local
 from aitai import ConfigError
+from aitai_table.base_model import require_tokenizer
 from aitai_table.saved import Saved, read_saved
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ class TableModel:
                 f"The model reads {len(columns.inputs)} input(s), {', '.join(columns.inputs)}, "
                 f"and a row has {len(cells)}. Give one for each, in that order."
             )
-        return columns.text(cells, self.saved.characters)
+        return columns.text(cells, self.saved.characters, self.saved.last_characters)
 
 
 def load_model(folder: str | os.PathLike[str], device: str = "auto") -> TableModel:
@@ -71,12 +72,15 @@ def load_model(folder: str | os.PathLike[str], device: str = "auto") -> TableMod
 
 def open_model(saved: Saved, start: Path | int, device: str) -> TableModel:
     """`start` is the folder of the weights, or the seed of a model that is still to be trained."""
-    load = aitai_local.load_encoder if saved.is_encoder else aitai_local.load
+    require_tokenizer(saved.base)
+    load = aitai_local.Classifier.load_encoder if saved.is_encoder else aitai_local.load
     base, wording = load(saved.base, device), saved.wording
     if isinstance(start, int):
         has_head = bool(wording.labels) and aitai_local.Classifier.suits(base)
         saved = attrs.evolve(saved, has_head=has_head)
     if saved.has_head:
-        return TableModel(saved, aitai_local.Classifier(base, wording.labels, start))
-    texts = wording.question, wording.lead_in
-    return TableModel(saved, aitai_local.Writer(base, *texts, wording.reply_tokens, start))
+        return TableModel(
+            saved, aitai_local.Classifier(base, wording.labels, start, saved.is_literal)
+        )
+    form = wording.question, wording.lead_in, wording.reply_tokens
+    return TableModel(saved, aitai_local.Writer(base, *form, start, saved.is_literal))

@@ -1,8 +1,11 @@
 """The options that `aitai train` and `aitai predict` share."""
 
 from pathlib import Path
+from typing import TypeVar
 
 import click
+
+T = TypeVar("T")
 
 PATH = click.Path(path_type=Path)
 encoding_option = click.option(
@@ -11,3 +14,13 @@ encoding_option = click.option(
 sheet_option = click.option(
     "--sheet", metavar="NAME", help="Sheet of a workbook.  [default: the one with the columns]"
 )
+
+
+def only_one(_: click.Context, option: click.Parameter, values: tuple[T, ...]) -> T | None:
+    """For an option that looks as if it could be repeated. click would keep the last, silently."""
+    if len(values) > 1:
+        raise click.UsageError(
+            f"{option.opts[0]} is given {len(values)} times, and a model has only one. Run the "
+            "command once for each."
+        )
+    return values[0] if values else None

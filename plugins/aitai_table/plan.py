@@ -1,39 +1,22 @@
-"""Which model to train and for how long, with an estimate of the time that needs no PyTorch."""
+"""How long to train, with an estimate of the time that needs no PyTorch."""
 
-import functools
-import json
 import math
 import os
 import statistics
-from pathlib import Path
 
 import attrs
 
-from aitai import ConfigError
+from aitai_table import base_model
+from aitai_table.base_model import MODEL, SIZES, is_encoder
 from aitai_table.split import Split
 from aitai_table.wording import Wording
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-ENCODER = "sentence-transformers/all-MiniLM-L12-v2"
-ENCODER_CHARACTERS, ENCODER_ASCII = 1500, 0.9
-"""It reads 512 tokens, and has none for many scripts and emoji."""
 BATCH_SIZE = 16
 FEWEST_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 30, 2, 8
 CORE_FLOPS, USEFUL_CORES = 50e9, 8
 START_SECONDS = 15
 TEMPLATE_TOKENS = 16
 """What the chat template adds to a row, with its share of the start that a batch has in common."""
-
-
-@attrs.frozen
-class Size:
-    layers: int
-    weights: float
-    """Of all the layers, without the embeddings."""
-    is_encoder: bool = False
-
-
-SIZES = {MODEL: Size(30, 106e6), ENCODER: Size(12, 21e6, is_encoder=True)}
 
 
 @attrs.frozen
@@ -66,32 +49,11 @@ class Plan:
     layers: int | None
 
 
-def is_encoder(model: str) -> bool:
-    return bool((size := _size(model)) and size.is_encoder)
-
-
-def choose_model(named: str | None, split: Split, wording: Wording, in_process: bool) -> str:
-    """The model of the built-in training."""
-    if named and is_encoder(named) and not wording.labels:
-        raise ConfigError(
-            f"{named} is an encoder, which can only pick a label, and the targets count as free "
-            "text. Leave out --model, or add --answers labels."
-        )
-    if named and is_encoder(named) and not in_process:
-        raise ConfigError(
-            f"{named} is an encoder, which only the `local` backend trains. Leave out --model."
-        )
-    text = "".join(row.input for row in split.train)
-    is_plain = len(text.encode("ascii", "ignore")) >= ENCODER_ASCII * len(text)
-    is_short = all(len(row.input) <= ENCODER_CHARACTERS for row in split.train)
-    return named or (ENCODER if wording.labels and in_process and is_plain and is_short else MODEL)
-
-
 def make_plan(
     split: Split, wording: Wording, model: str, minutes: float, steps: int | None, in_process: bool
 ) -> Plan:
     """Only training in this process can make a classifier, and use the validation rows."""
-    size, rows = _size(model), len(split.train)
+    size, rows = base_model.size(model), len(split.train)
     # English has about four bytes a token.
     tokens = statistics.fmean(len(row.input.encode()) for row in split.train) / 4 + 1
     work = ENCODING if is_encoder(model) else CLASSIFYING
@@ -124,26 +86,3 @@ def _cores() -> int:
     threads = os.environ.get("OMP_NUM_THREADS", "")
     cores = int(threads) if threads.isdecimal() else os.cpu_count() or 1
     return min(max(cores, 1), USEFUL_CORES)
-
-
-@functools.cache
-def _size(model: str) -> Size | None:
-    """None where the model's config cannot be had. Loading the model then says why."""
-    if model in SIZES:
-        return SIZES[model]
-    import huggingface_hub as hub
-
-    try:
-        path = Path(model, "config.json")
-        if not Path(model).is_dir():
-            cached = hub.try_to_load_from_cache(model, path.name)
-            path = Path(
-                cached if isinstance(cached, str) else hub.hf_hub_download(model, path.name)
-            )
-        config = json.loads(path.read_bytes())
-        layers, width = int(config["num_hidden_layers"]), config["hidden_size"]
-        inner, is_bert = config["intermediate_size"], config["model_type"] == "bert"
-        weights = 2 * width * (2 * width + inner) if is_bert else 3 * width * (width + inner)
-        return Size(layers, layers * weights, is_bert)
-    except Exception:
-        return None

@@ -102,5 +102,5 @@ def _answer_lines(model: TableModel, rows: Iterable[list[str]], as_json: bool) -
     for batch in ([row] for row in rows) if sys.stdin.isatty() else [rows]:
         for said in map(writing.rounded, model.predict(batch)):
             confidence = "" if said.confidence is None else said.confidence
-            text = re.sub(r"[\0-\x1f\x7f-\x9f]", " ", said.prediction)
+            text = re.sub(r"[\0-\x1f\x7f-\x9f]", " ", said.prediction.replace("\n", r"\n"))
             click.echo(json.dumps(said._asdict()) if as_json else f"{text}\t{confidence}")

@@ -14,7 +14,7 @@ from aitai_table.calibration import Calibration
 from aitai_table.reading.columns import Columns
 from aitai_table.wording import Wording
 
-FILE, FORMAT = "model.json", 2
+FILE, FORMAT = "model.json", 3
 ADAPTER, HEAD, SNIPPET = "adapter", "head.safetensors", "predict.py"
 
 
@@ -23,9 +23,13 @@ class Saved:
     base: str
     columns: Columns
     characters: int
+    """Those kept of a long input's start."""
+    last_characters: int = 0
     wording: Wording
     is_encoder: bool = False
     """The base model is a chat model if not."""
+    is_literal: bool = False
+    """Whether text that looks like a control token was kept as text. A job does not do that."""
     has_head: bool = False
     """A classifier has a head. Any other model writes its answer."""
     calibration: Calibration = attrs.Factory(Calibration)
@@ -72,8 +76,10 @@ def _from_json(table: dict[str, Any]) -> Saved:
         base=table["base"],
         columns=Columns(tuple(table["columns"]["inputs"]), table["columns"]["target"]),
         characters=int(table["characters"]),
+        last_characters=int(table.get("last_characters", 0)),
         wording=Wording(**table["wording"]),
         is_encoder=table.get("is_encoder", False),
+        is_literal=table.get("is_literal", False),
         has_head=table["has_head"],
         calibration=Calibration(**table["calibration"]),
     )

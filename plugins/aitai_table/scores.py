@@ -66,6 +66,8 @@ class Mistake:
 class Scores:
     test: Score
     baselines: tuple[Score, ...]
+    untested: tuple[str, ...]
+    """The labels that no test row has. No score says anything about them."""
     calibration_error: float | None
     confusions: tuple[Confusion, ...]
     mistakes: tuple[Mistake, ...]
@@ -127,7 +129,7 @@ def score(
     baselines: Mapping[str, Sequence[str]],
 ) -> Scores:
     def mark(said: Sequence[str]) -> list[bool]:
-        return [wording.is_right(each, row.target) for each, row in zip(said, rows, strict=True)]
+        return [each == row.target for each, row in zip(said, rows, strict=True)]
 
     def summary(name: str, said: Sequence[str], beaten: bool | None = None) -> Score:
         from scipy.stats import binomtest
@@ -151,6 +153,7 @@ def score(
         baselines=tuple(
             summary(k, said, beats(right, mark(said))) for k, said in baselines.items()
         ),
+        untested=tuple(sorted(set(wording.labels) - {row.target for row in rows})),
         calibration_error=calibration_error(confidences, right) if confidences else None,
         confusions=tuple(Confusion(*pair, n) for pair, n in pairs.most_common(SHOWN)),
         mistakes=tuple(sorted(wrong, key=lambda each: -(each.confidence or 0))[:SHOWN]),

@@ -36,10 +36,11 @@ class TableFamily(Family):
         longest = max(len(each.encode()) for each in texts)
         # A job that runs out of time is lost, so its limit is well above the estimate.
         seconds = 2 * self.plan.expected_seconds * self.steps / self.plan.timely_steps
+        lines = "line is" if wording.lines == 1 else f"{wording.lines} lines are"
         return Task(
             brief=(
                 "Teach a model to answer as the examples do. They come from a user's table. "
-                "The model is right when the first line of its reply is the answer."
+                f"The model is right when its reply's first {lines} exactly the answer."
             ),
             files={"train.jsonl": "".join(self._public())},
             limits=Limits(
@@ -71,7 +72,7 @@ class TableFamily(Family):
         return self.items(self.split.validation)
 
     def score(self, item: Item, reply: str) -> float:
-        return float(self.wording.is_right(self.wording.read(reply), item.answer))
+        return float(self.wording.read(reply) == item.answer)
 
     def reference_job(self, task: Task) -> Mapping[str, str]:
         return built_in_job(task.limits, self.plan.layers, self.wording.reply_tokens)

@@ -60,7 +60,7 @@ class Training:
     ) -> None:
         self._family, self._plan, self._setup, self._jobs = family, plan, setup, jobs
         self._saved = saved
-        self._saved_job = attrs.evolve(saved, base=family.model, is_encoder=False)
+        self._saved_job = attrs.evolve(saved, base=family.model, is_encoder=False, is_literal=False)
         self._split, self._seed = family.split, setup.settings["seed"]
         self._instance = setup.task(family, self._seed, name="table", secret="")
         # The validation rows stand in for both. The table's hidden rows are no part of the task.
@@ -145,11 +145,9 @@ class Training:
 
     def _validate(self, model: TableModel) -> list[float]:
         """The accuracy, and the line that calibrates a written answer. A head calibrates itself."""
-        rows, is_right = self._split.validation, model.saved.wording.is_right
+        rows = self._split.validation
         said = list(model.answer(row.input for row in rows))
-        right = [
-            is_right(each.prediction, row.target) for each, row in zip(said, rows, strict=True)
-        ]
+        right = [each.prediction == row.target for each, row in zip(said, rows, strict=True)]
         if model.saved.has_head:
             return [sum(right) / len(right)]
         line = calibrate([each.confidence or 0 for each in said], right)
@@ -245,8 +243,9 @@ class Training:
         )
         with (self._out / "hidden.jsonl").open("w", encoding="utf-8") as file:
             for row, old, (new, odds), other in zip(rows, before, after, lexical, strict=True):
+                given = {"input": row.input, "target": row.target}
                 said = {"before": old, "after": new, "confidence": odds, "tfidf": other}
-                file.write(json.dumps(attrs.asdict(row) | said, ensure_ascii=False) + "\n")
+                file.write(json.dumps(given | said, ensure_ascii=False) + "\n")
         (self._out / "result.json").write_text(json.dumps(result.to_json(), indent=1), "utf-8")
         return result
 

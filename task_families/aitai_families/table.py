@@ -31,6 +31,8 @@ def load(name: str) -> "Table":
     inputs, given = [value for key, value in pairs if key == "input"], dict(pairs)
     if not (file and all(given.values()) and given.keys() - {"test"} == {"input", "target"}):
         raise ConfigError(f"{name} does not name a table's columns. Write {FORM}.")
+    if len(pairs) > len(inputs) + len(given) - 1:
+        raise ConfigError(f"{name} has target= or test= twice. Only input= may be repeated.")
     paths = [Path(each).expanduser().absolute() for each in (file, given.get("test")) if each]
     stamps = tuple(path.stat().st_mtime_ns if path.exists() else 0 for path in paths)
     return _read(tuple(paths), tuple(inputs), given["target"], stamps)
@@ -58,6 +60,11 @@ def _read(paths: tuple[Path, ...], inputs: tuple[str, ...], target: str, _: obje
 def _key(text: str) -> str:
     """Inputs that differ only in case or punctuation stay on one side of the split."""
     return " ".join(re.findall(r"[^\W_]+", text.casefold())) or text
+
+
+def _plain(text: str) -> str:
+    """Case and spaces do not count, but a line break does."""
+    return "\n".join(" ".join(line.split()) for line in text.casefold().strip().split("\n"))
 
 
 @attrs.frozen
@@ -103,10 +110,8 @@ class Table(Family):
 
     def score(self, item: Item, reply: str) -> float:
         """Labels can differ by punctuation alone, as C and C++ do, so all of a reply must match."""
-        said, answer = (
-            " ".join(each.casefold().split()) for each in (shared.final(reply), item.answer)
-        )
-        return float(said in (answer, f"{answer}."))
+        answer, said = _plain(item.answer), {_plain(reply), _plain(shared.final(reply))}
+        return float(not said.isdisjoint((answer, f"{answer}.")))
 
     def reference_job(self, task: Task) -> Mapping[str, str]:
         return reference.plain_job(task)

@@ -86,6 +86,7 @@ def test_an_export_is_picked_on_training_tasks_loads_with_peft_and_uploads(
         "private" in str(uploaded["repository"])
         and b"guided mode" in uploaded["files"]["README.md"]
     )
+    assert b"base_model" not in uploaded["files"]["README.md"]
     assert b"`aitai eval FOLDER` scores it" in uploaded["files"]["README.md"]
     assert "not an empty folder" in aitai("export", "run", code=2).stderr
     refused = aitai(

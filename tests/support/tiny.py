@@ -40,17 +40,22 @@ def make_tokenizer():
     )
 
 
-def make_encoder(folder):
-    """A BERT that reads 48 tokens, and knows the words of the tests' tickets."""
+def make_encoder(folder, kind="bert"):
+    """An encoder that reads about 48 tokens, and knows the words of the tests' tickets."""
     letters = [*string.ascii_lowercase, *string.digits]
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "bill", "app", "parcel", "login"]
     words += [*letters, *(f"##{each}" for each in letters)]
-    transformers.BertTokenizer({word: n for n, word in enumerate(words)}).save_pretrained(folder)
     sizes = {"hidden_size": 32, "intermediate_size": 64, "max_position_embeddings": 48}
     sizes |= {"num_hidden_layers": 2, "num_attention_heads": 4, "initializer_range": 0.15}
+    sizes |= {"hidden_dim": 64} if kind == "distilbert" else {}
     torch.manual_seed(0)
-    config = transformers.BertConfig(vocab_size=len(words), **sizes)
-    transformers.BertModel(config).save_pretrained(folder)
+    if kind in ("roberta", "mpnet"):
+        # Their padding is token 1, as in the real ones.
+        words[:2] = words[1::-1]
+        sizes["pad_token_id"] = 1
+    transformers.BertTokenizer({word: n for n, word in enumerate(words)}).save_pretrained(folder)
+    config = transformers.AutoConfig.for_model(kind, vocab_size=len(words), **sizes)
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
     return str(folder)
 
 

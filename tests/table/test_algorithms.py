@@ -3,6 +3,7 @@
 import collections
 import random
 
+import attrs
 import pytest
 from sklearn.metrics import f1_score
 
@@ -11,7 +12,8 @@ from aitai_table import Prediction
 from aitai_table.baselines import tfidf
 from aitai_table.calibration import calibrate, calibration_error
 from aitai_table.reading.columns import Columns
-from aitai_table.reading.read import Row, Table, match_numbers
+from aitai_table.reading.read import Row, Table
+from aitai_table.reading.spelling import as_number
 from aitai_table.scores import COMMON, UNTRAINED, beats, macro_f1, score
 from aitai_table.split import split
 from aitai_table.wording import Wording, choose_wording
@@ -28,12 +30,32 @@ def table(labels, each=8, text="ticket"):
 def test_inputs_that_differ_only_in_case_or_spacing_are_kept_once():
     rows = [Row(f"Row {n:03} ends", "a") for n in range(100)]
     rows += [Row(f"ROW {n:03} ENDS", "a") for n in range(100)]
-    rows += [Row("row  000", "b"), Row("row 000", "b"), Row("Row 000", "a")]
+    rows += [Row("row  000", "b"), Row("row  000", "b"), Row("row  000", "a")]
     parts = split(rows, 0)
     kept = [*parts.train, *parts.validation, *parts.hidden]
     assert len({row.input.lower() for row in kept}) == len(kept) == 101
     assert (parts.duplicates, parts.conflicts) == (102, 1)
     assert Row("row  000", "b") in kept
+
+
+def test_inputs_whose_target_changes_with_their_case_are_all_kept():
+    rows = [Row(f"stop {n}", "calm") for n in range(20)] + [
+        Row(f"STOP {n}", "loud") for n in range(20)
+    ]
+    parts = split(rows, 0)
+    assert {*parts.train, *parts.validation, *parts.hidden} == set(rows)
+
+
+@pytest.mark.parametrize(("common", "seed"), [(12, 0), (300, 0), (300, 1), (300, 2), (9000, 0)])
+def test_a_label_with_three_rows_is_in_the_test_and_in_training(common, seed):
+    sizes = {"a": common, "b": 4, "c": 3, "d": 1}
+    rows = [Row(f"{label} {n}", label) for label, size in sizes.items() for n in range(size)]
+    parts = split(rows, seed)
+    assert {row.target for row in parts.hidden} == set("abc")
+    assert {row.target for row in parts.train} == set("abcd")
+    assert sorted(map(repr, parts.train + parts.validation + parts.hidden)) == sorted(
+        map(repr, rows)
+    )
 
 
 def test_each_part_has_the_tables_mix_and_training_has_every_label():
@@ -54,17 +76,14 @@ def test_every_row_of_a_test_table_counts_and_none_is_trained_on():
     assert {*parts.train, *parts.validation} == set(rows) - {Row("row 7", "b")}
     with pytest.raises(ConfigError, match="Every row is among the test rows"):
         split(rows, 0, rows)
-    assert match_numbers(table(["1.0", "2", "3.0"]), table(["1", "2.0"])).labels == [
-        "1",
-        "2.0",
-        "3.0",
-    ]
+    tested = table(["1.0", "2", "3.0"]).spelled_as(table(["1", "2.0"]), as_number)
+    assert tested.labels == ["1", "2.0", "3.0"]
 
 
 def test_any_reply_is_read_as_one_of_the_labels():
     labels = ["C", "C#", "CRD", "CRM", "Spam", "spam", "two\nlines", "好"]
     wording = choose_wording(table(labels))
-    assert [wording.read(f" {wording.answer(each)}\nI think") for each in labels] == labels
+    assert [wording.read(f" {wording.answer(each)}\n\nI think") for each in labels] == labels
     assert wording.read("crm, I think") == "CRM" and wording.read("") in labels
 
 
@@ -72,10 +91,31 @@ def test_targets_that_are_often_new_are_free_text_unless_the_user_says_otherwise
     dates = table(["today"] * 60 + [f"May {n}" for n in range(30)], each=1)
     assert not choose_wording(dates).labels and len(choose_wording(dates, "labels").labels) == 31
     wording = choose_wording(table(["New York", "Paris", "Oslo"], each=1))
-    said = [wording.read(each) for each in (" new  york.\nMore", "New York or Paris", "New", "")]
-    assert [wording.is_right(each, "New York") for each in said] == [True, False, False, False]
+    assert wording.read(" New York\nMore") == "New York"
     with pytest.raises(ConfigError, match="over 1,000 bytes"):
         choose_wording(table([letter * 1001 for letter in "abc"], each=1))
+
+
+def test_free_text_is_right_only_if_it_is_the_target_with_its_lines():
+    target = "Ada\n  Oslo."
+    wording = choose_wording(table([target, "Bo", "Cy"], each=1))
+    replies = [
+        f" {wording.answer(target)}\nMore",
+        "Ada Oslo.",
+        "Ada\nOslo.",
+        "ada\n  oslo.",
+        target[:-1],
+    ]
+    said = [Prediction(wording.read(each), 0.5) for each in replies]
+    found = score([Row("", target)] * 5, wording, said, {UNTRAINED: [""] * 5})
+    assert said[0].prediction == target and found.test.score == 1 / 5
+
+
+def test_a_label_that_no_test_row_has_is_named_and_counts_for_nothing():
+    wording = attrs.evolve(WORDING, labels=("a", "b", "c"))
+    said = [Prediction(row.target, 1) for row in ROWS]
+    found = score(ROWS, wording, said, {UNTRAINED: ["a"] * 100})
+    assert (found.untested, found.test.macro_f1) == (("c",), 1)
 
 
 def right_on(count):

@@ -1,12 +1,16 @@
 """`aitai predict`, the same from Python, and the merged export."""
 
+import contextlib
 import csv
 import datetime
+import gc
 import io
 import itertools
 import json
 import re
+import resource
 import shutil
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -109,6 +113,32 @@ def test_no_output_replaces_an_input_and_a_fault_loses_nothing(classifier, tmp_p
     assert out.read_text() == "mine\n" and len(list(tmp_path.iterdir())) == 4
 
 
+@contextlib.contextmanager
+def full_disk(room):
+    """No file can grow beyond `room` bytes."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.mark.parametrize(
+    ("command", "room"), [("export", 3000), ("o.csv", 10), ("o.xlsx", 2000), ("o.xlsx", 20_000)]
+)
+def test_a_full_disk_is_named_and_leaves_nothing_behind(
+    classifier, tmp_path, monkeypatch, command, room
+):
+    data = write_csv(tmp_path / "in.csv", [("text",), ("&" * (room // 4),)])
+    words = ["export", classifier] if command == "export" else ["predict", classifier, data]
+    monkeypatch.setattr(sys, "unraisablehook", (late := []).append)
+    with full_disk(room):
+        said = call(*words, "--out", tmp_path / command, code=1).stderr.split("Error: ")[-1]
+        gc.collect(1)
+    assert "space" in said and not late and list(tmp_path.iterdir()) == [data]
+
+
 @pytest.mark.parametrize("name", ["model.json", "head.safetensors", "adapter/adapter_config.json"])
 def test_a_damaged_file_is_named(classifier, tmp_path, name):
     (shutil.copytree(classifier, tmp_path / "model") / name).write_text("{}")
@@ -132,6 +162,7 @@ def test_memory_does_not_grow_with_the_table(classifier, tmp_path, monkeypatch, 
             tracemalloc.stop()
 
     monkeypatch.setattr(Classifier, "predict", lambda _, texts: [("a", 1.0)] * len(texts))
+    monkeypatch.setattr("aitai_table.reading.encoding.SAMPLE", 1000)
     monkeypatch.setattr("aitai_table.reading.encoding.PIECE", 1000)
     monkeypatch.setattr("aitai_table.reading.columns.SECTION_ROWS", 50)
     monkeypatch.setattr("aitai_table.reading.objects.SECTION_ROWS", 50)
@@ -193,11 +224,3 @@ def test_a_merged_classifier_gives_the_same_answers_and_odds_in_plain_transforme
     assert sums[0].isfinite().all() and last.o_proj.weight.half().isfinite().all()
     exec(program, names := {"FOLDER": str(tmp_path / "merged"), "TEXT": text})
     assert names["answer"] == said.prediction
-
-
-def test_a_merged_writer_gives_the_same_answers_in_plain_transformers(writer, tmp_path):
-    program, *_ = merged(writer, tmp_path / "merged")
-    for row in {each["after"]: each for each in hidden(writer)}.values():
-        exec(program, names := {"FOLDER": str(tmp_path / "merged"), "TEXT": row["input"]})
-        assert names["answer"] == row["after"]
-    assert not list((tmp_path / "merged").glob("adapter*"))

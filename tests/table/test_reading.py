@@ -148,6 +148,8 @@ SAVED = {
     "pages.json": json.dumps([{"items": RECORDS[:1]}, {"items": RECORDS[1:]}]),
     "each-wrapped.json": json.dumps([{"id": 1, "data": each} for each in RECORDS]),
     "cells.json": json.dumps({"values": [["text", "label"], *ROWS]}),
+    "pairs.json": json.dumps(ROWS),
+    "pairs.jsonl": "\n".join(map(json.dumps, ROWS)),
     "lists-of-one.jsonl": "\n".join(json.dumps({"text": a, "label": [b]}) for a, b in ROWS),
     "lists.json": json.dumps(COLUMNS),
     "columns.json": json.dumps({key: dict(enumerate(each)) for key, each in COLUMNS.items()}),
@@ -185,11 +187,125 @@ def test_one_column_needs_no_quotes_and_its_name_may_be_a_cell(classifier, save)
 
 
 @pytest.mark.parametrize("name", ["utf-8", "cp1252"])
-@pytest.mark.parametrize("padding", range(110, 116))
-def test_the_encoding_is_found_wherever_its_first_sign_is(load, monkeypatch, name, padding):
-    monkeypatch.setattr("aitai_table.reading.encoding.PIECE", 64)
-    rows = [("x" * padding, "a"), ("été déjà éééé" * 20, "b")]
+def test_the_encoding_is_found_wherever_its_first_sign_is(load, name):
+    rows = [("plain words " * 30_000 + "end", "a"), ("Le colis est déjà arrivé", "b")]
     assert load(delimited(rows).encode(name)) == rows
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("cp1250", "Gdzie są moje łyżwy? Czekam już dwa tygodnie"),
+        ("cp1251", "Где моя посылка? Я жду уже две недели"),
+        ("cp1253", "Πού είναι το δέμα μου; Περιμένω δύο εβδομάδες"),
+        ("gbk", "我的包裹在哪里。我已经等了两个星期"),
+    ],
+)
+def test_what_a_spreadsheet_saves_in_another_country_is_read(load, name, text):
+    assert load(delimited([(text, "a")]).encode(name)) == [(text, "a")]
+
+
+@pytest.mark.parametrize(
+    "content",
+    ['text\na\n\nTEXT\n""\nb\n', xlsx(Data=[["text"], ["a"], [], ["TEXT"], [], ["b"]])],
+    ids=["csv", "xlsx"],
+)
+def test_an_empty_row_gets_a_row_so_that_the_others_line_up(classifier, save, content):
+    assert [row["text"] for row in streamed(classifier, save(content))] == [
+        "a",
+        "",
+        "TEXT",
+        "",
+        "b",
+    ]
+
+
+def say(role, content):
+    return {"role": role, "content": content}
+
+
+def lines_of(rows):
+    return "\n".join(map(json.dumps, rows))
+
+
+MESSAGES = [[say("system", "Sort it."), say("user", a), say("assistant", b)] for a, b in ROWS]
+CHATS = {
+    "messages.jsonl": lines_of({"messages": each} for each in MESSAGES),
+    "messages.json": json.dumps([{"id": 1, "messages": each} for each in MESSAGES]),
+    "messages.parquet": parquet(messages=MESSAGES),
+    "parts.jsonl": lines_of(
+        {"messages": [say("user", [{"type": "text", "text": a}]), say("assistant", b)]}
+        for a, b in ROWS
+    ),
+    "sharegpt.jsonl": lines_of(
+        {"conversations": [{"from": "human", "value": a}, {"from": "gpt", "value": b}]}
+        for a, b in ROWS
+    ),
+    "texts.jsonl": lines_of({"prompt": a, "completion": f" {b}"} for a, b in ROWS),
+    "lists.jsonl": lines_of({"prompt": each[:2], "completion": each[2:]} for each in MESSAGES),
+    "texts.csv": delimited(header=("prompt", "completion")),
+}
+
+
+@pytest.mark.parametrize("name", CHATS)
+def test_chats_are_read_with_no_column_named(save, name):
+    path = save(CHATS[name], name)
+    assert read_examples(path, ["prompt"], "completion") == ROWS
+    assert json.loads(call("train", path, "--dry-run", "--json").stdout)["labels"] == labels(ROWS)
+
+
+def test_a_chat_keeps_its_earlier_turns_and_a_system_prompt_that_varies(save, tiny_model, tmp_path):
+    turns = [say("user", "Hi"), say("assistant", "Yes?"), say("user", "Sort it")]
+    chats = ([say("system", f"Desk {n}"), *turns, say("assistant", "ab"[n % 2])] for n in range(12))
+    path, out = save(lines_of({"messages": each} for each in chats), "t.jsonl"), tmp_path / "out"
+    call("train", path, "--model", tiny_model, "--steps", 1, "--out", out)
+    wanted = r"system: Desk \d+\nprompt: user: Hi\nassistant: Yes\?\nuser: Sort it"
+    assert re.fullmatch(wanted, hidden(out)[0]["input"])
+    first, *others = map(json.loads, call("predict", out, path, "--json").stdout.splitlines())
+    assert (list(first), len(others)) == (["messages", "prediction", "confidence"], 11)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("", "Name its columns with --input and --target. Only chats need neither. It has: text"),
+        ("--input text", "Give both"),
+        ("--input text --target label --target text", "--target is given 2 times"),
+        ("--input text --target label --test a --test b", "--test is given 2 times"),
+    ],
+)
+def test_columns_that_are_named_too_little_or_too_often_are_refused(save, flags, cause):
+    assert cause in call("train", save(delimited()), *flags.split(), code=2).stderr
+
+
+def test_the_order_of_a_list_of_labels_does_not_matter_if_each_stands_alone(save):
+    targets = ["a", "b", "a, b", "a, b", "b, a", "b; a", "Lee, Kim", "Kim, Lee"] * 3
+    path = save(delimited(enumerate(targets)))
+    done = dry_run(path, "--input", "text", "--test", save("text,label\nnew,b|a\n", "test.csv"))
+    assert json.loads(done.stdout)["labels"] == ["Kim, Lee", "Lee, Kim", "a", "a, b", "b"]
+    assert "no training row has" not in done.stderr
+    as_text = dry_run(path, "--input", "text", "--answers", "text")
+    assert json.loads(as_text.stdout)["labels"] == sorted(set(targets))
+
+
+@pytest.mark.parametrize(
+    ("targets", "code"),
+    [
+        ([f"{n / 10}" for n in range(10, 51)], 2),
+        ([f"{n},50 €" for n in range(11)], 2),
+        (range(18, 80), 2),
+        ([n / 2 for n in range(1, 11)], 0),
+        (range(77), 0),
+        ([200, 301, 404, 500], 0),
+        ([f"{n:03}" for n in range(5, 99)], 0),
+    ],
+    ids=["ratings", "prices", "ages", "stars", "classes", "statuses", "codes"],
+)
+def test_quantities_are_refused_unless_the_user_says_what_they_are(save, targets, code):
+    path = save(delimited(("x" * n + "x", each) for n, each in enumerate([*targets] * 3)))
+    command = "train", path, "--input", "text", "--target", "label", "--dry-run"
+    assert ("look like quantities" in call(*command, code=code).stderr) == bool(code)
+    call(*command, "--answers", "labels")
 
 
 def test_several_inputs_are_named_and_each_is_cut_by_itself(save, tiny_model, tmp_path):
@@ -298,6 +414,9 @@ TWO_SHEETS = xlsx(A=[["text", "label"], ["a", "x"]], B=[["text", "label"], ["b",
         ("t.jsonl", '{"text":"a","label":"x"}\n{"text":\n', "Line 3 is not valid JSON"),
         ("t.json", '[{"text":"a","label":["x","y"]}]', "record 1, 'label' holds several"),
         ("t.json", '[{"txt":"a","label":"x"}]', "Did you mean txt?"),
+        ("t.json", '[["a","x"],["b","y","z"]]', "list 2 has 3 values. Make each [text, label]"),
+        ("t.json", '[["text","labels"],["b","y"]]', "Did you mean labels?"),
+        ("t.jsonl", CHATS["messages.jsonl"], "leave out --input and --target"),
         ("t.json", "[" * 100_000, "nests too deeply"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",
@@ -313,7 +432,7 @@ def test_what_is_broken_or_ambiguous_is_refused_with_its_cause(load, name, conte
     [
         ("½ € ™ ♥♥ … ★".encode(), []),
         ("déjà vu".encode("cp1252"), ["éjà vu,x"]),
-        ("łąka".encode("cp1250"), ["³¹ka,x"]),
+        ("Gdzie są łyżwy".encode("cp1250"), ["ą łyżwy,x"]),
         ("été ".encode() + b"\xe9", ["Ã©tÃ© é,x"]),
     ],
 )
@@ -325,7 +444,7 @@ def test_a_guessed_encoding_is_shown_with_a_sample_of_what_it_gave(load, cell, s
 
 def test_an_option_settles_what_is_ambiguous(load):
     assert load(POLISH, encoding="cp1250") == [("Gdzie są łyżwy", "tak")]
-    assert load(delimited().encode("utf-16-le"), encoding="UTF16") == ROWS
+    assert load(delimited().encode("utf-16-le"), encoding="UTF-16LE") == ROWS
     with pytest.raises(ConfigError, match="cannot be read as ascii"):
         load(POLISH, encoding="ascii")
     assert load(TWO_SHEETS, sheet="B") == [("b", "y")]

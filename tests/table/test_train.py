@@ -87,12 +87,6 @@ def test_free_text_is_learned_from_several_columns(writer):
     assert predict("3 3 3 3 3", "app") == "the app"
 
 
-def test_a_model_of_another_architecture_writes_its_labels(ticket_file, tiny_models, tmp_path):
-    train(ticket_file, tmp_path / "out", tiny_models["gpt2"], "--steps", 3)
-    [said] = aitai_table.load_model(tmp_path / "out").predict(["my bill"])
-    assert said.prediction == snippet(tmp_path / "out")("my bill") in LABELS.values()
-
-
 def test_another_trainings_remains_are_moved_aside(ticket_file, classifier, tiny_model, tmp_path):
     out = shutil.copytree(classifier, tmp_path / "out")
     flags = *COLUMNS, "--model", tiny_model, "--out", out

@@ -1,13 +1,14 @@
 """The part of a classifier that turns a text into one state: an encoder, or half a chat model."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from aitai_local.fit.controls import escaped
 from aitai_local.forward import Cached, Forward, Tokens, batches
 from aitai_local.models import Model
 
@@ -36,7 +37,7 @@ class Body(Cached, Protocol):
 
 
 class Encoder:
-    """A BERT model's state for its first token, followed by a 1."""
+    """An encoder's state for its first token, followed by a 1."""
 
     lr = 4e-4
 
@@ -50,8 +51,9 @@ class Encoder:
     ) -> Iterator[tuple[list[int], Tensor]]:
         model, row = self._model, dict[int, Tokens]()
         encoded = model.tokenizer(list(texts), truncation=True, max_length=model.context)
-        for place, (first, *words, last) in enumerate(encoded.input_ids):
-            tokens = first, *(w for w in words if not (rng and rng.random() < INPUT_DROPOUT)), last
+        for place, ids in enumerate(encoded.input_ids):
+            words = (each for each in ids[1:-1] if not (rng and rng.random() < INPUT_DROPOUT))
+            tokens = *ids[:1], *words, *ids[1:][-1:]
             if row and sum(map(len, row.values())) + len(tokens) > ROW_TOKENS:
                 yield list(row), self._firsts(list(row.values()))
                 row = {}
@@ -59,16 +61,29 @@ class Encoder:
         yield list(row), self._firsts(list(row.values()))
 
     def _firsts(self, sequences: Sequence[Tokens]) -> Tensor:
+        packs = self._model.network.config.model_type == "bert"
+        return F.pad((self._packed if packs else self._padded)(sequences), (0, 1), value=1)
+
+    def _padded(self, sequences: Sequence[Tokens]) -> Tensor:
+        network, width = self._model.network, max(map(len, sequences))
+        pad = (network.config.pad_token_id or 0,)
+        ids = [each + pad * (width - len(each)) for each in sequences]
+        mask = [[place < len(each) for place in range(width)] for each in sequences]
+        given = torch.tensor([ids, mask], device=self.like.device)
+        states: Tensor = network(input_ids=given[0], attention_mask=given[1]).last_hidden_state
+        return states[:, 0]
+
+    def _packed(self, sequences: Sequence[Tokens]) -> Tensor:
         """The sequences lie end to end, with no padding, and none sees another."""
         cells = [(n, *each) for n, tokens in enumerate(sequences) for each in enumerate(tokens)]
         owners, places, ids = torch.tensor(cells, device=self.like.device).T
-        states = self._model.network(
+        states: Tensor = self._model.network(
             input_ids=ids[None],
             position_ids=places[None],
             token_type_ids=torch.zeros_like(ids)[None],
             attention_mask=(owners[:, None] == owners)[None, None],
         ).last_hidden_state
-        return F.pad(states[0, places == 0], (0, 1), value=1)
+        return states[0, places == 0]
 
     def direction(self, mean: Tensor) -> Tensor:
         return F.pad(torch.zeros_like(mean[1:]), (0, 1), value=1)
@@ -85,12 +100,13 @@ class LowerHalf:
 
     lr = 1e-3
 
-    def __init__(self, model: Model, layers: int | None) -> None:
+    def __init__(self, model: Model, layers: int | None, escapes: Mapping[str, str]) -> None:
         """`layers` is how many a saved classifier kept. It is None for one that will be trained."""
         self._model, self._trains, body = model, layers is None, model.network.model
         del body.layers[layers or max(round(len(body.layers) * DEPTH), 1) :]
         self.like, self.layers = body.norm.weight.float(), len(body.layers)
         self.trained = self.layers // 2
+        self._escapes = escapes
         self._forward: Forward | None = None
 
     def states(
@@ -100,7 +116,7 @@ class LowerHalf:
         forward = self._forward or model.forward(whole=True)
         # Outside training, what it keeps of the frozen layers' work would only grow.
         self._forward = forward if self._trains else None
-        sequences = [model.encode(text.join(frame(model))) for text in texts]
+        sequences = [model.encode(escaped(x, self._escapes).join(frame(model))) for x in texts]
         for batch in batches(forward, sequences, min(forward.train_tokens, 1024)):
             kept = [
                 [i for i in range(len(sequences[n])) if not (rng and i and _drops(rng))]

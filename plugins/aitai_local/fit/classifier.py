@@ -18,6 +18,7 @@ from torch import Tensor
 
 from aitai import ConfigError
 from aitai_local import lora, tree
+from aitai_local.fit import controls, encoders
 from aitai_local.fit.bodies import Body, Encoder, LowerHalf
 from aitai_local.fit.learner import ADAPTER, Check, Example, attach, switched_off
 from aitai_local.models import Model
@@ -81,9 +82,19 @@ class Head:
 
 
 class Classifier:
-    def __init__(self, model: Model, labels: Sequence[str], start: Path | int) -> None:
-        """`start` is a saved classifier's folder, or the seed of a new one."""
+    load_encoder = staticmethod(encoders.load_encoder)
+
+    def __init__(
+        self, model: Model, labels: Sequence[str], start: Path | int, is_literal: bool
+    ) -> None:
+        """`start` is a saved classifier's folder, or the seed of a new one.
+
+        With `is_literal`, text that looks like a control token stays text.
+        """
         self.model, self.labels = model, labels
+        self.escapes = controls.escapes(model) if is_literal else {}
+        if model.is_encoder:
+            model.tokenizer.split_special_tokens = is_literal
         self._numbers = {label: number for number, label in enumerate(labels)}
         if isinstance(start, Path):
             self._load(start / HEAD)
@@ -99,7 +110,9 @@ class Classifier:
 
     def _build(self, layers: int | None) -> None:
         model = self.model
-        self.forward: Body = Encoder(model) if model.is_encoder else LowerHalf(model, layers)
+        self.forward: Body = (
+            Encoder(model) if model.is_encoder else LowerHalf(model, layers, self.escapes)
+        )
         self.head, self.lr = Head(len(self.labels), self.forward.like), self.forward.lr
 
     @torch.no_grad()

@@ -1,6 +1,6 @@
 """Writes a trained model as an ordinary one, which needs neither PEFT nor aitai.
 
-A classifier on an encoder becomes a BERT for sequence classification. One on a chat model stays a
+A classifier on an encoder becomes one for sequence classification. One on a chat model stays a
 chat model, with the same answers and probabilities. It gains a last layer whose queries and keys
 are zero, so that its attention is the mean over the tokens, and whose values are the head. Each
 label becomes a token, and no other token can be chosen.
@@ -10,7 +10,7 @@ import copy
 import json
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ import peft
 import tokenizers
 import torch
 import transformers
+from tokenizers import Regex, normalizers
 
 from aitai import ConfigError
 from aitai_local import models
@@ -36,6 +37,11 @@ llama.cpp adds up a text's values in half precision, so a much larger one would 
 NEVER = -100.0
 SHRINK = 2.0**-8
 """An encoder's last state is scaled by this, to where tanh is a straight line."""
+SHIFT = 32.0
+"""Or it is raised by this, to where ReLU and GELU are."""
+
+Cut = tuple[int, int] | None
+"""The characters that are kept of a long text's start and of its end."""
 
 
 def merge_adapter(adapter: Path, out: Path) -> None:
@@ -51,55 +57,121 @@ def merge_adapter(adapter: Path, out: Path) -> None:
     model.tokenizer.save_pretrained(out)
 
 
-def write_merged(learner: Classifier | Writer, out: Path, tokens: int) -> None:
+def write_merged(learner: Classifier | Writer, out: Path, cut: Cut) -> None:
+    """The model tidies, cuts and escapes a text by itself, as `aitai predict` does."""
     if isinstance(learner, Classifier) and learner.model.is_encoder:
-        _write_bert(learner, out)
+        _write_encoder(learner, out)
+        _write_encoder_tokenizer(learner.model, out, cut)
     else:
-        _write_chat_model(learner, out, tokens)
+        _write_chat_model(learner, out, cut)
 
 
 @torch.no_grad()
-def _write_bert(classifier: Classifier, out: Path) -> None:
-    """BERT's pooler is made to do nothing: the head has no need of it, and llama.cpp drops it."""
+def _write_encoder(classifier: Classifier, out: Path) -> None:
+    """The layer that each architecture has between its state and its head is made to do nothing."""
     model, head = classifier.model, classifier.head.folded()
     config = copy.deepcopy(model.network.config)
     config.id2label = dict(enumerate(classifier.labels))
     config.label2id = {label: number for number, label in enumerate(classifier.labels)}
     config.problem_type = "single_label_classification"
-    network: Any = transformers.BertForSequenceClassification(config)
-    pooler = {"pooler.dense.weight": torch.eye(config.hidden_size)}
-    pooler["pooler.dense.bias"] = torch.zeros(config.hidden_size)
-    network.bert.load_state_dict(model.network.state_dict() | pooler)
-    for each in network.bert.encoder.layer[-1].output.LayerNorm.parameters():
-        each.mul_(SHRINK)
-    network.classifier.load_state_dict({"weight": head[:, :-1] / SHRINK, "bias": head[:, -1]})
+    network: Any = transformers.AutoModelForSequenceClassification.from_config(config)
+    body, weight, bias = network.base_model, head[:, :-1], head[:, -1]
+    body.load_state_dict(body.state_dict() | model.network.state_dict())
+    *_, between, last = (each for each in network.modules() if isinstance(each, torch.nn.Linear))
+    between.weight.copy_(torch.eye(len(between.weight)))
+    between.bias.zero_()
+    if config.model_type in ("distilbert", "electra"):
+        between.bias.fill_(SHIFT)
+        bias = bias - SHIFT * weight.sum(1)
+    else:
+        # It is the last norm that shrinks, since llama.cpp drops BERT's pooler.
+        *_, norm = (each for each in body.modules() if isinstance(each, torch.nn.LayerNorm))
+        for each in norm.parameters():
+            each.mul_(SHRINK)
+        weight = weight / SHRINK
+    last.load_state_dict({"weight": weight, "bias": bias})
     network.save_pretrained(out)
-    model.tokenizer.model_max_length = model.context
-    model.tokenizer.save_pretrained(out)
 
 
-def _write_chat_model(learner: Classifier | Writer, out: Path, tokens: int) -> None:
-    """Its chat template puts the last message where the learner puts a text."""
-    network, tokenizer = learner.model.network, learner.model.tokenizer
-    around = learner.frame if isinstance(learner, Writer) else frame(learner.model)
-    before, after = (json.dumps(each, ensure_ascii=False) for each in around)
-    tokenizer.chat_template = f"{{{{ {before} + (messages[-1]['content'] | trim) + {after} }}}}"
-    tokenizer.save_pretrained(out)
-    settings = {"eos_token_id": sorted(learner.model.stops), "max_new_tokens": tokens}
+def _write_encoder_tokenizer(model: models.Model, out: Path, cut: Cut) -> None:
+    ends = r"[\s\x1c-\x1f]*[\x00\x{200b}]*[\s\x1c-\x1f]*"
+    rules = {r"\r\n?": "\n", r"\x{a0}": " ", rf"\A{ends}": "", rf"(?=[\s\S]){ends}\z": ""}
+    if cut:
+        rules |= {rf"(?m)\A.{{{cut[0]}}}\K.+(?=.{{{cut[1]}}}\z)": " ", r"\s+\z": ""}
+    steps = [normalizers.Replace(Regex(pattern), text) for pattern, text in rules.items()]
+    kept = {
+        key: getattr(model.tokenizer, key) for key in ("split_special_tokens", "model_input_names")
+    }
+    kept |= model.tokenizer.special_tokens_map
+    _write_tokenizer(_core(model, steps), out, model_max_length=model.context, **kept)
+
+
+def _core(model: models.Model, steps: Sequence[Any] = ()) -> Any:
+    """A copy of the model's tokenizer, which first composes accents and takes these steps."""
+    core = tokenizers.Tokenizer.from_str(model.tokenizer.backend_tokenizer.to_str())
+    own = [core.normalizer] if core.normalizer is not None else []
+    core.normalizer = normalizers.Sequence([normalizers.NFC(), *steps, *own])
+    core.no_truncation()
+    core.no_padding()
+    return core
+
+
+def _write_tokenizer(core: Any, out: Path, **settings: Any) -> None:
+    """Under the general class, since a model's own would build its normalizer afresh."""
+    transformers.PreTrainedTokenizerFast(tokenizer_object=core, **settings).save_pretrained(out)
+    path = out / "tokenizer_config.json"
+    # Every version of transformers knows this name.
+    named = json.loads(path.read_bytes()) | {"tokenizer_class": "PreTrainedTokenizerFast"}
+    path.write_text(json.dumps(named, indent=2), "utf-8")
+
+
+def _write_chat_model(learner: Classifier | Writer, out: Path, cut: Cut) -> None:
+    model, network = learner.model, learner.model.network
+    table = json.loads(_core(model).to_str())
+    # Programs drop special tokens from a reply, and `aitai predict` drops only the stop.
+    for each in table["added_tokens"]:
+        each["special"] = each["id"] in model.stops
+    end = model.tokenizer.convert_ids_to_tokens(model.end)
+    wording = {"eos_token": end, "pad_token": end, "chat_template": _template(learner, cut)}
+    settings: dict[str, Any] = {"eos_token_id": sorted(model.stops), "pad_token_id": model.end}
     if isinstance(learner, Classifier):
-        numbers = _add_tokens(out / "tokenizer.json", learner.labels)
+        numbers = _add_tokens(table, learner.labels)
         _add_head(network, learner, numbers)
-        stop = [[[number, learner.model.end], -10 * NEVER] for number in numbers]
-        settings |= {"max_new_tokens": 1, "sequence_bias": stop}
-    network.generation_config = transformers.GenerationConfig(
-        pad_token_id=learner.model.end, **settings
-    )
+        # The other tokens are at -NEVER for a text so odd that its state's length is below zero.
+        bias = [[[number], -10 * NEVER] for number in numbers]
+        bias += [[[number, model.end], -100 * NEVER] for number in numbers]
+        settings |= {"max_new_tokens": 1, "sequence_bias": bias}
+    else:
+        settings |= {"max_new_tokens": learner.tokens}
+        wording |= {"model_max_length": learner.prompt_tokens, "truncation_side": "left"}
+    _write_tokenizer(tokenizers.Tokenizer.from_str(json.dumps(table)), out, **wording)
+    # A pipeline samples unless it is told not to.
+    network.generation_config = transformers.GenerationConfig(do_sample=False, **settings)
     network.save_pretrained(out)
 
 
-def _add_tokens(path: Path, labels: Sequence[str]) -> list[int]:
+def _template(learner: Classifier | Writer, cut: Cut) -> str:
+    """It puts the last message where the learner puts a text."""
+
+    def quoted(text: str) -> str:
+        return json.dumps(text, ensure_ascii=False)
+
+    def replacing(pairs: Mapping[str, str]) -> str:
+        return "".join(f".replace({quoted(a)}, {quoted(b)})" for a, b in pairs.items())
+
+    tidy = replacing({"\r\n": "\n", "\r": "\n", "\xa0": " "})
+    steps = [f"messages[-1]['content']{tidy}.strip().strip('\u200b').strip()"]
+    if cut:
+        kept = f"(text[:{cut[0]}] + ' ' + text[(text | length) - {cut[1]} :]).rstrip()"
+        steps.append(f"{kept} if (text | length) > {sum(cut)} else text")
+    steps += [f"text{replacing({token: spelling})}" for token, spelling in learner.escapes.items()]
+    before, after = learner.frame if isinstance(learner, Writer) else frame(learner.model)
+    program = "".join(f"{{% set text = {each} %}}" for each in steps)
+    return f"{program}{{{{ {quoted(before)} + text + {quoted(after)} }}}}"
+
+
+def _add_tokens(table: dict[str, Any], labels: Sequence[str]) -> list[int]:
     """Each label's token. A new one has no merge that makes it, so texts are split as before."""
-    table = json.loads(path.read_bytes())
     if table["model"]["type"] != "BPE":
         raise ConfigError("Only a classifier whose base model has a BPE tokenizer can be merged.")
     spelled, vocabulary = list(labels), table["model"]["vocab"]
@@ -108,9 +180,7 @@ def _add_tokens(path: Path, labels: Sequence[str]) -> list[int]:
         spelled = [as_bytes.pre_tokenize_str(label)[0][0] for label in labels]
     # Left outside the vocabulary, the special tokens would be numbered after the labels.
     vocabulary |= {each["content"]: each["id"] for each in table["added_tokens"]}
-    numbers = [vocabulary.setdefault(each, max(vocabulary.values()) + 1) for each in spelled]
-    path.write_text(json.dumps(table, ensure_ascii=False), "utf-8")
-    return numbers
+    return [vocabulary.setdefault(each, max(vocabulary.values()) + 1) for each in spelled]
 
 
 @torch.no_grad()

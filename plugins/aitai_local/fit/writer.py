@@ -10,6 +10,7 @@ from torch import Tensor
 
 from aitai import Message
 from aitai_local import grpo, lora, models, sft
+from aitai_local.fit import controls
 from aitai_local.fit.learner import ADAPTER, Check, Example, attach, switched_off
 from aitai_local.forward import Tokens, batches
 from aitai_local.sampling import Reply, generate
@@ -29,11 +30,22 @@ class Writer:
     lr = 1e-3
 
     def __init__(
-        self, model: models.Model, question: str, lead_in: str, tokens: int, start: Path | int
+        self,
+        model: models.Model,
+        question: str,
+        lead_in: str,
+        tokens: int,
+        start: Path | int,
+        is_literal: bool,
     ) -> None:
-        """`start` is a saved model's folder, or the seed of a new one. `tokens` bounds a reply."""
-        self.model, self.frame = model, frame(model, question, lead_in)
-        self._tokens = min(tokens, model.context // 2)
+        """`start` is a saved model's folder, or the seed of a new one. `tokens` bounds a reply.
+
+        With `is_literal`, text that looks like a control token stays text.
+        """
+        self.model, self.escapes = model, controls.escapes(model) if is_literal else {}
+        self.frame = frame(model, controls.escaped(question, self.escapes), lead_in)
+        self.tokens = min(tokens, model.context // 2)
+        self.prompt_tokens = model.context - self.tokens - 1
         if isinstance(start, Path):
             self._adapter = lora.Adapter.open(model, start / ADAPTER)
             lora.merge(model)
@@ -46,10 +58,15 @@ class Writer:
         return self._adapter.weights
 
     def _prompt(self, text: str) -> Tokens:
-        return self.model.encode(text.join(self.frame))[self._tokens + 1 - self.model.context :]
+        prompt = controls.escaped(text, self.escapes).join(self.frame)
+        return self.model.encode(prompt)[-self.prompt_tokens :]
+
+    def _reply(self, target: str) -> Tokens:
+        as_text = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+        return (*self.model.tokenizer.encode(f" {target}", **as_text), self.model.end)
 
     def _samples(self, examples: Sequence[Example]) -> list[grpo.Sample]:
-        return [sft.example(self.model, self._prompt(text), f" {to}") for text, to in examples]
+        return [sft.sample(self._prompt(text), self._reply(to)) for text, to in examples]
 
     def begin(self, examples: Sequence[Example], seconds: float) -> int:
         return 0
@@ -74,15 +91,15 @@ class Writer:
         return Check(right / len(examples), losses)
 
     def predict(self, texts: Sequence[str], tokens: int | None = None) -> list[tuple[str, float]]:
-        replies = [Reply(self._prompt(text), tokens or self._tokens) for text in texts]
+        replies = [Reply(self._prompt(text), tokens or self.tokens) for text in texts]
         generate(self.model.forward(), replies, self.model.stops)
         return [(self.model.decode(each.tokens), math.exp(sum(each.logprobs))) for each in replies]
 
     def guess(self, texts: Sequence[str], targets: Sequence[str]) -> list[str]:
         """An untrained model rarely stops, so it is cut off soon after the longest target."""
-        longest = max(len(self.model.encode(f" {each}")) for each in targets)
+        longest = max(len(self._reply(each)) for each in targets)
         with switched_off(self._adapter):
-            return [reply for reply, _ in self.predict(texts, min(longest + 2, self._tokens))]
+            return [reply for reply, _ in self.predict(texts, min(longest + 1, self.tokens))]
 
     def save(self, folder: Path) -> None:
         (folder / ADAPTER).mkdir()

@@ -89,9 +89,12 @@ class Columns:
     def names(self) -> tuple[str, ...]:
         return self.inputs if self.target is None else (*self.inputs, self.target)
 
-    def text(self, cells: Sequence[str], characters: int | None) -> str:
-        """A row's inputs as the model reads them. Each is cut by itself, so that none is lost."""
-        texts = [clean(cell)[:characters].rstrip() for cell in cells]
+    def text(self, cells: Sequence[str], start: int | None = None, end: int = 0) -> str:
+        """A row's inputs as the model reads them. Each long one keeps its own `start` and `end`."""
+        texts = [
+            f"{x[:start]} {x[len(x) - end :]}".rstrip() if start and len(x) > start + end else x
+            for x in map(clean, cells)
+        ]
         if len(texts) == 1:
             return texts[0]
         named = zip(self.inputs, texts, strict=True)
@@ -128,7 +131,7 @@ class Columns:
         if section is None:
             return True
         same_names = len(self.names) > 1 or set(map(fold, cells)) == set(map(fold, section.header))
-        return same_names and cells != section.header
+        return same_names and len(cells) > 1 and cells != section.header
 
     def missing(self, rows: Iterable[Sequence[str]]) -> ConfigError:
         """The error for a table in which none of these rows is the header."""
@@ -141,11 +144,20 @@ class Columns:
         )
         if not header:
             return ConfigError("The table is empty. It needs a header, and rows below it.")
+        if self == CHAT:
+            return ConfigError(
+                "Name its columns with --input and --target. Only chats need neither. It has: "
+                f"{', '.join(header[:30])}."
+            )
         absent = next((v for k, v in wanted.items() if k not in map(fold, header)), self.names[-1])
         return ConfigError(
             f"There is no column {absent!r}. {suggest(absent, header[:30])} "
             f"A header must name the columns, within the first {TITLE_ROWS} rows."
         )
+
+
+CHAT = Columns(("prompt",), "completion")
+"""What is read if no column is named."""
 
 
 def _place(name: str, header: Sequence[str]) -> list[int]:

@@ -50,12 +50,15 @@ class Body:
         collections.deque(_parse(tidy, self.delimiter, self.first_line, strict=True), maxlen=0)
 
     def _text(self) -> Iterator[str]:
-        """Without the empty rows at its end, of which a spreadsheet may write a million."""
+        """Without the empty rows at its end, of which a spreadsheet may write a million.
+
+        In a table of one column, a blank line is a row with an empty cell.
+        """
         self.file.seek(0)
         empty: list[str] = []
         for line in itertools.islice(self.file, self.first_line - 1, None):
             empty.append(line)
-            if line.strip(f"{self.delimiter} \n"):
+            if self.delimiter == NO_DELIMITER or line.strip(f"{self.delimiter} \n"):
                 yield from empty
                 empty.clear()
 
@@ -65,7 +68,7 @@ def _parse(text: Iterable[str], delimiter: str, first_line: int, **dialect: Any)
     number = first_line
     try:
         for cells in reader:
-            yield number, cells
+            yield number, cells or [""] * (delimiter == NO_DELIMITER)
             number = first_line + reader.line_num
     except csv.Error as error:
         raise UnpairedQuotes(

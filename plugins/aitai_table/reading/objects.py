@@ -5,11 +5,11 @@ import contextlib
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any
 
 from aitai import ConfigError
-from aitai_table.reading import files
+from aitai_table.reading import chats, files
 from aitai_table.reading.columns import SECTION_ROWS, Columns, Record, Typed, fold, limited
 
 
@@ -39,8 +39,7 @@ def records(file: IO[str], columns: Columns) -> Iterator[Record]:
         for number, row in enumerate(_rows(file, search), 1):
             if not isinstance(row, dict):
                 raise ConfigError(f"Record {number} is not an object. Give one JSON object a row.")
-            wanted = [as_text(row.get(key), key, number) for key in search.some_keys(row)]
-            yield Record(wanted, list(row), list(row.values()))
+            yield Record(search.wanted(row, number), list(row), list(row.values()))
     except RecursionError:
         raise ConfigError("The JSON nests too deeply. Give one flat object a row.") from None
 
@@ -89,36 +88,63 @@ class Search:
     def __init__(self, columns: Columns) -> None:
         self._columns = columns
         self._seen: dict[tuple[str, ...], tuple[int, ...] | None] = {}
+        self._has_chats = False
 
     def rows(self, values: list[Any]) -> list[Any]:
         """`values` are the file's lines, or its one document."""
         tables: dict[tuple[str, ...], list[Any]] = collections.defaultdict(list)
-        for path, rows in self._find(values[0] if len(values) == 1 else values, ()):
+        document = values[0] if len(values) == 1 else values
+        for path, rows in self._find(document, ()):
             tables[path].extend(rows)
         # Beside a list of rows, an object with the columns' names is their schema.
         paths = [path for path in tables if ITEM in path] or list(tables)
         if not paths:
-            raise self._columns.missing(reversed(self._seen))
+            return self._unnamed(document)
         if len(paths) > 1:
             first, second = (".".join(key for key in path if key != ITEM) for path in paths[:2])
             raise ConfigError(f"Both {first!r} and {second!r} hold rows. Keep one list.")
         return tables[paths[0]]
 
+    def _unnamed(self, document: Any) -> list[Any]:
+        """Lists with no header hold the inputs and then the target, as in [text, label]."""
+        inputs, names = self._columns.inputs, self._columns.names
+        if self._has_chats:
+            raise ConfigError(
+                f"It holds chats, and not the columns {' and '.join(names)}. To read the chats, "
+                "leave out --input and --target."
+            )
+        if not _holds(document, list):
+            raise self._columns.missing(reversed(self._seen))
+        first = [str(each) for each in document[0]]
+        if set(map(fold, first)) & set(map(fold, names)):
+            raise self._columns.missing([first])
+        header = (*inputs, self._columns.target or "target")
+        for number, row in enumerate(document, 1):
+            if len(row) not in (len(names), len(header)):
+                raise ConfigError(
+                    f"The lists have no header, and list {number} has {len(row)} values. Make "
+                    f"each [{', '.join(names)}], or start with a list of the columns' names."
+                )
+        return [dict(zip(header, row, strict=False)) for row in document]
+
     def keys(self, value: Any) -> list[str] | None:
         """The keys of the columns, if this is an object that has them all."""
         if not isinstance(value, dict):
             return None
-        if (names := tuple(value)) not in self._seen:
+        row = chats.unfolded(value)
+        self._has_chats |= row is not value
+        if (names := tuple(row)) not in self._seen:
             self._seen[names] = self._columns.find(names)
         places = self._seen[names]
         return [names[each] for each in places] if places else None
 
-    def some_keys(self, row: dict[str, Any]) -> list[str]:
-        """The same for a row that may leave out its empty cells."""
-        if keys := self.keys(row):
-            return keys
-        spelled = {fold(key): key for key in row}
-        return [spelled.get(fold(name), name) for name in self._columns.names]
+    def wanted(self, row: Mapping[str, Any], number: int) -> list[str]:
+        """The texts of the columns, in a row that may leave out its empty cells."""
+        keys, row = self.keys(row), chats.unfolded(row)
+        if not keys:
+            spelled = {fold(key): key for key in row}
+            keys = [spelled.get(fold(name), name) for name in self._columns.names]
+        return [as_text(row.get(key), key, number) for key in keys]
 
     def _find(self, value: Any, path: tuple[str, ...]) -> Iterator[Found]:
         if isinstance(value, list):

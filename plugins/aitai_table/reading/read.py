@@ -2,27 +2,34 @@
 
 import collections
 import contextlib
+import errno
+import functools
 import re
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import attrs
 import structlog
 
-from aitai import ConfigError
-from aitai_table.reading import delimited, files, objects
-from aitai_table.reading.columns import Columns, Record, clean, fold, limited
+from aitai import AitaiError, ConfigError
+from aitai_table.reading import chats, delimited, files, objects
+from aitai_table.reading.columns import CHAT, Columns, Record, clean, fold, limited
 from aitai_table.reading.encoding import decoded
+from aitai_table.reading.spelling import Meaning, as_number, speller
 
 log = structlog.get_logger()
 
 JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 @attrs.frozen
 class Row:
     input: str
     target: str
+    cells: Sequence[str] = attrs.field(default=(), eq=False, repr=False)
+    """The whole text of each input column."""
 
 
 @attrs.frozen
@@ -31,26 +38,37 @@ class Table:
     rows: tuple[Row, ...]
     skipped: Mapping[str, int] = attrs.Factory(dict)
     """How many rows were left out, by reason."""
-    cut: int = 0
-    """How many had an input that was too long."""
 
     @property
     def labels(self) -> list[str]:
         return sorted({row.target for row in self.rows})
 
+    def spelled_as(self, other: "Table", meaning: Meaning) -> "Table":
+        """With each target in the one spelling that it gets in the other table."""
+        spell = functools.cache(speller((row.target for row in other.rows), meaning))
+        rows = (Row(row.input, spell(row.target), row.cells) for row in self.rows)
+        return attrs.evolve(self, rows=tuple(rows))
+
 
 def read_table(
-    path: Path,
-    columns: Columns,
-    *,
-    encoding: str | None = None,
-    sheet: str | None = None,
-    characters: int | None = None,
+    path: Path, columns: Columns, *, encoding: str | None = None, sheet: str | None = None
 ) -> Table:
-    """The rows that have an input and a target. Each input is cut to `characters`."""
+    """The rows that have an input and a target."""
     with _naming(path):
-        records = _records(path, columns, encoding, sheet, files.MAX_BYTES)
-        return _collect(limited(records), columns, characters)
+        records = limited(_records(path, columns, encoding, sheet, files.MAX_BYTES))
+        return _collect(records, columns)
+
+
+def read_chats(path: Path, *, encoding: str | None = None, sheet: str | None = None) -> Table:
+    """The system prompt is an input too, unless all the chats have the same."""
+    with _naming(path):
+        records = list(limited(_records(path, CHAT, encoding, sheet, files.MAX_BYTES)))
+        rows = (chats.unfolded(dict(zip(x.header, x.cells, strict=False))) for x in records)
+        systems = [objects.as_text(x.get("system"), "system", n) for n, x in enumerate(rows, 1)]
+        if len({s for s, x in zip(systems, records, strict=True) if any(x.wanted)}) < 2:
+            return _collect(records, CHAT)
+        both = (x._replace(wanted=[s, *x.wanted]) for s, x in zip(systems, records, strict=True))
+        return _collect(both, attrs.evolve(CHAT, inputs=("system", *CHAT.inputs)))
 
 
 def stream_table(
@@ -66,6 +84,11 @@ def _naming(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if error.errno in NO_ROOM:
+            raise AitaiError(
+                f"There is no room for a copy of {path} in {tempfile.gettempdir()}. Free some "
+                "space there, or set TMPDIR to another folder."
+            ) from error
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from error
@@ -94,10 +117,10 @@ def _records(
                 yield from (objects if is_json else delimited).records(text, columns)
 
 
-def _collect(records: Iterable[Record], columns: Columns, characters: int | None) -> Table:
+def _collect(records: Iterable[Record], columns: Columns) -> Table:
     rows: list[Row] = []
     skipped: collections.Counter[str] = collections.Counter()
-    header, cut = list(map(fold, columns.names)), 0
+    header = list(map(fold, columns.names))
     for wanted, _, _ in records:
         *inputs, target = map(clean, wanted)
         if not (any(inputs) and target):
@@ -105,11 +128,14 @@ def _collect(records: Iterable[Record], columns: Columns, characters: int | None
         elif fold(target) == header[-1] and list(map(fold, wanted)) == header:
             skipped["repeated header"] += 1
         else:
-            rows.append(Row(columns.text(inputs, characters), target))
-            cut += characters is not None and max(map(len, inputs)) > characters
+            rows.append(Row(columns.text(inputs), target, inputs))
     if not rows:
         raise _no_rows(columns.names, skipped)
-    return Table(columns, _join_whole_numbers(rows), dict(skipped), cut)
+    table = Table(columns, tuple(rows), dict(skipped))
+    joined = table.spelled_as(table, as_number)
+    if lost := set(table.labels) - set(joined.labels):
+        log.warning(f"targets such as {min(lost)} are read as the whole number")
+    return joined
 
 
 def _no_rows(names: Sequence[str], skipped: Mapping[str, int]) -> ConfigError:
@@ -117,29 +143,3 @@ def _no_rows(names: Sequence[str], skipped: Mapping[str, int]) -> ConfigError:
         empty = names[0] if "no input" in reasons else names[-1]
         return ConfigError(f"The column {empty!r} is empty in every row. Is it the right one?")
     return ConfigError(f"No row has both a {names[0]!r} and a {names[-1]!r}.")
-
-
-def match_numbers(test: Table, train: Table) -> Table:
-    """The test table, with each whole number spelled as the training table spells it."""
-
-    def plain(target: str) -> str:
-        return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", target)
-
-    spelled = {plain(label): label for label in train.labels}
-    known = {label: label for label in train.labels}
-    rows = (
-        Row(row.input, known.get(row.target) or spelled.get(plain(row.target), row.target))
-        for row in test.rows
-    )
-    return attrs.evolve(test, rows=tuple(rows))
-
-
-def _join_whole_numbers(rows: list[Row]) -> tuple[Row, ...]:
-    """pandas writes 1 as 1.0 once a column has a gap, so joined files have both spellings."""
-    targets = {row.target for row in rows}
-    decimals = (re.fullmatch(r"(-?[0-9]+)\.0+", each) for each in sorted(targets))
-    whole = {each[0]: each[1] for each in decimals if each and each[1] in targets}
-    if whole:
-        decimal, number = next(iter(whole.items()))
-        log.warning(f"targets such as {decimal} and {number} are read as the same number")
-    return tuple(Row(r.input, whole[r.target]) if r.target in whole else r for r in rows)

@@ -54,7 +54,7 @@ def _records(file: IO[bytes], columns: Columns, name: str | None) -> Iterator[Re
         )
     sheet = _choose(openpyxl.load_workbook(file, read_only=True, data_only=True), columns, name)
     layout = _layout(sheet)
-    for section in columns.sections(_fill(_lines(sheet), layout)):
+    for section in columns.sections(_with_gaps(_fill(_lines(sheet), layout))):
         _check_formulas(section, layout)
         yield from section.records()
 
@@ -81,6 +81,14 @@ def _lines(sheet: Any) -> Iterator[Line]:
     for number, row in enumerate(sheet.iter_rows(), 1):
         if any(cells := [_text(cell) for cell in row]):
             yield number, cells
+
+
+def _with_gaps(lines: Iterator[Line]) -> Iterator[Line]:
+    """With the empty rows between the others, so that predictions line up with the sheet."""
+    last = 0
+    for number, cells in lines:
+        yield from ((each, [""]) for each in range(last + 1, number))
+        yield (last := number), cells
 
 
 def _layout(sheet: Any) -> Layout:
@@ -121,7 +129,8 @@ def _fill(lines: Iterator[Line], layout: Layout) -> Iterator[Line]:
 def _check_formulas(section: Section, layout: Layout) -> None:
     """A library that writes formulas cannot calculate them: it saves no value, or 0 for each."""
     for column in layout.formulas.keys() & section.places:
-        values = {each for _, cells in section.rows for each in cells[column : column + 1]}
+        rows = (cells for _, cells in section.rows if any(cells))
+        values = {each for cells in rows for each in cells[column : column + 1]}
         if column in layout.unsaved or values == {"0"}:
             cell = layout.unsaved.get(column, layout.formulas[column])
             raise ConfigError(
