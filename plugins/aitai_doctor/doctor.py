@@ -1,12 +1,15 @@
 """`aitai doctor`: what is missing for a config, and how to fix it."""
 
+import os
 import shutil
 import sys
-from collections.abc import AsyncIterator
+import tempfile
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 import attrs
 import click
+import platformdirs
 
 from aitai import AitaiError, Check, Orchestrator, Setup, block_on, cli, load_setup, redact
 
@@ -33,9 +36,35 @@ async def _examine(setup: Setup) -> list[Check]:
     free = shutil.disk_usage(Path.cwd()).free / 1e9
     disk = Check("disk", free >= DISK_GB, f"{free:.0f} GB free here; a run wants {DISK_GB} GB.")
     found = [check async for check in setup.doctor()]
-    found += [disk, await _sandbox(setup), *[check async for check in _services(setup)]]
+    found += [
+        disk,
+        *_folders(),
+        await _sandbox(setup),
+        *[check async for check in _services(setup)],
+    ]
     # The policy and the backend may make the same check.
     return [attrs.evolve(each, detail=redact(each.detail)) for each in dict.fromkeys(found)]
+
+
+def _folders() -> Iterator[Check]:
+    """Those that a run writes to, apart from its own."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    wanted = {"XDG_CACHE_HOME": platformdirs.user_cache_path("aitai")}
+    if not os.environ.get("AITAI_HIDDEN_SEED"):
+        wanted["XDG_STATE_HOME"] = platformdirs.user_state_path("aitai")
+    # Models that are already there may be shared, and read-only on purpose.
+    if not any(Path(HF_HUB_CACHE).glob("models--*")):
+        wanted["HF_HOME"] = Path(HF_HUB_CACHE)
+    faults = []
+    for variable, folder in wanted.items():
+        try:
+            nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+            tempfile.TemporaryFile(dir=nearest).close()
+        except OSError as error:
+            faults.append(f"Cannot write to {folder}: {error.strerror}. Set {variable} elsewhere.")
+    for fault in faults or [""]:
+        yield Check("home folder", not fault, fault or "Its caches can be written.")
 
 
 async def _sandbox(setup: Setup) -> Check:

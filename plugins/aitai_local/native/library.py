@@ -1,9 +1,12 @@
 """Compiles the C++ files of this folder for this CPU, once, and loads them."""
 
+import contextlib
 import ctypes
 import functools
 import hashlib
 import os
+import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -29,6 +32,11 @@ INSTRUCTIONS = {
 Arithmetic = Literal["float32", "bfloat16", "int16"]
 """What the inputs of the products with the base model's weights are rounded to."""
 ARITHMETIC_FLAGS = {"float32": "", "bfloat16": "-mavx512bf16", "int16": "-DINT16"}
+DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+class NotCompiled(Exception):
+    """The compiler is missing, or failed."""
 
 
 def _fields(kind: type, names: str) -> list[tuple[str, type]]:
@@ -98,12 +106,19 @@ def load(arithmetic: Arithmetic) -> ctypes.CDLL | None:
 @functools.cache
 def _load(flags: str) -> ctypes.CDLL | None:
     try:
-        library = ctypes.CDLL(str(_compile(f"{FLAGS} {LINKING} {flags}".split())))
-    except (OSError, subprocess.CalledProcessError) as error:
+        library = _open(f"{FLAGS} {LINKING} {flags}".split())
+    except NotCompiled as error:
         log.warning(
             "The CPU kernels could not be compiled, so training will be much slower. "
             "Install g++ 10 or later, or name it in CXX.",
-            cause=(getattr(error, "stderr", None) or str(error))[:300],
+            cause=str(error)[:300],
+        )
+        return None
+    except OSError as error:
+        log.warning(
+            "The CPU kernels could not be loaded, so training will be much slower. "
+            "Set XDG_CACHE_HOME and TMPDIR to folders in which you can write and run programs.",
+            cause=str(error)[:300],
         )
         return None
     for name in "forward", "backward", "tape_bytes":
@@ -117,16 +132,47 @@ def _load(flags: str) -> ctypes.CDLL | None:
     return library
 
 
-def _compile(flags: list[str]) -> Path:
+def _open(flags: list[str]) -> ctypes.CDLL:
+    """A cached library ends in its own digest: loading a damaged one would kill the process."""
     sources = [each.read_bytes() for each in (SOURCE, *sorted(SOURCE.parent.glob("*.h")))]
     name = hashlib.sha256(repr((flags, sources)).encode()).hexdigest()[:24]
     path = platformdirs.user_cache_path("aitai") / "kernels" / f"{name}.so"
-    if not path.exists():
+    with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        # Another process may be doing the same, and must never load half a file.
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            made = Path(scratch, path.name)
-            command = [os.environ.get("CXX", "g++"), *flags, str(SOURCE), "-o", str(made)]
-            subprocess.run(command, check=True, capture_output=True, text=True)
-            made.replace(path)
-    return path
+        if (cached := path.read_bytes()) == _sealed(cached[:-DIGEST_BYTES]):
+            return ctypes.CDLL(str(path))
+    with tempfile.TemporaryDirectory(prefix="aitai-") as scratch:
+        _compile(flags, made := Path(scratch, path.name))
+        try:
+            _keep(_sealed(made.read_bytes()), path)
+            return ctypes.CDLL(str(path))
+        except OSError as error:
+            log.warning(
+                "The CPU kernels cannot be kept in the cache, so every run compiles them. "
+                "Set XDG_CACHE_HOME to a folder that you can write to.",
+                cause=str(error),
+            )
+            return ctypes.CDLL(str(made))
+
+
+def _sealed(library: bytes) -> bytes:
+    return library + hashlib.sha256(library).digest()
+
+
+def _compile(flags: list[str], out: Path) -> None:
+    named = os.environ.get("CXX", "").strip() or "g++"
+    try:
+        # As for make, it may be a command with arguments, such as "ccache g++".
+        compiler = [named] if shutil.which(named) else shlex.split(named)
+        command = [*compiler, *flags, str(SOURCE), "-o", str(out)]
+        subprocess.run(command, check=True, capture_output=True, text=True)
+    except (OSError, ValueError, subprocess.CalledProcessError) as error:
+        raise NotCompiled(getattr(error, "stderr", None) or error) from error
+
+
+def _keep(library: bytes, path: Path) -> None:
+    """Another process may be doing the same, or have the old file loaded."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        Path(scratch, path.name).write_bytes(library)
+        Path(scratch, path.name).replace(path)
