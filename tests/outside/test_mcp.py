@@ -103,10 +103,12 @@ async def test_experiments_show_progress_can_be_cancelled_and_outlive_the_client
     async with connected(aitai, settings) as agent:
         assert "run_experiment: Experiment 1 took" in await agent("get_task")
         assert await agent("read_file", path="notes.txt") == "The first was fine."
+        await agent.write({"notes.txt": "Submit the first."})
         [server] = [p for p in psutil.Process().children() if "mcp" in p.cmdline()]
         server.send_signal(signal.SIGKILL)
 
     async with connected(aitai, settings) as agent:
+        assert await agent("read_file", path="notes.txt") == "Submit the first."
         assert "went from 0.00 to 0.25" in await agent("submit", experiment=1)
     [episode] = read_run(aitai.cwd / "run").episodes
     assert [each.status for each in episode.series] == ["ok", "job_failed"]

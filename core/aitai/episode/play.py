@@ -88,7 +88,11 @@ class Conversation:
     async def play(
         self, episode: str, seed: int, save: Callable[[Draft], None] = lambda _: None
     ) -> Draft:
-        """`save` is given a draft before and after each experiment, for a crash to go back to."""
+        """`save` is given drafts for a crash to go back to.
+
+        One comes before and after each experiment, and after each call of an outside agent, whose
+        turns have no tokens and cannot be sampled again.
+        """
         try:
             reason = await self._converse(episode, seed, save)
             error = " ".join([reason, *self._refusals[-1:]])
@@ -134,7 +138,7 @@ class Conversation:
                     return "The job is valid."
                 if not (self._may_retry or self._experiments):
                     return "The agent ran out of submissions."
-                if is_experiment:
+                if is_experiment or not self._turns[-1].tokens:
                     save(self.draft())
             if reason := await self._take_turn(episode, seed):
                 return reason
