@@ -26,10 +26,10 @@ class Options:
     """The variable that holds the key. No provider's own is read unasked: it could go astray."""
     usd_per_million_input: float | None = attrs.field(default=None, validator=optional(ge(0)))
     usd_per_million_output: float | None = attrs.field(default=None, validator=optional(ge(0)))
-    max_tokens: int = attrs.field(default=4096, validator=ge(1))
-    """Of one turn."""
-    max_input_tokens: int = attrs.field(default=200_000, validator=ge(1))
-    """Of all an episode's requests together, each of which repeats the conversation."""
+    max_tokens: int | None = attrs.field(default=None, validator=optional(ge(1)))
+    """Of one turn. By default, all that the episode has left, which is what the agent is told."""
+    max_input_tokens: int | None = attrs.field(default=None, validator=optional(ge(1)))
+    """Of all an episode's requests together. By default, only a server with prices has a limit."""
     concurrency: int = attrs.field(default=8, validator=ge(1))
     requests_per_minute: float | None = attrs.field(default=None, validator=optional(gt(0)))
     timeout_seconds: float = attrs.field(default=600.0, validator=gt(0))

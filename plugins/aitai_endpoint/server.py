@@ -13,7 +13,7 @@ import httpx
 import structlog
 import tenacity
 
-from aitai import ConfigError, InfraError
+from aitai import AitaiError, ConfigError, InfraError
 from aitai_endpoint.options import Options
 
 log = structlog.get_logger()
@@ -22,10 +22,13 @@ ATTEMPTS = 5
 FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 1.0, 120.0
 MALFORMED = re.compile(
     r"tool_use_failed|output_parse_failed|malformed_function_call"
-    r"|(error parsing|failed to parse) tool call",
+    r"|(error parsing|failed to parse) tool call|failed to parse input"
+    r"|model produced output that does not match",
     re.I,
 )
-"""How Groq, Gemini, Ollama and llama.cpp say that their own model's call did not parse."""
+"""How Groq, Gemini, Ollama and llama.cpp say that their own model's reply did not parse."""
+CROWDED = "Context size has been exceeded"
+"""How llama.cpp says that the requests under way have together filled the context."""
 FILTERED = re.compile(r"content_filter|content_policy|invalid_prompt")
 
 
@@ -33,8 +36,16 @@ class Malformed(Exception):
     """The server could not parse the agent's tool call. That is the agent's mistake."""
 
 
+class Crowded(Exception):
+    """The request may fit the server when fewer go with it."""
+
+
 class Busy(InfraError):
     """A passing fault, for which nothing is billed."""
+
+
+class Unanswered(InfraError):
+    """The server took the request, so it may bill for it."""
 
 
 class Refused(ConfigError):
@@ -57,11 +68,20 @@ class Server:
             # A proxy for the internet cannot reach this machine's own servers.
             trust_env=not options.is_nearby,
         )
-        self._slots = asyncio.Semaphore(options.concurrency)
+        self._most, self._running, self._freed = options.concurrency, 0, asyncio.Event()
         self._not_before = 0.0
 
     async def close(self) -> None:
         await self._client.aclose()
+
+    async def takes_tools(self, model: str | None) -> bool:
+        """llama.cpp drops the tools unless its chat template has them. Only it has this page."""
+        url = httpx.URL(f"{self._url.removesuffix('/v1')}/props", params=model and {"model": model})
+        try:
+            caps = (await self._send(str(url), None))["chat_template_caps"]
+            return caps["supports_tools"] is not False
+        except (AitaiError, Malformed, LookupError, TypeError):
+            return True
 
     async def ask(self, path: str, body: Any = None, attempts: int = ATTEMPTS) -> Any:
         """GET, or with a body POST, and give the JSON that comes back."""
@@ -69,14 +89,27 @@ class Server:
         def announce(state: tenacity.RetryCallState) -> None:
             log.warning("retrying", error=str(state.outcome and state.outcome.exception()))
 
-        async with self._slots:
-            return await tenacity.AsyncRetrying(
-                retry=tenacity.retry_if_exception_type(Busy),
-                stop=tenacity.stop_after_attempt(attempts),
-                wait=tenacity.wait_random_exponential(FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS),
-                before_sleep=announce,
-                reraise=True,
-            )(self._send, f"{self._url}/{path}", body)
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(Busy),
+            stop=tenacity.stop_after_attempt(attempts),
+            wait=tenacity.wait_random_exponential(FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS),
+            before_sleep=announce,
+            reraise=True,
+        )
+        while True:
+            while self._running >= self._most:
+                self._freed.clear()
+                await self._freed.wait()
+            self._running += 1
+            try:
+                return await retrying(self._send, f"{self._url}/{path}", body)
+            except Crowded:
+                if (fewer := self._running // 2) < self._most:
+                    self._most = fewer
+                    log.info("the server is full, so fewer requests go at once", most=fewer)
+            finally:
+                self._running -= 1
+                self._freed.set()
 
     async def _send(self, url: str, body: Any) -> Any:
         while (wait := self._not_before - time.monotonic()) > 0:
@@ -91,7 +124,7 @@ class Server:
                 headers={"Content-Type": "application/json"},
             )
         except httpx.ReadTimeout:
-            raise InfraError(f"{url} gave no answer. Raise policy.timeout_seconds.") from None
+            raise Unanswered(f"{url} gave no answer. Raise policy.timeout_seconds.") from None
         except httpx.RequestError as error:
             raise Busy(f"Cannot reach {url}: {error!r}. Check policy.url.") from None
         if not response.is_success:
@@ -115,7 +148,9 @@ class Server:
             return Refused(url, 402, said, "Add credit to the account.")
         if found := MALFORMED.search(text):
             return Malformed(f"{found[0]}: {said}")
-        if status in (408, 409, 429) or status >= 500:
+        if CROWDED in text and self._running > 1:
+            return Crowded()
+        if status in (408, 409, 429) or (status >= 500 and "exceed_context_size" not in text):
             self._pause(min(_retry_after(response), LONGEST_WAIT_SECONDS))
             return Busy(f"{url} answered {status}: {said}")
         if FILTERED.search(text):

@@ -66,18 +66,18 @@ def read_call(raw: Json, id: object, turn: int, number: int) -> ToolCall:
     """Some servers give no id. Some give the arguments as an object, or encode them twice."""
     arguments = raw.get("arguments")
     text = arguments if isinstance(arguments, str) else json.dumps(arguments or {})
-    if isinstance(inner := _parse(text), str):
+    if isinstance(inner := parse(text), str):
         text = inner
     return ToolCall(str(raw.get("name") or ""), text, str(id or f"call{turn:03}{number:02}"))
 
 
 def repeat_call(call: ToolCall) -> Json:
     """Servers refuse a history with arguments that do not parse, though their model wrote them."""
-    parses = isinstance(_parse(call.arguments), dict)
+    parses = isinstance(parse(call.arguments), dict)
     return {"name": call.name or "unnamed", "arguments": call.arguments if parses else "{}"}
 
 
-def _parse(text: str) -> Any:
+def parse(text: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError):

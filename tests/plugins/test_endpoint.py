@@ -64,7 +64,7 @@ def test_a_turn_has_the_servers_calls_and_is_charged_by_its_usage(server):
     assert turn.length == 10
     assert [each[2] for each in charges] == pytest.approx([0.002, 0.0001])
     [sent] = server.requests
-    assert (sent["model"], sent["temperature"], sent["max_tokens"]) == ("writer", 0.2, 4096)
+    assert (sent["model"], sent["temperature"], sent["max_tokens"]) == ("writer", 0.2, 5000)
     assert [each["function"]["name"] for each in sent["tools"]] == ["write_file", "submit"]
 
 
@@ -91,6 +91,8 @@ def test_a_sloppy_reply_is_reported_to_the_agent_and_repeated_in_a_form_that_ser
     [
         ("chat", (400, '{"error": {"failed_generation": "too long", "code": "tool_use_failed"}}')),
         ("chat", (500, "Failed to parse tool call arguments as JSON")),
+        ("chat", (500, '{"error": {"message": "Failed to parse input at pos 0: \ufffd"}}')),
+        ("chat", (500, "The model produced output that does not match the expected format")),
         ("chat", ending("error", native_finish_reason="MALFORMED_FUNCTION_CALL")),
         ("responses", (500, "error parsing tool call: raw='{]'")),
     ],
@@ -113,8 +115,60 @@ def test_a_call_that_the_server_cannot_parse_is_a_malformed_turn_of_the_agent(se
 def test_a_setting_that_spoils_the_agents_turns_is_named_once(server, reply, advice):
     server.agent = lambda _: reply
     with capture_logs() as logs:
-        sample(server, REQUEST, REQUEST)
+        sample(server, REQUEST, REQUEST, max_tokens=100)
     assert all(part in each["event"] for part, each in zip(advice, logs, strict=True))
+
+
+@pytest.mark.parametrize(
+    "call", ['{"name": "submit", "arguments": {}}', "<function=submit>\n</function>"]
+)
+def test_a_sound_call_that_the_server_left_as_text_is_not_scored(server, call):
+    server.agent = lambda _: completion(content=f"Now.\n<tool_call>\n{call}\n</tool_call>")
+    with pytest.raises(InfraError, match="tool parser"):
+        sample(server)
+
+
+def test_a_server_whose_template_drops_the_tools_is_asked_for_no_turn(server):
+    server.pages["/props"] = {"chat_template_caps": {"supports_tools": False}}
+    with pytest.raises(ConfigError, match="drops the tools"):
+        sample(server)
+    assert server.requests == []
+    server.pages["/props"] = {"chat_template_caps": {"supports_tools": True}}
+    assert sample(server)[0].message.tool_calls
+
+
+def test_fewer_requests_go_at_once_to_a_server_whose_context_they_fill_together(server):
+    busy = []
+
+    def agent(body):
+        busy.append(mine := {"alone": not busy})
+        for each in busy[:-1]:
+            each["alone"] = False
+        time.sleep(0.05)
+        busy.remove(mine)
+        return completion(content="Hm.") if mine["alone"] else full
+
+    server.agent, full = agent, (500, '{"error": {"message": "Context size has been exceeded."}}')
+    assert [each.message.content for each in sample(server, *[REQUEST] * 8)] == ["Hm."] * 8
+    # With one request under way, it is another client that fills the context.
+    server.agent = lambda _: full
+    with pytest.raises(InfraError, match="Context size"):
+        sample(server, REQUEST, REQUEST)
+
+
+def test_a_key_that_may_only_chat_is_enough_and_a_wrong_one_is_found_first(server):
+    def problems():
+        options = {"url": server.url, "model": "writer", **PRICES}
+        return asyncio.run(
+            aitai.create_plugin("policy_trainer", "endpoint", **options).preflight(0)
+        )
+
+    server.pages["/v1/models"] = 401, "Missing scopes: api.model.read."
+    assert problems() == [] and sample(server, model="writer")[0].length
+    with pytest.raises(ConfigError, match=r"chat/completions answered 400.*policy\.model"):
+        sample(server)
+    server.key = "another"
+    assert ["Put a valid key" in each for each in problems()] == [True]
 
 
 def test_a_model_that_needs_the_responses_api_gets_it_with_its_reasoning_sent_back(server):
@@ -216,13 +270,31 @@ def test_the_reply_limit_takes_the_name_and_size_that_the_server_allows(server):
 
     server.agent = agent
     assert sample(server)[0].message.content == "a"
-    assert server.requests[-1]["max_completion_tokens"] == 1024
+    assert server.requests[-1]["max_completion_tokens"] == 1250
+    server.script = [(400, "`max_tokens` must be less than or equal to `4096`"), completion()]
+    assert sample(server)[0].length and server.requests[-1]["max_tokens"] == 2500
 
 
 def test_a_full_context_or_a_spent_allowance_gives_an_empty_turn(server):
     assert sample(server, max_input_tokens=100)[0].length == 0 == len(server.requests)
     server.agent = lambda _: (400, json.dumps({"error": {"code": "context_length_exceeded"}}))
     assert sample(server)[0].length == 0
+    server.agent = lambda _: (500, json.dumps({"error": {"type": "exceed_context_size_error"}}))
+    assert sample(server)[0].length == 0
+
+
+def test_only_a_server_that_charges_limits_what_an_episode_may_read(server):
+    long = attrs.evolve(REQUEST, messages=(Message("user", "Read. " * 40_000),))
+    assert sample(server, long)[0].length
+    [turn] = sample(server, long, **PRICES)
+    assert not turn.length and "max_input_tokens" in turn.message.content
+
+
+def test_a_request_that_times_out_is_charged_for_its_longest_reply(server):
+    server.agent, charges = lambda _: time.sleep(1), []
+    with pytest.raises(InfraError, match="gave no answer"):
+        sample(server, charges=charges, model="writer", timeout_seconds=0.1, **PRICES)
+    assert charges[1] == ("output_tokens", 5000, pytest.approx(0.05), "e")
 
 
 def test_a_server_with_several_models_needs_one_named(server):

@@ -122,7 +122,9 @@ def history_fault(items):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.answer({"data": [{"id": each} for each in self.server.models]})
+        models = {"data": [{"id": each} for each in self.server.models]}
+        pages = {"/v1/models": models} | self.server.pages
+        self.answer(pages.get(self.path.partition("?")[0], (404, "No such path.")))
 
     def do_POST(self):
         server, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -159,7 +161,7 @@ class ChatServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.key, self.models, self.agent = None, ["writer"], write_then_submit
-        self.script, self.requests, self.times = [], [], []
+        self.script, self.requests, self.times, self.pages = [], [], [], {}
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def __exit__(self, *_):
