@@ -187,6 +187,8 @@ def _workbook(file: IO[bytes], names: list[str], rows: Iterable[Cells]) -> None:
         try:
             for cells in _grid(names, rows):
                 sheet.append(list(map(cell, cells)))
+            sheet.close()
+            _require_whole(Path(sheet._writer.out))
             ExcelWriter(book, archive).save()
         except Exception as error:
             # The sheet is built in the temporary folder by lxml, which only names the error.
@@ -196,6 +198,14 @@ def _workbook(file: IO[bytes], names: list[str], rows: Iterable[Cells]) -> None:
         finally:
             with contextlib.suppress(Exception):
                 sheet.close()
+
+
+def _require_whole(sheet: Path) -> None:
+    """lxml says nothing if the disk has no room for the last of a file."""
+    with sheet.open("rb") as file:
+        file.seek(max(sheet.stat().st_size - 20, 0))
+        if not file.read().endswith(b"</worksheet>"):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(sheet.parent))
 
 
 def _parquet(file: IO[bytes], names: list[str], rows: Iterable[Cells], own: Any) -> None:

@@ -12,6 +12,7 @@ import resource
 import shutil
 import sys
 import tracemalloc
+import zipfile
 from pathlib import Path
 
 import openpyxl
@@ -137,6 +138,18 @@ def test_a_full_disk_is_named_and_leaves_nothing_behind(
         said = call(*words, "--out", tmp_path / command, code=1).stderr.split("Error: ")[-1]
         gc.collect(1)
     assert "space" in said and not late and list(tmp_path.iterdir()) == [data]
+
+
+def test_a_workbook_whose_sheet_lost_its_end_is_not_written(classifier, tmp_path):
+    data = write_csv(tmp_path / "in.csv", [("text",), ("&" * 3000,)])
+    size = (
+        zipfile.ZipFile(predict(classifier, data, tmp_path / "o.xlsx"))
+        .getinfo("xl/worksheets/sheet1.xml")
+        .file_size
+    )
+    with full_disk(size - 5):
+        said = call("predict", classifier, data, "--out", tmp_path / "cut.xlsx", code=1).stderr
+    assert "space" in said and not (tmp_path / "cut.xlsx").exists()
 
 
 @pytest.mark.parametrize("name", ["model.json", "head.safetensors", "adapter/adapter_config.json"])
