@@ -160,7 +160,9 @@ def _template(learner: Classifier | Writer, cut: Cut) -> str:
         return "".join(f".replace({quoted(a)}, {quoted(b)})" for a, b in pairs.items())
 
     tidy = replacing({"\r\n": "\n", "\r": "\n", "\xa0": " "})
-    steps = [f"messages[-1]['content']{tidy}.strip().strip('\u200b').strip()"]
+    # llama.cpp strips bytes, not characters, so a space of no width is one byte while it goes.
+    bare = "text.replace('\u200b', '\x7f').strip('\x7f').replace('\x7f', '\u200b').strip()"
+    steps = [f"messages[-1]['content']{tidy}.strip()", f"{bare} if '\u200b' in text else text"]
     if cut:
         kept = f"(text[:{cut[0]}] + ' ' + text[(text | length) - {cut[1]} :]).rstrip()"
         steps.append(f"{kept} if (text | length) > {sum(cut)} else text")
