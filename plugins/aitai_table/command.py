@@ -14,7 +14,7 @@ from aitai_table.options import PATH, encoding_option, only_one, sheet_option
 from aitai_table.plan import make_plan
 from aitai_table.reading.columns import Columns
 from aitai_table.reading.read import read_chats, read_table
-from aitai_table.reading.spelling import as_number, as_set
+from aitai_table.reading.spelling import as_labels, as_numbers
 from aitai_table.saved import Saved
 from aitai_table.split import split
 from aitai_table.task import TableFamily
@@ -118,11 +118,14 @@ def train(
     else:
         table = read_chats(data, encoding=encoding, sheet=sheet)
     tested = test and read_table(test, table.columns, encoding=encoding).spelled_as(
-        table, as_number
+        table, as_numbers
     )
     wording = choose_wording(table, answers)
     if wording.labels:
-        table, tested = table.spelled_as(table, as_set), tested and tested.spelled_as(table, as_set)
+        table, tested = (
+            table.spelled_as(table, as_labels),
+            tested and tested.spelled_as(table, as_labels),
+        )
     # Inputs are split whole, so that a cut never makes two of them one.
     parts = split(
         table.rows,

@@ -32,6 +32,8 @@ def describe(table: Table, parts: Split, saved: Saved, plan: Plan) -> Iterator[s
     yield f"{size}: {', '.join(shown)}{more}"
     if table.skipped:
         yield f"Skipped {skipped(table, 'row')}."
+    if pairs := [f"{a[:40]!r} as {b[:40]!r}" for a, b in table.respelled.items()]:
+        yield f"Read {', '.join(pairs[:SHOWN_LABELS])}{', ...' * (len(pairs) > SHOWN_LABELS)}."
     if parts.duplicates:
         yield f"Dropped {count(parts.duplicates, 'repeated input')}."
     if parts.tested:

@@ -1,10 +1,9 @@
 """Finds the labels that are more likely slips than labels. They are kept all the same."""
 
 import re
-import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 
-from aitai_table.reading.columns import fold
+from aitai_table.reading.spelling import loosely
 
 MOST_NAMED = 8
 MISSING = re.compile(r"NULL|null|NaN|nan|<NA>|\\N|#N/A|#[A-Z/0]+[!?]")
@@ -15,8 +14,7 @@ def doubts(counts: Mapping[str, int]) -> Iterator[str]:
     """A sentence for each doubt, given the number of rows that each label has."""
     spellings: dict[str, str] = {}
     for label in sorted(counts):
-        loosely = fold(unicodedata.normalize("NFKC", label)).rstrip(".")
-        if (other := spellings.setdefault(loosely, label)) != label:
+        if (other := spellings.setdefault(loosely(label), label)) != label:
             yield f"{other!r} and {label!r} count as two labels. Is one a slip?"
     if single := [label for label, count in counts.items() if count == 1]:
         yield (

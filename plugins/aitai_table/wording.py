@@ -9,7 +9,7 @@ import attrs
 
 from aitai import ConfigError
 from aitai_table.reading.read import Table
-from aitai_table.reading.spelling import as_set
+from aitai_table.reading.spelling import as_labels
 
 MOST_LISTED = 20
 MOST_LABELS = 900
@@ -55,7 +55,7 @@ def choose_wording(table: Table, answers: Answers | None = None) -> Wording:
     # At worst a token is a byte. A space comes before the answer, and a stop after it.
     tokens = min(sizes[-1], LONGEST_TEXT) + 2
     lines = max(row.target.count("\n") for row in table.rows) + 1
-    labelled = table.spelled_as(table, as_set)
+    labelled = table.spelled_as(table, as_labels)
     if (answers or _kind(labelled)) == "text":
         if sizes[len(sizes) // 2] > LONGEST_TEXT:
             raise ConfigError(

@@ -13,7 +13,7 @@ from aitai_table.baselines import tfidf
 from aitai_table.calibration import calibrate, calibration_error
 from aitai_table.reading.columns import Columns
 from aitai_table.reading.read import Row, Table
-from aitai_table.reading.spelling import as_number
+from aitai_table.reading.spelling import as_numbers
 from aitai_table.scores import COMMON, UNTRAINED, beats, macro_f1, score
 from aitai_table.split import split
 from aitai_table.wording import Wording, choose_wording
@@ -76,7 +76,7 @@ def test_every_row_of_a_test_table_counts_and_none_is_trained_on():
     assert {*parts.train, *parts.validation} == set(rows) - {Row("row 7", "b")}
     with pytest.raises(ConfigError, match="Every row is among the test rows"):
         split(rows, 0, rows)
-    tested = table(["1.0", "2", "3.0"]).spelled_as(table(["1", "2.0"]), as_number)
+    tested = table(["1.0", "2", "3.0"]).spelled_as(table(["1", "2.0"]), as_numbers)
     assert tested.labels == ["1", "2.0", "3.0"]
 
 

@@ -278,6 +278,13 @@ def test_columns_that_are_named_too_little_or_too_often_are_refused(save, flags,
     assert cause in call("train", save(delimited()), *flags.split(), code=2).stderr
 
 
+def test_a_rare_slip_in_a_label_is_read_as_the_label_that_was_meant(save):
+    targets = ["spam", "mW", "Polish", "polish"] * 4 + ["SPAM", "spam.", "\uff53pam", "MW"]
+    done = dry_run(save(delimited(enumerate(targets))), "--input", "text")
+    assert json.loads(done.stdout)["labels"] == ["MW", "Polish", "mW", "polish", "spam"]
+    assert "Read 'SPAM' as 'spam', " in done.stderr
+
+
 def test_the_order_of_a_list_of_labels_does_not_matter_if_each_stands_alone(save):
     targets = ["a", "b", "a, b", "a, b", "b, a", "b; a", "Lee, Kim", "Kim, Lee"] * 3
     path = save(delimited(enumerate(targets)))

@@ -3,22 +3,18 @@
 import collections
 import contextlib
 import errno
-import functools
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import attrs
-import structlog
 
 from aitai import AitaiError, ConfigError
 from aitai_table.reading import chats, delimited, files, objects
 from aitai_table.reading.columns import CHAT, Columns, Record, clean, fold, limited
 from aitai_table.reading.encoding import decoded
-from aitai_table.reading.spelling import Meaning, as_number, speller
-
-log = structlog.get_logger()
+from aitai_table.reading.spelling import Speller, as_numbers
 
 JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
@@ -38,16 +34,19 @@ class Table:
     rows: tuple[Row, ...]
     skipped: Mapping[str, int] = attrs.Factory(dict)
     """How many rows were left out, by reason."""
+    respelled: Mapping[str, str] = attrs.Factory(dict)
+    """The targets that were read as others."""
 
     @property
     def labels(self) -> list[str]:
         return sorted({row.target for row in self.rows})
 
-    def spelled_as(self, other: "Table", meaning: Meaning) -> "Table":
+    def spelled_as(self, other: "Table", speller: Speller) -> "Table":
         """With each target in the one spelling that it gets in the other table."""
-        spell = functools.cache(speller((row.target for row in other.rows), meaning))
-        rows = (Row(row.input, spell(row.target), row.cells) for row in self.rows)
-        return attrs.evolve(self, rows=tuple(rows))
+        spell = speller(collections.Counter(row.target for row in other.rows))
+        new = {label: spelled for label in self.labels if (spelled := spell(label)) != label}
+        rows = (attrs.evolve(r, target=new[r.target]) if r.target in new else r for r in self.rows)
+        return attrs.evolve(self, rows=tuple(rows), respelled={**self.respelled, **new})
 
 
 def read_table(
@@ -132,10 +131,7 @@ def _collect(records: Iterable[Record], columns: Columns) -> Table:
     if not rows:
         raise _no_rows(columns.names, skipped)
     table = Table(columns, tuple(rows), dict(skipped))
-    joined = table.spelled_as(table, as_number)
-    if lost := set(table.labels) - set(joined.labels):
-        log.warning(f"targets such as {min(lost)} are read as the whole number")
-    return joined
+    return table.spelled_as(table, as_numbers)
 
 
 def _no_rows(names: Sequence[str], skipped: Mapping[str, int]) -> ConfigError:

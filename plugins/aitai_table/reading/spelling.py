@@ -1,27 +1,52 @@
 """Gives one spelling to a target that a table spells in several ways."""
 
-import collections
 import re
-from collections.abc import Callable, Collection, Hashable, Iterable
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Hashable
 
-Meaning = Callable[[str, Collection[str]], Hashable]
-"""Of a target, given all the table's targets. It is the same for two spellings of one thing."""
+from aitai_table.reading.columns import fold
+
+SLIPS, SHORTEST_WORD = 0.25, 3
+"""A rarer spelling is a slip if it has at most this share of the usual one's rows.
+
+Short labels such as m and M, or mW and MW, may well differ in nothing but case.
+"""
+
+Spell = Callable[[str], str]
+Speller = Callable[[Counter[str]], Spell]
+"""It is given the number of rows that each target has."""
 
 
-def as_number(target: str, _: Collection[str]) -> Hashable:
+def as_numbers(counts: Counter[str]) -> Spell:
     """pandas writes 1 as 1.0 once a column has a gap, so joined files have both spellings."""
-    return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", target)
+    return _first(sorted(counts, key=len), lambda x: re.sub(r"^(-?[0-9]+)\.0+$", r"\1", x))
 
 
-def as_set(target: str, targets: Collection[str]) -> Hashable:
-    """The order does not matter in a list of labels that also stand alone."""
-    parts = frozenset(each.strip() for each in re.split(r"[,;|+]", target))
-    return parts if len(parts) > 1 and all(each in targets for each in parts) else target
+def as_labels(counts: Counter[str]) -> Spell:
+    """Without slips, and with one order for a list of labels that also stand alone."""
+    by_use = sorted(counts, key=lambda each: (-counts[each], each))
+    usual = _first(by_use, loosely)
+
+    def without_slip(label: str) -> str:
+        meant = usual(label)
+        is_slip = len(meant) >= SHORTEST_WORD and counts[label] <= SLIPS * counts[meant]
+        return meant if is_slip else label
+
+    def as_set(label: str) -> Hashable:
+        parts = frozenset(each.strip() for each in re.split(r"[,;|+]", label))
+        return parts if len(parts) > 1 and all(each in counts for each in parts) else label
+
+    in_order = _first(by_use, as_set)
+    return lambda label: in_order(without_slip(label))
 
 
-def speller(targets: Iterable[str], meaning: Meaning) -> Callable[[str], str]:
-    """Spells a target in the shortest way that these do, and of those the most common."""
-    counts, spellings = collections.Counter(targets), dict[Hashable, str]()
-    for each in sorted(counts, key=lambda each: (len(each), -counts[each], each)):
-        spellings.setdefault(meaning(each, counts), each)
-    return lambda target: spellings.get(meaning(target, counts), target)
+def loosely(label: str) -> str:
+    """The same for labels that differ in case, spacing, the width of letters or a full stop."""
+    return fold(unicodedata.normalize("NFKC", label)).rstrip(".")
+
+
+def _first(targets: list[str], meaning: Callable[[str], Hashable]) -> Spell:
+    """Spells a target as the first of these that means the same."""
+    spellings = {meaning(each): each for each in reversed(targets)}
+    return lambda target: spellings.get(meaning(target), target)
