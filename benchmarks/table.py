@@ -85,10 +85,6 @@ def main():
         f"{time.monotonic() - began:.0f} s on the clock, {used.ru_utime + used.ru_stime:.0f} s of "
         f"CPU time, {used.ru_maxrss / 1e6:.1f} GB."
     )
-    rows = list(map(json.loads, (out / "model/hidden.jsonl").read_bytes().splitlines()))
-    for key in ("before", "after"):
-        exact = sum(row[key] == row["target"] for row in rows) / len(rows)
-        print(f"Equal to the target in every character, {key} training: {exact:.3f}")
 
 
 if __name__ == "__main__":
