@@ -7,7 +7,7 @@ import tomllib
 
 import pytest
 
-from aitai import JobError, open_taskset
+from aitai import ConfigError, Item, JobError, create_plugin, open_taskset
 from support import plugins
 from support.cli import sets
 from support.steered import CHOSEN, Steered
@@ -80,6 +80,21 @@ def test_the_plan_sees_every_row_if_the_budget_allows_and_keeps_to_it_if_not(tmp
     assert ["More --minutes" in each.stderr for each in printed] == [False, True]
 
 
+def test_more_is_kept_of_long_texts_whose_start_and_end_are_all_the_same(tmp_path):
+    rows = [(f"{'notice ' * 400}{n} {n % 2}{' footer' * 200}", n % 2) for n in range(20)]
+    data = write_csv(tmp_path / "t.csv", [("text", "queue"), *rows, ("x" * 9000, 0)])
+    said = call("train", data, *COLUMNS, "--dry-run").stdout
+    assert "Cut 1 input to the first 5,250 and the last 750" in said and "Dropped" not in said
+
+
+def test_a_table_as_a_family_has_one_target_whose_line_breaks_count(tmp_path):
+    name = f"table:{table(tmp_path, 'ab', 40)}?input=text&target=queue"
+    family, item = create_plugin("task_family", name), Item("", "Answer: Ada\nOslo")
+    assert [family.score(item, each) for each in (item.answer, "Answer: Ada Oslo")] == [1, 0]
+    with pytest.raises(ConfigError, match="twice"):
+        create_plugin("task_family", f"{name}&target=text")
+
+
 def test_jobs_see_the_training_rows_and_only_the_best_on_validation_meets_the_hidden_ones(
     run_jobs, ticket_file, tmp_path
 ):
@@ -115,7 +130,7 @@ def test_without_a_supervised_stage_the_built_in_job_pays_each_group_once(
     task = [row["answer"] for row in public(job)].index("abc")
 
     async def score():
-        group = [(task, each) for each in ["", "ab", "ABC\nx", "abc"] * (size // 4)]
+        group = [(task, each) for each in ["ABC", "ab", "abc\nx", "abc"] * (size // 4)]
         files = {each.name: each.read_bytes() for each in job.iterdir()}
         async with open_taskset(files, sandbox, seconds=60, seed=0) as taskset:
             return await taskset.score(group), await taskset.score(group)
