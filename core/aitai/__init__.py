@@ -28,6 +28,11 @@ from aitai.hookspecs import hookimpl as hookimpl
 from aitai.job.adapter import check_adapter as check_adapter
 from aitai.job.channel import Taskset as Taskset
 from aitai.job.channel import open_taskset as open_taskset
+from aitai.job.clock import time_limit as time_limit
+from aitai.job.family import FamilyError as FamilyError
+from aitai.job.family import GuardedFamily as GuardedFamily
+from aitai.job.family import on_family_thread as on_family_thread
+from aitai.job.family import require_sound as require_sound
 from aitai.job.files import write_job as write_job
 from aitai.job.runner import JobOutcome as JobOutcome
 from aitai.job.runner import overlapping as overlapping
@@ -40,6 +45,7 @@ from aitai.run.evaluation import Evaluation as Evaluation
 from aitai.run.evaluation import EvaluationReport as EvaluationReport
 from aitai.run.intervals import Interval as Interval
 from aitai.run.intervals import bootstrap as bootstrap
+from aitai.run.intervals import difference as difference
 from aitai.run.orchestrator import Orchestrator as Orchestrator
 from aitai.run.setup import Setup as Setup
 from aitai.run.setup import load_setup as load_setup
@@ -51,6 +57,7 @@ from aitai.run.status import RunStatus as RunStatus
 from aitai.run.status import read_run as read_run
 from aitai.run.status import read_status as read_status
 from aitai.types.backend import Backend as Backend
+from aitai.types.backend import Completion as Completion
 from aitai.types.backend import GenerateRequest as GenerateRequest
 from aitai.types.backend import Job as Job
 from aitai.types.backend import JobSpec as JobSpec

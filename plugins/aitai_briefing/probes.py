@@ -1,6 +1,5 @@
 """The tools with which the agent tries its job, a script and the base model before it submits."""
 
-import asyncio
 import contextlib
 import tempfile
 from collections.abc import Mapping
@@ -18,6 +17,7 @@ from aitai import (
     ToolRequest,
     printable,
     suggest,
+    time_limit,
     write_job,
 )
 
@@ -101,7 +101,7 @@ async def _run(sandbox: SandboxExecutor, program: Path, folder: Path) -> tuple[b
         assert process.stdin and process.stdout
         process.stdin.close()
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(WALL_SECONDS):
+            async with time_limit(WALL_SECONDS):
                 while chunk := await process.stdout.read(1 << 16):
                     if len(printed := printed + chunk) > PRINTED_BYTES:
                         return printed, None

@@ -16,13 +16,13 @@ from aitai_local.options import BackendOptions, PolicyOptions
 
 if TYPE_CHECKING:
     from aitai_local.fit.classifier import Classifier as Classifier
+    from aitai_local.fit.encoders import load_encoder as load_encoder
     from aitai_local.fit.loop import Step as Step
     from aitai_local.fit.loop import SupervisedTraining as SupervisedTraining
     from aitai_local.fit.merged import merge_adapter as merge_adapter
     from aitai_local.fit.merged import write_merged as write_merged
     from aitai_local.fit.writer import Writer as Writer
     from aitai_local.models import load as load
-    from aitai_local.models import load_encoder as load_encoder
     from aitai_local.problems import matching as matching
 
 _WITH_TORCH = {
@@ -31,7 +31,7 @@ _WITH_TORCH = {
     "Step": "fit.loop",
     "Writer": "fit.writer",
     "load": "models",
-    "load_encoder": "models",
+    "load_encoder": "fit.encoders",
     "matching": "problems",
     "merge_adapter": "fit.merged",
     "write_merged": "fit.merged",
@@ -150,7 +150,9 @@ def aitai_policy_trainers() -> list[Plugin[PolicyTrainer]]:
             doctor=_doctor,
             conflict=_policy_conflict,
             defaults=_policy_defaults,
+            resumable=("device",),
             opens=_adapter,
+            starts_from="adapter",
         )
     ]
 
@@ -166,11 +168,12 @@ def aitai_gpu_backends() -> list[Plugin[Backend]]:
             options=BackendOptions,
             doctor=_doctor,
             conflict=lambda settings: _misnamed("tasks.models", settings.get("tasks.models", ())),
+            resumable=("device", "jobs"),
             job_tables=("sft", "trainer.scheduler"),
         )
     ]
 
 
-@hookimpl
+@hookimpl(trylast=True)
 def aitai_defaults() -> dict[str, str]:
     return {"policy.name": "local", "backend.name": "local"}

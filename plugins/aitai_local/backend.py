@@ -5,7 +5,6 @@ import collections
 import contextlib
 import functools
 import gc
-import time
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
@@ -41,7 +40,7 @@ class LocalBackend:
         fit = max(1, int(psutil.virtual_memory().total / JOB_BYTES))
         self._jobs = min(options.jobs or fit, torch.get_num_threads()) if device == "cpu" else 1
         self._training, self._computing = (asyncio.Semaphore(self._jobs) for _ in range(2))
-        self._cache = PrefixCache(CACHE_BYTES, exact=options.jobs == 1)
+        self._cache = PrefixCache(CACHE_BYTES)
         self._latest: collections.deque[lora.Adapter] = collections.deque(maxlen=1)
 
     async def open(self, context: Context) -> None:
@@ -87,10 +86,10 @@ class LocalBackend:
     async def _train(
         self, adapter: lora.Adapter, taskset: Taskset, request: TrainRequest
     ) -> Trained:
-        spec, curve, losses, start = request.job.spec, [], [], time.monotonic()
+        spec, curve, losses = request.job.spec, [], []
         prompts, rollouts = set(map(_prompt, taskset.prompts)), []
         try:
-            async with compute.timeout(request.seconds):
+            async with taskset.time_limit(compute.clock()):
                 training = await compute.run(
                     lambda: inner.Training(
                         adapter, spec, taskset.prompts, request.lead_in, request.seed, self._cache
@@ -134,11 +133,10 @@ class LocalBackend:
             raise JobError(DIVERGED.replace("trainer.", "sft.") if in_sft else DIVERGED) from None
         except torch.OutOfMemoryError:
             raise JobError("The GPU ran out of memory. Use a smaller batch or seq_len.") from None
-        seconds = time.monotonic() - start
         adapter.save(request.adapter)
         self._latest.append(adapter)
         return Trained(
-            seconds=seconds,
+            seconds=taskset.seconds,
             rewards=tuple(curve),
             prompts=tuple(sorted(prompts)),
             nominal_seconds=training.nominal_seconds,
@@ -173,4 +171,4 @@ class LocalBackend:
         gc.unfreeze()
         self._keep.cache_clear()
         self._latest.clear()
-        self._cache = PrefixCache(CACHE_BYTES, exact=self._cache.exact)
+        self._cache = PrefixCache(CACHE_BYTES)

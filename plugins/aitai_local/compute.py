@@ -1,7 +1,8 @@
 """Shares this machine's cores between jobs and the agent, and keeps the event loop free.
 
 Small products gain little from a second thread, so a job on each core does more than one job on
-all of them. Whoever holds a lane gets an equal share of the cores: all of them, when alone.
+all of them. Whoever holds a lane gets an equal share of the cores: all of them, when alone. Only
+work that rounds alike on any number of threads follows that share. PyTorch's number never changes.
 """
 
 import asyncio
@@ -31,7 +32,13 @@ class _Lane:
     pool: "_Pool"
     number: int
     seconds: float = 0.0
-    """The time for which it was busy, times its share of the cores."""
+    """Its thread's processor time, times its share of the cores."""
+    read_at: float = 0.0
+
+    def count(self) -> None:
+        """On its own thread: bring `seconds` up to date."""
+        before, self.read_at = self.read_at, time.thread_time()
+        self.seconds += (self.read_at - before) * self.pool.threads / self.pool.cores
 
 
 class _Pool:
@@ -39,21 +46,11 @@ class _Pool:
         self.cores = torch.get_num_threads()
         self.free, self.turn = asyncio.Semaphore(self.cores), asyncio.Lock()
         self.held: set[int] = set()
-        self._busy: set[_Lane] = set()
-        self._changing, self._changed = threading.Lock(), time.monotonic()
+        self.waiting: set[_Lane | None] = set()
 
     @property
     def threads(self) -> int:
-        return self.cores // max(len(self._busy), 1)
-
-    def mark(self, lane: _Lane, *, busy: bool | None = None) -> None:
-        """Bring the clocks up to date, then note whether `lane` is computing."""
-        with self._changing:
-            before, self._changed = self._changed, time.monotonic()
-            for each in self._busy:
-                each.seconds += (self._changed - before) * self.threads / self.cores
-            if busy is not None:
-                (self._busy.add if busy else self._busy.discard)(lane)
+        return self.cores // max(len(self.held) - len(self.waiting), 1)
 
 
 _pools: weakref.WeakKeyDictionary[object, _Pool] = weakref.WeakKeyDictionary()
@@ -79,17 +76,12 @@ async def lane() -> AsyncIterator[None]:
     async with pool.free:
         mine = _Lane(pool, min(set(range(pool.cores)) - pool.held))
         pool.held.add(mine.number)
-        pool.mark(mine, busy=True)
         token = _lane.set(mine)
         try:
             yield
         finally:
             _lane.reset(token)
-            pool.mark(mine, busy=False)
             pool.held.remove(mine.number)
-            if not pool.held and pool.cores > 1:
-                # A new thread starts with the number that was last set on any thread.
-                torch.set_num_threads(pool.cores)
 
 
 @contextlib.asynccontextmanager
@@ -99,40 +91,30 @@ async def lock() -> AsyncIterator[None]:
         yield
 
 
-@contextlib.asynccontextmanager
-async def timeout(seconds: float) -> AsyncIterator[None]:
-    """A limit on a lane's time. On half of the cores, its clock runs at half speed."""
-    mine, loop = _lane.get(), asyncio.get_running_loop()
+def clock() -> Callable[[], float]:
+    """How long the caller's lane computes from now on. On half of the cores, it runs at half speed.
+
+    It stands still while the process is stopped, or waits for a core that another program has.
+    """
+    mine = _lane.get()
     assert mine
-    timer: asyncio.TimerHandle
+    start = mine.seconds
+    return lambda: mine.seconds - start
 
-    def look() -> None:
-        nonlocal timer
-        mine.pool.mark(mine)
-        if mine.seconds < end:
-            timer = loop.call_later(max(end - mine.seconds, 0.01), look)
-        else:
-            limit.reschedule(loop.time())
 
-    mine.pool.mark(mine)
-    end = mine.seconds + seconds
-    async with asyncio.timeout(None) as limit:
-        timer = loop.call_later(seconds, look)
-        try:
-            yield
-        finally:
-            timer.cancel()
+def free_threads() -> int:
+    """The caller's share of the cores, just now."""
+    return mine.pool.threads if (mine := _lane.get()) else torch.get_num_threads()
 
 
 @contextlib.contextmanager
 def holding(mutex: threading.Lock) -> Iterator[None]:
-    """Take `mutex`. A lane that has to wait for it lends its cores, and its clock stops."""
+    """Take `mutex`. A lane that has to wait for it lends its cores."""
     if not mutex.acquire(blocking=False):
-        if mine := _lane.get():
-            mine.pool.mark(mine, busy=False)
+        waiting = mine.pool.waiting if (mine := _lane.get()) else set()
+        waiting.add(mine)
         mutex.acquire()
-        if mine:
-            mine.pool.mark(mine, busy=True)
+        waiting.remove(mine)
     try:
         yield
     finally:
@@ -140,11 +122,11 @@ def holding(mutex: threading.Lock) -> Iterator[None]:
 
 
 def check() -> None:
-    """Long work calls this between its parts, to end if cancelled, or take its share of cores."""
+    """Long work calls this between its parts, to end if cancelled, and to move its clock on."""
     if (cancelled := _cancelled.get(None)) and cancelled.is_set():
         raise InterruptedError
-    if (mine := _lane.get()) and torch.get_num_threads() != mine.pool.threads:
-        torch.set_num_threads(mine.pool.threads)
+    if mine := _lane.get():
+        mine.count()
 
 
 def release_memory() -> None:
@@ -159,8 +141,14 @@ async def run(work: Callable[[], T]) -> T:
 
     def checked() -> T:
         _cancelled.set(cancelled)
+        if mine:
+            # A thread keeps the number that PyTorch had when it first computed.
+            if torch.get_num_threads() != mine.pool.cores:
+                torch.set_num_threads(mine.pool.cores)
+            mine.read_at = time.thread_time()
+        result = work()
         check()
-        return work()
+        return result
 
     thread, context = _thread(mine.number if mine else 0), contextvars.copy_context()
     future = asyncio.get_running_loop().run_in_executor(thread, context.run, checked)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import jinja2
 
-from aitai import JobError, JobSpec, Message, advantages
+from aitai import Completion, JobError, JobSpec, Message, advantages
 from aitai_local import grpo, lora, problems, sft
 from aitai_local.forward import Forward, Tokens, batches
 from aitai_local.models import Model
@@ -124,7 +124,7 @@ class Training:
             self._prompt(index)
         return [index for index in groups for _ in range(spec.group_size)]
 
-    def sample(self, chats: Mapping[int, Chat]) -> dict[int, str]:
+    def sample(self, chats: Mapping[int, Chat]) -> dict[int, Completion]:
         """The next reply of each rollout that has room for one."""
         spec, replies = self._spec, {}
         prompts = {chat: self._encode(chat) for chat in set(chats.values())}
@@ -138,7 +138,15 @@ class Training:
             generate(self._forward, list(replies.values()), self._model.stops, spec.temperature)
         self._replies += replies.items()
         decode = functools.cache(self._model.decode)
-        return {rollout: decode(tuple(reply.tokens)) for rollout, reply in replies.items()}
+        return {
+            rollout: Completion(
+                decode(tuple(reply.tokens)),
+                prompt_tokens=len(reply.prompt),
+                tokens=len(reply.tokens),
+                truncated=reply.tokens[-1] not in self._model.stops,
+            )
+            for rollout, reply in replies.items()
+        }
 
     def learn(self, rewards: Sequence[float]) -> float:
         """Take one step on the batch, and return its mean reward.

@@ -14,6 +14,9 @@ from aitai_local.work import Work
 class Layers(abc.ABC):
     """Keys and values come as one tensor: by layer, keys or values, node, head and place."""
 
+    batch_invariant = False
+    """Whether a node's output is the same to the bit, whichever others are computed with it."""
+
     def __init__(self, network: Any, state_type: torch.dtype, kv_type: torch.dtype) -> None:
         self._network, self._body = network, network.model
         self._layers = list(self._body.layers)

@@ -44,7 +44,7 @@ class Model:
 
     @property
     def is_encoder(self) -> bool:
-        return isinstance(self.network, transformers.BertModel)
+        return False
 
     @property
     def end(self) -> int:
@@ -137,17 +137,6 @@ def load(name: str, device: str, *, pack: bool = False) -> Model:
     stops = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
     context = getattr(network.config, "max_position_embeddings", None) or 2**20
     return Model(name, network, tokenizer, frozenset(stops), context, packed)
-
-
-def load_encoder(name: str, device: str) -> Model:
-    """A BERT model. It is small, so it stays in float32."""
-    device, options = _usable(device), {"add_pooling_layer": False, "attn_implementation": "sdpa"}
-    network = _pretrained(transformers.BertModel, name, dtype=torch.float32, **options)
-    network.to(device).eval().requires_grad_(False)
-    if device == "cpu":
-        linear.accelerate(network)
-    tokenizer = _pretrained(transformers.AutoTokenizer, name)
-    return Model(name, network, tokenizer, frozenset(), network.config.max_position_embeddings)
 
 
 def _usable(device: str) -> str:

@@ -61,8 +61,5 @@ class PolicyOptions:
 class BackendOptions:
     device: Device = "auto"
     jobs: int = attrs.field(default=0, validator=ge(0))
-    """The most jobs that train at once on a CPU. 0 is one for each core, if memory allows.
-
-    With 1, not even the rounding in a job depends on other jobs.
-    """
+    """The most jobs that train at once on a CPU. 0 is one for each core, if memory allows."""
     precision: Precision = "auto"

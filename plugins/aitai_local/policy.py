@@ -243,7 +243,10 @@ class LocalPolicy:
         (folder / OPTIMIZER).write_bytes(state.getvalue())
 
     async def load(self, folder: Path) -> None:
-        self._adapter.load(folder)
+        try:
+            self._adapter.load(folder)
+        except InfraError as error:
+            raise ValueError(str(error)) from error
         self._forward = self._model.forward()
         self._read_replies(folder)
         state = torch.load(folder / OPTIMIZER, map_location="cpu", weights_only=True)

@@ -1,8 +1,7 @@
 """Keeps, from job to job, what a base model's layers give for the last token of a sequence.
 
 The jobs of a group are tested on the same prompts, and mostly trained on the same ones. An entry is
-computed from the base weights and its key alone, so no job can affect another through it, beyond
-the rounding that comes with the batch in which it was computed.
+computed from the base weights and its key alone, so no job can affect another through it.
 """
 
 import collections
@@ -34,13 +33,9 @@ class Entry:
 
 
 class PrefixCache:
-    def __init__(self, capacity: int, *, exact: bool = False) -> None:
-        """`capacity` is in bytes. The entry that was used longest ago makes room.
-
-        In an `exact` cache, an entry serves only the very batch in which it was computed. Less is
-        shared, and not even the rounding depends on what ran before.
-        """
-        self.capacity, self.exact, self.size = capacity, exact, 0
+    def __init__(self, capacity: int) -> None:
+        """`capacity` is in bytes. The entry that was used longest ago makes room."""
+        self.capacity, self.size = capacity, 0
         self.filling = threading.Lock()
         """Held to compute what is missing, so that jobs which start together do it once."""
         self._entries: collections.OrderedDict[bytes, Entry] = collections.OrderedDict()
@@ -68,15 +63,19 @@ class PrefixCache:
 class Shared:
     """One tree's use of a cache. It has a key for each of the tree's nodes."""
 
-    def __init__(self, cache: PrefixCache, root: bytes) -> None:
-        """Only trees with the same `root` share entries."""
-        self.cache, self._root, self._batches = cache, root, b""
+    def __init__(self, cache: PrefixCache, root: bytes, batch_invariant: bool) -> None:
+        """Only trees with the same `root` share entries.
+
+        Where the rounding depends on the batch, an entry serves only the very same batch.
+        """
+        self.cache, self._root, self._batch_invariant = cache, root, batch_invariant
+        self._batches = b""
         self.keys: list[bytes] = []
 
     def add(self, parents: Sequence[int], tokens: Sequence[int]) -> list[bytes]:
         """The keys of the tree's next nodes, which are computed together."""
         known = len(self.keys)
-        if self.cache.exact:
+        if not self._batch_invariant:
             self._batches = _digest(self._batches + repr((parents, tokens)).encode())
         for parent, token in zip(parents, tokens, strict=True):
             before = self._root if parent < 0 else self.keys[parent]

@@ -7,6 +7,7 @@ What cannot be known here, as when the model cannot be fetched, is left for trai
 import contextlib
 import functools
 import json
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from aitai import Job, JobError, Message, Problem, Task
 
 log = structlog.get_logger()
 
+MATCHING_SECONDS = 1.0
 ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
 PARTS = [f"self_attn.{each}_proj" for each in "qkvo"]
 PARTS += [f"mlp.{each}_proj" for each in ("gate", "up", "down")]
@@ -46,10 +48,15 @@ def problems(
 def matching(layers: Sequence[str], patterns: Sequence[str] | None, model: str) -> list[str]:
     """The layers that a job's `target_modules` names, by prime-rl's rule."""
     chosen = set(layers if patterns is None else ())
+    end = time.thread_time() + MATCHING_SECONDS
     for pattern in patterns or ():
         search = rf"(^|\.){pattern}(\.|$)" if regex.fullmatch(r"[\w-]+", pattern) else pattern
         try:
-            found = [name for name in layers if regex.search(search, name, timeout=0.05)]
+            found = [
+                name
+                for name in layers
+                if regex.search(search, name, timeout=max(end - time.thread_time(), 0))
+            ]
         except (TimeoutError, regex.error) as error:
             raise JobError(f"target_modules: {pattern!r} is too complex.", "job.toml") from error
         if not found:

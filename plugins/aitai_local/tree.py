@@ -102,7 +102,7 @@ class TreeForward:
         self, prompts: Sequence[Tokens], cache: PrefixCache, use: str, *, replies: bool = False
     ) -> None:
         self._allocate(self.sample_tokens)
-        shared = Shared(cache, repr((self._name, use)).encode())
+        shared = Shared(cache, repr((self._name, use)).encode(), self._layers.batch_invariant)
         for first in range(0, len(prompts), PRELOAD_PROMPTS):
             some, known = prompts[first : first + PRELOAD_PROMPTS], len(self._tokens)
             if known + sum(map(len, some)) > self._most_shared:
@@ -118,7 +118,7 @@ class TreeForward:
         is_ready = all(self._reach(each) == len(self._levels) for each in cache.get(new))
         with contextlib.nullcontext() if is_ready else compute.holding(cache.filling):
             found = cache.get(new)
-            if cache.exact and len(set(map(self._reach, found))) > 1:
+            if not self._layers.batch_invariant and len(set(map(self._reach, found))) > 1:
                 found = [None] * len(found)
             for node, entry in self._take(found, paths, known):
                 cache.put(shared.keys[node], entry)
@@ -255,6 +255,8 @@ class TreeForward:
         self, layers: range, paths: Sequence[Path], given: Path
     ) -> tuple[Work, Tensor, dict[int, int]]:
         """The work on all but the `given` nodes, its input, and each node's row in that."""
+        # A node's number depends on earlier calls, and the rows' order decides the rounding.
+        paths = sorted(paths, key=lambda path: [self._tokens[node] for node in path])
         work = Work.on(paths, set(given).__contains__, self._parents)
         self._begin(layers, work)
         row_of = {node: row for row, node in enumerate(work.nodes)}
@@ -361,7 +363,7 @@ class TreeForward:
         return path
 
     def _plan(self, paths: Sequence[Path], done: Callable[[int], bool]) -> Iterator[Work]:
-        return Work.on(paths, done, self._parents).split(CHUNK)
+        return Work.on(sorted(paths), done, self._parents).split(CHUNK)
 
     def _extend(self, layers: range, work: Work, wanted: Sequence[int]) -> Tensor:
         self._begin(layers, work)
@@ -390,7 +392,7 @@ class WholeForward(TreeForward):
 
     def _run_frozen(self, paths: Sequence[Path], known: int) -> None:
         if paths:
-            nodes = Work.on(paths, lambda _: False, self._parents).nodes
+            nodes = Work.on(sorted(paths), lambda _: False, self._parents).nodes
             index, tokens = self._tensor(nodes), [self._tokens[each] for each in nodes]
             self._middle[index] = self._layers.embed(self._tensor(tokens))
             self._middle[index] = self._whole(self._lower, paths, nodes)

@@ -32,10 +32,10 @@ class Work:
     def on(
         cls, paths: Sequence[Path], done: Callable[[int], bool], parents: Sequence[int]
     ) -> "Work":
-        """The nodes of `paths` that are not done."""
+        """The nodes of `paths` that are not done. Paths with a common start must be adjacent."""
         pieces: list[Piece] = []
         taken: set[int] = set()
-        for path in sorted(paths):
+        for path in paths:
             start = len(path)
             while start and not (path[start - 1] in taken or done(path[start - 1])):
                 start -= 1

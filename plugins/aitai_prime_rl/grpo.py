@@ -4,17 +4,16 @@ That code runs in the run's sandbox, as it does for validation. The order of the
 advantages and the clock are those of the `local` backend, so that a job means the same on both.
 """
 
-import asyncio
 import dataclasses
 import itertools
 import random
 import statistics
-import time
 from collections.abc import Iterator, Mapping, Sequence
 
 import structlog
 
 from aitai import (
+    Completion,
     JobError,
     JobSpec,
     Message,
@@ -39,11 +38,11 @@ def all_steps(spec: JobSpec) -> int:
 
 async def train(link: Link, taskset: Taskset, request: TrainRequest) -> Trained:
     """Take the job's steps on a machine that has begun it."""
-    spec, curve, began = request.job.spec, list[float](), time.monotonic()
+    spec, curve = request.job.spec, list[float]()
     order = _epochs(len(taskset.prompts), random.Random(request.seed).random())
     prompts, rollouts, taught = set(map(_text, taskset.prompts)), [], 0
     try:
-        async with asyncio.timeout(request.seconds):
+        async with taskset.time_limit():
             if spec.sft:
                 completions = await taskset.completions(request.lead_in)
                 prompts.update(completions.values())
@@ -69,7 +68,7 @@ async def train(link: Link, taskset: Taskset, request: TrainRequest) -> Trained:
             "batch or model."
         ) from None
     return Trained(
-        seconds=time.monotonic() - began,
+        seconds=taskset.seconds,
         rewards=tuple(curve),
         prompts=tuple(sorted(prompts)),
         samples=tuple(rollouts),
@@ -99,13 +98,13 @@ def _advantages(rewards: Sequence[float], size: int) -> list[float]:
 async def _play(
     link: Link, taskset: Taskset, tasks: Sequence[int], request: TrainRequest
 ) -> list[Rollout]:
-    async def sample(chats: Mapping[int, Chat]) -> dict[int, str]:
+    async def sample(chats: Mapping[int, Chat]) -> dict[int, Completion]:
         # The rollouts of a group share their first chat, which is sent once.
         waiting: dict[Chat, list[int]] = {}
         for rollout, chat in chats.items():
             waiting.setdefault(chat, []).append(rollout)
         sent = [(as_json(chat), rollouts) for chat, rollouts in waiting.items()]
-        replies = dict(await link.call("sample", None, chats=sent))
+        replies = {n: Completion(**said) for n, said in await link.call("sample", None, chats=sent)}
         for rollout in chats.keys() - replies.keys():
             if chats[rollout] == taskset.prompts[tasks[rollout]]:
                 raise JobError(

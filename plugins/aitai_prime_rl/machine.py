@@ -16,6 +16,7 @@ from aitai import (
     Trained,
     TrainRequest,
     open_taskset,
+    time_limit,
 )
 from aitai_prime_rl import grpo, limits
 from aitai_prime_rl.link import Link
@@ -82,7 +83,12 @@ class Machine:
                 lead_in=request.lead_in,
                 seed=request.seed,
             )
-            trained = await grpo.train(self._link, taskset, request)
+            try:
+                # The job's clock stops while its code waits for a core. A pod's bill does not.
+                async with time_limit(ready_by + request.seconds - now()):
+                    trained = await grpo.train(self._link, taskset, request)
+            except TimeoutError:
+                raise JobError("The job ran far past its time limit.", "taskset.py") from None
         encoded = await self._link.call("adapter", ready_by + request.seconds - now())
         adapter = {name: base64.b64decode(encoded[name]) for name in (CONFIG, WEIGHTS)}
         for name, content in adapter.items():
@@ -93,7 +99,7 @@ class Machine:
     async def _load(self, request: TrainRequest, stack: contextlib.AsyncExitStack) -> Taskset:
         files, seconds, seed = request.job.files, request.seconds, request.seed
         try:
-            async with asyncio.timeout(limits.LOAD_SECONDS):
+            async with time_limit(limits.LOAD_SECONDS):
                 opening = open_taskset(files, self._sandbox, seconds=seconds, seed=seed)
                 return await stack.enter_async_context(opening)
         except TimeoutError:

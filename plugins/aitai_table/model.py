@@ -73,7 +73,7 @@ def load_model(folder: str | os.PathLike[str], device: str = "auto") -> TableMod
 def open_model(saved: Saved, start: Path | int, device: str) -> TableModel:
     """`start` is the folder of the weights, or the seed of a model that is still to be trained."""
     require_tokenizer(saved.base)
-    load = aitai_local.Classifier.load_encoder if saved.is_encoder else aitai_local.load
+    load = aitai_local.load_encoder if saved.is_encoder else aitai_local.load
     base, wording = load(saved.base, device), saved.wording
     if isinstance(start, int):
         has_head = bool(wording.labels) and aitai_local.Classifier.suits(base)

@@ -157,7 +157,7 @@ def score(
         calibration_error=calibration_error(confidences, right) if confidences else None,
         confusions=tuple(Confusion(*pair, n) for pair, n in pairs.most_common(SHOWN)),
         mistakes=tuple(sorted(wrong, key=lambda each: -(each.confidence or 0))[:SHOWN]),
-        gain=aitai.bootstrap([a - b for a, b in zip(right, old, strict=True)]),
+        gain=aitai.difference(zip(right, old, strict=True), (0, 1)),
     )
 
 

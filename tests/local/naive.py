@@ -56,3 +56,12 @@ def catch_gradient(monkeypatch, adapter):
 
     monkeypatch.setattr("aitai_local.grpo.step", step)
     return caught
+
+
+def in_16_bits(folder):
+    """A model of the same depth that our own kernels run."""
+    config = transformers.AutoConfig.from_pretrained(folder, head_dim=16)
+    torch.manual_seed(0)
+    transformers.AutoModelForCausalLM.from_config(config).bfloat16().save_pretrained(f"{folder}-16")
+    transformers.AutoTokenizer.from_pretrained(folder).save_pretrained(f"{folder}-16")
+    return f"{folder}-16"

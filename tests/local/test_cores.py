@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 
 import attrs
 import pytest
@@ -27,8 +28,8 @@ def test_lanes_split_the_cores_and_one_that_is_alone_or_waited_for_has_them_all(
     meeting, mutex = threading.Barrier(2, timeout=60), threading.Lock()
 
     def threads():
-        compute.check()
-        return torch.get_num_threads()
+        assert torch.get_num_threads() == 2
+        return compute.free_threads()
 
     def together():
         meeting.wait()
@@ -58,20 +59,25 @@ def test_lanes_split_the_cores_and_one_that_is_alone_or_waited_for_has_them_all(
     assert asyncio.run(on_lanes(lend, borrow)) == [None, True]
 
 
-def test_a_limit_counts_only_a_lanes_share_of_the_cores():
-    async def limited():
+def test_a_lanes_clock_counts_its_share_of_the_cores_and_only_while_it_computes():
+    def work():
+        time.sleep(0.3)
+        end = time.thread_time() + 0.2
+        while time.thread_time() < end:
+            pass
+
+    async def timed():
         async with compute.lane():
-            start = asyncio.get_running_loop().time()
-            with pytest.raises(TimeoutError):
-                async with compute.timeout(0.2):
-                    await asyncio.sleep(60)
-            return asyncio.get_running_loop().time() - start
+            clock = compute.clock()
+            await compute.run(work)
+            return clock()
 
     async def beside_another():
         async with compute.lane():
-            return await asyncio.create_task(limited())
+            return await asyncio.create_task(timed())
 
-    assert asyncio.run(beside_another()) >= 0.39
+    found = [asyncio.run(each()) for each in (timed, beside_another)]
+    assert found == pytest.approx([0.2, 0.1], abs=0.03)
 
 
 def test_jobs_that_train_at_once_learn_what_they_do_in_turn(tiny_models, context, tmp_path):
@@ -91,7 +97,7 @@ def test_jobs_that_train_at_once_learn_what_they_do_in_turn(tiny_models, context
         return await asyncio.gather(one(0), one(1))
 
     for ours, theirs in zip(asyncio.run(train(2)), asyncio.run(train(1)), strict=True):
-        naive.assert_same(ours, theirs)
+        assert ours and all(weight.equal(theirs[name]) for name, weight in ours.items())
 
 
 @pytest.mark.parametrize("change", ["weights", "scale"])

@@ -29,7 +29,7 @@ def chats(*prompts):
 
 def sample(training):
     first_turns = {i: CHATS[task] for i, task in enumerate(training.next_tasks())}
-    return training.sample(first_turns).items()
+    return [(rollout, reply.text) for rollout, reply in training.sample(first_turns).items()]
 
 
 CHATS = chats("my bill", "my bill is high", "the app", "a" * 90)
@@ -121,7 +121,7 @@ def test_over_several_turns_only_the_replies_bear_a_loss(
     naive.disturb(training.adapter)
     first = {i: CHATS[task] for i, task in enumerate(training.next_tasks())}
     said, hint = training.sample(first), Message("user", "Again.")
-    second = {i: (*first[i], Message("assistant", f"It is{said[i]}"), hint) for i in (0, 2)}
+    second = {i: (*first[i], Message("assistant", f"It is{said[i].text}"), hint) for i in (0, 2)}
     assert list(training.sample(second | {3: chats("a" * 999)[0]})) == [0, 2]
     ours, rewards = naive.catch_gradient(monkeypatch, training.adapter), [1.0, 0.0, 0.25, 0.75]
     training.learn(rewards)
@@ -317,27 +317,29 @@ def test_an_adapter_that_does_not_fit_is_never_taken_for_the_base_model(
 
 
 @pytest.mark.parametrize("capacity", [2**30, 20_000], ids=["roomy", "evicting"])
-@pytest.mark.parametrize("exact", [False, True], ids=["but for rounding", "to the bit"])
+@pytest.mark.parametrize("architecture", ["deep", "deep 16-bit"], ids=["PyTorch", "kernels"])
 def test_a_job_gives_the_same_numbers_whatever_ran_before_it(
-    tiny_models, monkeypatch, capacity, exact
+    tiny_models, monkeypatch, capacity, architecture
 ):
     monkeypatch.setattr(tree, "PRELOAD_PROMPTS", 2)
+    folder = (
+        tiny_models["deep"] if architecture == "deep" else naive.in_16_bits(tiny_models["deep"])
+    )
 
     def job(cache, layer, prompts):
         settings = {"target_modules": (rf"\.{layer}\.",), "batch_size": 4 * prompts}
-        model, training = start(tiny_models["deep"], cache, **settings)
+        model, training = start(folder, cache, **settings)
         naive.disturb(training.adapter)
         gradient = naive.catch_gradient(monkeypatch, training.adapter)
         training.learn([float(len(text)) for _, text in sample(training)])
         replies = inner.answer(model, chats("my bill", "b" * 70), "", 9, cache)
         return gradient, replies, training.nominal_seconds
 
-    shared = PrefixCache(capacity, exact=exact)
+    shared = PrefixCache(capacity)
     # Hidden states are kept below layers 2, 4 and 5.
     for settings in (2, 3), (0, 1), (5, 2), (3, 4), (4, 4):
         ours, alone = job(shared, *settings), job(PrefixCache(0), *settings)
-        naive.assert_same(ours[0], alone[0])
-        assert not exact or all(each.equal(alone[0][name]) for name, each in ours[0].items())
+        assert ours[0] and all(each.equal(alone[0][name]) for name, each in ours[0].items())
         assert ours[1:] == alone[1:] and 0 < shared.size <= capacity
 
 

@@ -9,7 +9,7 @@ import structlog
 import torch
 import transformers
 
-from aitai_local import grpo, lora, models, sft, tree
+from aitai_local import compute, grpo, lora, models, sft, tree
 from aitai_local.choosing import Diverged
 from aitai_local.native import buffers, library, passes
 from aitai_local.native.layers import NativeLayers
@@ -118,6 +118,31 @@ def test_logprobs_and_gradients_match_the_naive_ones(
     theirs = naive.gradient(network, [(1, each, each.tolist()) for each in now])
     ours = {name: each.grad for name, each in adapter.weights.items()}
     naive.assert_same(ours, theirs, within=ERRORS[arithmetic][1])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_bit_depends_on_the_batch_on_earlier_work_or_on_the_free_cores(
+    tmp_path, monkeypatch, tokenizer, threads, arithmetic, seed
+):
+    rng = random.Random(seed)
+    folder = random_model(rng, CONFIGS[seed], tokenizer, tmp_path / "model")
+    model, examples = models.borrow(folder, "cpu", arithmetic=arithmetic), random_examples(rng)
+    naive.disturb(adapter := lora.Adapter(model, lora.top_layers(model, 2), 4, 8))
+    threads(2)
+
+    def work(batches, free):
+        monkeypatch.setattr(compute, "free_threads", lambda: free)
+        forward, found = model.forward(), {}
+        for batch in batches:
+            replies = {n: Reply(examples[n][0], 4, random.Random(n)) for n in batch}
+            generate(forward, list(replies.values()), ())
+            found |= {n: reply.logprobs for n, reply in replies.items()}
+        adapter.optimizer(0).zero_grad()
+        sft.accumulate(forward, [sft.sample(*each) for each in examples])
+        return found, [each.grad.tolist() for each in adapter.weights.values()]
+
+    numbers = range(len(examples))
+    assert work([numbers], 2) == work([[n] for n in reversed(numbers)], 1)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -99,7 +99,7 @@ def test_every_key_of_the_stage_and_of_a_schedule_changes_the_result(tiny_model)
         _, training = start(tiny_model, **changes)
         list(training.supervise(COMPLETIONS))
         chats = {i: CHATS[task] for i, task in enumerate(training.next_tasks())}
-        training.learn([float(len(text)) for text in training.sample(chats).values()])
+        training.learn([float(len(each.text)) for each in training.sample(chats).values()])
         return str([weight.tolist() for weight in training.adapter.weights.values()])
 
     changes = [{"max_steps": 2}, {"batch_size": 2}, {"lr": 0.02}, {"weight_decay": 0.9}]

@@ -95,7 +95,8 @@ def test_each_rollout_has_its_own_state_and_ends_when_it_calls_no_tool(landlock)
     first, second, stopped = play(
         landlock, COUNTER, [add(2), add(3) + add(4), "Done.", "More."], [add(7)] * 9, [add(100)] * 2
     )
-    assert [each.reward for each in (first, second, stopped)] == pytest.approx([9.3, 28.4, 100.1])
+    # As in verifiers, a result that the model never answered is not in the trace.
+    assert [each.reward for each in (first, second, stopped)] == pytest.approx([9.3, 28.3, 100.0])
     assert "Be brief.\n\nTools:\ncounter_add(amount: int) -> int: Add to" in first.chat[0].content
     assert first.chat[3] == Message("user", "<tool_response>\n2\n</tool_response>")
     assert first.chat[-1] == Message("assistant", "Done.")
@@ -104,7 +105,7 @@ def test_each_rollout_has_its_own_state_and_ends_when_it_calls_no_tool(landlock)
 @pytest.mark.parametrize("bad", [add("many"), add(1, "sub"), "<tool_call>{</tool_call>"])
 def test_the_model_is_told_of_a_bad_call_and_may_go_on(landlock, bad):
     [rollout] = play(landlock, COUNTER, [bad, add(5), "Done."])
-    assert "Error" in rollout.chat[3].content and rollout.reward == pytest.approx(5.2)
+    assert "error" in rollout.chat[3].content.lower() and rollout.reward == pytest.approx(5.2)
 
 
 COPIES = """

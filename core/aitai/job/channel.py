@@ -7,17 +7,18 @@ import asyncio
 import contextlib
 import itertools
 import json
+import math
 import re
 import tempfile
-import time
 from asyncio.subprocess import Process
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from aitai.errors import InfraError, JobError, printable
+from aitai.job.clock import Clock, Stopwatch, time_limit
 from aitai.job.files import write_job
-from aitai.types.backend import Rollout
+from aitai.types.backend import Completion, Rollout
 from aitai.types.policy import Chat, Message
 from aitai.types.sandbox import SandboxExecutor, SandboxLimits
 
@@ -31,7 +32,8 @@ MAX_PRINTED_BYTES = 64 << 20
 MAX_ERROR_CHARACTERS = 1500
 MAX_ERROR_BYTES = 32 << 10
 START_SECONDS = 180
-TICK_SECONDS = 0.1
+SLOWDOWN = 10
+"""The worker times the job, which can tamper with it. So a tenth of the wait always counts."""
 
 WORKER = Path(__file__).with_name("worker.py")
 ROLLOUTS = WORKER.with_name("rollouts.py")
@@ -42,7 +44,7 @@ NO_REWARD = "The job did not give one finite reward for each reply."
 NO_COMPLETION = "[sft] needs examples. Give the TaskData a field `completion: str`, the reply."
 SURROGATE = re.compile("[\ud800-\udfff]")
 
-Sampler = Callable[[Mapping[int, Chat]], Awaitable[Mapping[int, str]]]
+Sampler = Callable[[Mapping[int, Chat]], Awaitable[Mapping[int, str | Completion]]]
 
 
 class Taskset:
@@ -53,7 +55,31 @@ class Taskset:
         self._worker = worker
         self._numbers = itertools.count()
 
-    async def score(self, replies: Sequence[tuple[int, str]]) -> list[float]:
+    @property
+    def seconds(self) -> float:
+        """The time that the job has used: in its own code, and in `time_limit`."""
+        return self._worker.seconds
+
+    @contextlib.asynccontextmanager
+    async def time_limit(self, clock: Clock | None = None) -> AsyncIterator[None]:
+        """Train in this. It raises `TimeoutError` when the job's seconds are used up.
+
+        `clock` gives the trainer's seconds so far. By default they are all that passes outside
+        the job's code, less any pause. If that code took most of the time, it is a `JobError`.
+        """
+        worker = self._worker
+        worker.outside = Stopwatch()
+        worker.trainer = clock or worker.outside
+        try:
+            async with time_limit(worker.limit, lambda: worker.seconds):
+                yield
+        except TimeoutError:
+            raise worker.overtime() from None
+        finally:
+            seconds = worker.trainer()
+            worker.trainer = lambda: seconds
+
+    async def score(self, replies: Sequence[tuple[int, str | Completion]]) -> list[float]:
         """The reward of each (task index, reply), for a task that allows one turn."""
         moves = [(next(self._numbers), task, reply) for task, reply in replies]
         return await self._move(moves, last=True)
@@ -100,18 +126,21 @@ class Taskset:
             moves = [(numbers[i], tasks[i], replies.get(i)) for i in waiting]
             for i, result in zip(waiting, await self._move(moves, turn == turns), strict=True):
                 if i in replies:
-                    chats[i] += (Message("assistant", lead_in + replies[i]),)
+                    chats[i] += (Message("assistant", lead_in + _completion(replies[i])[0]),)
                 if isinstance(result, float):
                     rewards[i] = result
                 else:
                     chats[i] += result
         return [Rollout(chat, rewards[i]) for i, chat in enumerate(chats)]
 
-    async def _move(self, moves: Sequence[tuple[int, int, str | None]], last: bool) -> list[Any]:
+    async def _move(
+        self, moves: Sequence[tuple[int, int, str | Completion | None]], last: bool
+    ) -> list[Any]:
         """For each (rollout, task, reply): a reward or, unless `last`, the next messages."""
         if not all(0 <= task < len(self.prompts) for _, task, _ in moves):
             raise IndexError(f"The taskset has {len(self.prompts)} tasks.")
-        arguments = {"moves": [(n, int(task), reply) for n, task, reply in moves], "last": last}
+        sent = [(n, int(task), None if r is None else _completion(r)) for n, task, r in moves]
+        arguments = {"moves": sent, "last": last}
         most, too_much = MAX_PROMPTS_BYTES, TOO_MUCH
         if last:
             most, too_much = MAX_ERROR_BYTES + 32 * len(moves), GARBLED
@@ -133,7 +162,7 @@ class Taskset:
 async def open_taskset(
     files: Mapping[str, bytes], sandbox: SandboxExecutor, *, seconds: float, seed: int
 ) -> AsyncIterator[Taskset]:
-    """Load a job in a fresh sandbox. Its code gets `seconds` in all, for loading and scoring."""
+    """Load a job in a fresh sandbox. Its code and its training get `seconds` in all."""
     with tempfile.TemporaryDirectory(prefix="aitai-job-") as scratch:
         folder = Path(scratch, "job")
         write_job(folder, files)
@@ -154,6 +183,12 @@ async def open_taskset(
                 yield Taskset(_prompts(chats), worker)
             finally:
                 worker.printing.cancel()
+
+
+def _completion(reply: str | Completion) -> tuple[Any, ...]:
+    if isinstance(reply, str):
+        return (reply,)
+    return reply.text, reply.prompt_tokens, reply.tokens, reply.truncated
 
 
 def _prompts(chats: Any) -> tuple[Chat, ...]:
@@ -198,7 +233,10 @@ class _Worker:
         assert process.stdin and process.stdout and process.stderr
         self._process, self._requests, self._answers = process, process.stdin, process.stdout
         self._files = files
-        self._seconds = self._left = seconds
+        self.limit, self._in_code = seconds, 0.0
+        self.trainer: Clock = lambda: 0.0
+        self.outside = Stopwatch()
+        """It stands still while the worker is asked."""
         self._turn = asyncio.Lock()
         self._fault: JobError | InfraError | None = None
         self._last_printed = b""
@@ -208,9 +246,24 @@ class _Worker:
         self._fault = self._fault or JobError(message, file, line)
         return self._fault
 
+    @property
+    def seconds(self) -> float:
+        return self._in_code + self.trainer()
+
+    def overtime(self, file: str = TASKSET, line: int | None = None) -> Exception:
+        if self.trainer() > self._in_code:
+            return TimeoutError()
+        return self.fail(
+            f"The job took over {self.limit:g} seconds, most of them in its own code. "
+            "Look for an endless loop, or make load() and the rewards quicker.",
+            file,
+            line,
+        )
+
     async def wait_until_ready(self) -> None:
         try:
-            await self._within(START_SECONDS, self._receive(MAX_ERROR_BYTES, GARBLED))
+            async with time_limit(START_SECONDS):
+                await self._receive(MAX_ERROR_BYTES, GARBLED)
         except (TimeoutError, JobError) as error:
             await asyncio.wait([self.printing], timeout=1)
             said = self._last_printed.decode(errors="replace").strip() or "It gave no reason."
@@ -222,46 +275,38 @@ class _Worker:
         async with self._turn:
             if self._fault:
                 raise self._fault
-            data = json.dumps([name, arguments]).encode()
+            left, waited = self.limit - self.seconds, Stopwatch()
+            data = json.dumps([name, {**arguments, "seconds": left}]).encode()
             self._requests.write(len(data).to_bytes(4) + data)
             try:
-                answer, spent = await self._within(self._left, self._receive(most, too_much))
+                with self.outside.stopped():
+                    patience = SLOWDOWN * max(left, 1)
+                    async with time_limit(patience, lambda: math.inf if self._fault else waited()):
+                        answer = await self._receive(most, too_much)
             except TimeoutError:
-                raise self.fail(
-                    f"The job's code ran for over {self._seconds:g} seconds. "
-                    "Look for an endless loop, or make load() and the rewards quicker."
-                ) from None
+                self._in_code += self.limit
+                raise self.overtime() from None
             except asyncio.CancelledError:
                 # The answer is still to come, and would be taken for that of the next request.
                 self._fault = InfraError("The taskset was used after a call was cancelled.")
                 raise
-            self._left -= spent
+        match answer:
+            case {"seconds": float(seconds)} if 0 <= seconds < math.inf:
+                self._in_code += max(seconds, waited() / SLOWDOWN)
+            case _:
+                self._in_code += waited()
         match answer:
             case {"result": result} if not self._fault:
                 return result
-            case {"error": str(message), "file": str(file), "line": line}:
+            case {"error": str() | None as message, "file": str(file), "line": line}:
                 if file not in self._files:
                     file, line = TASKSET, None
-                shown = printable(message[:MAX_ERROR_CHARACTERS])
                 known = type(line) is int and 0 < line <= len(self._files.get(file, b""))
-                raise self.fail(shown, file, line if known else None)
+                place = file, line if known else None
+                if message is None:
+                    raise self.overtime(*place)
+                raise self.fail(printable(message[:MAX_ERROR_CHARACTERS]), *place)
         raise self.fail(GARBLED)
-
-    async def _within(self, seconds: float, work: Any) -> tuple[Any, float]:
-        """Counts in ticks, so that the time for which a trainer blocks the loop is not charged."""
-        task, spent = asyncio.ensure_future(work), 0.0
-        try:
-            while not task.done():
-                if self._fault:
-                    raise self._fault
-                if spent >= seconds:
-                    raise TimeoutError
-                began = time.monotonic()
-                await asyncio.wait([task], timeout=TICK_SECONDS)
-                spent += min(time.monotonic() - began, TICK_SECONDS)
-            return task.result(), spent
-        finally:
-            task.cancel()
 
     async def _receive(self, most: int, too_much: str) -> Any:
         try:

@@ -3,6 +3,7 @@
 verifiers runs an agent as a program that calls a model server, and each toolset as another
 server. Job code has no processes and no network, so `RolloutAgent` stands in for the agent, and
 tools are called directly. Tasks, traces, state, toolsets, stops and rewards are the library's own.
+A part of a trace that cannot be filled in refuses the job when it is read.
 
 Tools are offered and called in tagged JSON, so a backend only ever sees chats of plain text.
 """
@@ -14,14 +15,15 @@ import inspect
 import json
 import os
 import re
-import reprlib
 from collections.abc import AsyncIterator, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
-import pydantic
 import verifiers.v1 as vf
+from verifiers.v1.harnesses.utils.compaction import truncate_tool_output
+from verifiers.v1.harnesses.utils.mcp import mcp_content_to_chat_content
 from verifiers.v1.state import state_cls
+from verifiers.v1.trace import ModelCall
 from verifiers.v1.utils import decorators
 from verifiers.v1.utils.decorators import discover_decorated
 from verifiers.v1.utils.generic import concrete_type
@@ -31,6 +33,8 @@ HOW_TO_CALL = 'Call one so:\n<tool_call>\n{"name": "...", "arguments": {...}}\n<
 ONE_RUN = "An Env must run its one agent once for each task: a rollout is one chat."
 
 Chat = list[list[str]]
+Reply = list[Any]
+"""Its text and then, if known, the tokens of its prompt, its own, and whether it was cut."""
 
 
 class Refusal(Exception):
@@ -39,6 +43,32 @@ class Refusal(Exception):
     def __init__(self, message: str, culprit: Any = None) -> None:
         super().__init__(message)
         self.code = getattr(inspect.unwrap(culprit), "__code__", None)
+
+
+class Absent(list[Any]):
+    """Stands for a value that aitai does not record, so that no reward takes it for 0 or empty."""
+
+    def __init__(self, message: str) -> None:
+        self._message = message
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise Refusal(self._message)
+
+    def __getattr__(self, name: str) -> Any:
+        return self.__getattribute__(name) if name.startswith("_") else self._refuse()
+
+    __iter__ = __len__ = __getitem__ = __contains__ = __eq__ = __ne__ = _refuse
+
+
+NO_TOKENS = dict.fromkeys(
+    ["token_ids", "mask", "logprobs"],
+    Absent("A trace has no token ids or log-probabilities. Use its text, or its counts of tokens."),
+)
+NO_CLOCK = Absent("A trace has no timing: a job's result may not depend on the clock. Remove it.")
+NO_USAGE = dict.fromkeys(
+    ["usage", "finish_reason"],
+    Absent("This backend does not count a reply's tokens, or say if it was cut. Use its text."),
+)
 
 
 def quicken_scoring() -> None:
@@ -96,10 +126,10 @@ class LoadedJob:
         self.tasks: list[Any] = []
         self.shared = taskset.toolsets(taskset.config)
         # They would be half of the cost of a trace, and nothing here changes them.
-        self.alike = {"agent": vf.AgentInfo(config=vf.AgentConfig()), "timing": vf.Timing()}
-        self.alike["verifiers"] = vf.Trace.model_construct().verifiers
+        self.alike = {"timing": vf.Timing(), "verifiers": vf.Trace.model_construct().verifiers}
+        vars(self.alike["timing"]).update(dict.fromkeys(["agent", "setup", "scoring"], NO_CLOCK))
+        self.agent: Any = vf.AgentInfo(config=vf.AgentConfig())
         self.env: Any = None
-        self.role, self.max_turns = "agent", None
         self._openings: list[Chat] = []
         self._agents: dict[int, RolloutAgent] = {}
         if found := [each for each in exported if issubclass(each, vf.Env)]:
@@ -116,8 +146,11 @@ class LoadedJob:
                 f"{kind.__name__} has {len(roles)} agents, and a job trains one. "
                 "Derive it from vf.SingleAgentEnv."
             )
-        [(self.role, agent)] = roles.items()
-        usual, self.max_turns = vf.AgentConfig(), agent.max_turns
+        [(role, agent)] = roles.items()
+        usual, self.agent = vf.AgentConfig(), vf.AgentInfo(config=agent, name=role)
+        for name in ("taskset", "timeout", "retries"):
+            if getattr(config, name) != getattr(vf.EnvConfig(), name):
+                raise Refusal(f"aitai does not honour the Env config's {name}. Remove it.")
         for name, value in agent:
             if name != "max_turns" and value != getattr(usual, name):
                 raise Refusal(f"The agent's config may set only max_turns. Remove {name}.")
@@ -136,7 +169,7 @@ class LoadedJob:
                 await toolset.setup()
             if self.env:
                 await self.env.start()
-        if self.env or self.shared or task.toolsets(task.config):
+        if self.env or self.shared or task.toolsets(task.config) or task.hooks("stop"):
             agent = RolloutAgent(self, task)
             chat = await agent.answer(None)
             if not isinstance(chat, list):
@@ -150,7 +183,7 @@ class LoadedJob:
         self._openings.append(chat)
         return chat
 
-    async def move(self, rollout: int, task: int, reply: str | None, last: bool) -> Chat | float:
+    async def move(self, rollout: int, task: int, reply: Reply | None, last: bool) -> Chat | float:
         """What the model is told next, or the reward. A reply of None ends the rollout."""
         if (agent := self._agents.pop(rollout, None)) is None:
             agent = RolloutAgent(self, self.tasks[task], self._openings[task])
@@ -176,11 +209,13 @@ class RolloutAgent:
         self.trace: Any = None
         self._tools: dict[str, Any] = {}
         self._unsent: Chat = []
-        self._ended = self._over = self._closed = self._last = False
-        self._reply: asyncio.Future[str | None] = asyncio.Future()
+        self._pending: list[Any] = []
+        """As in verifiers, a message joins the trace only when the model has answered it."""
+        self._full = self._over = self._closed = self._last = False
+        self._reply: asyncio.Future[Reply | None] = asyncio.Future()
         self._running: asyncio.Future[float] | None = None
 
-    async def answer(self, reply: str | None, last: bool = False) -> Chat | float:
+    async def answer(self, reply: Reply | None, last: bool = False) -> Chat | float:
         """Run the job's code until it needs another reply, or ends. After the `last`, it ends."""
         self._reply.set_result(reply)
         self._last = last
@@ -198,8 +233,10 @@ class RolloutAgent:
 
     async def _play(self) -> float:
         if env := self._job.env:
-            agents = SimpleNamespace(**{self._job.role: self})
+            agents = SimpleNamespace(**{self._job.agent.name: self})
             await env.setup(agents)
+            if not self.trainable:
+                raise Refusal("The Env's one agent must be trainable.", env.setup)
             await env.run(self._task, agents)
             if not self._closed:
                 raise Refusal(ONE_RUN, env.run)
@@ -224,8 +261,11 @@ class RolloutAgent:
         self._played = task
         self.trace = vf.Trace(
             id=os.urandom(16).hex(),
-            task=vf.TraceTask(type=type(task).__name__, data=task.data),
+            task=vf.TraceTask(
+                type=type(task).__name__, data=task.data, key=task.key, hash=task.hash
+            ),
             state=state_cls(type(task))(),
+            agent=self._job.agent,
             **self._job.alike,
         )
         await self._equip(task)
@@ -242,6 +282,7 @@ class RolloutAgent:
             self._closed = True
             self.trace.stop("user_closed")
             await self._played.score(self.trace)
+            self.trace.ok = True
         return self.trace
 
     async def turn(self, message: Any = None) -> Any:
@@ -253,7 +294,7 @@ class RolloutAgent:
                 "A task with a prompt opens with a bare turn(). Any other turn takes a message."
             )
         self._tell(_messages(message))
-        start = len(self.trace.nodes)
+        start = len(self.trace.nodes) + len(self._pending)
         while (reply := await self._sample()) is not None:
             if not await self._hear(reply):
                 break
@@ -261,38 +302,44 @@ class RolloutAgent:
         self._over = not messages
         return vf.Segment(messages=messages, terminated=self._over)
 
-    async def _sample(self) -> str | None:
-        most = self._job.max_turns
-        if self._ended or (most is not None and self.trace.num_turns >= most):
-            self.trace.stop("max_turns")
+    async def _sample(self) -> Reply | None:
+        most, trace = self._job.agent.config.max_turns, self.trace
+        is_spent = self._last and trace.num_turns
+        if not self._full and (is_spent or (most is not None and trace.num_turns >= most)):
+            trace.stop("max_turns")
+        for stop in self._played.hooks("stop"):
+            if not (trace.stop_condition or self._full) and await _awaited(stop(trace)):
+                trace.stop(stop.__name__)
+        if trace.stop_condition or self._full:
             return None
-        for stop in discover_decorated(self._played, "stop") if self.trace.num_turns else ():
-            if await _awaited(stop(self.trace)):
-                self.trace.stop(stop.__name__)
-                return None
         if self._unsent == self.expected:
             self.expected = None
+        elif self._last:
+            return None
         else:
             self._reply = asyncio.Future()
-            if self._last:
-                self._reply.set_result(None)
-            else:
-                self._wanted.set_result(self._unsent)
+            self._wanted.set_result(self._unsent)
         self._unsent = []
-        if (reply := await self._reply) is None:
-            self._ended = True
-            self.trace.stop("max_turns")
+        self._full = (reply := await self._reply) is None
         return reply
 
     def _tell(self, messages: Sequence[Any]) -> None:
         self._unsent += as_text(messages)
-        for message in messages:
-            self._record(message)
+        self._pending += messages
 
-    def _record(self, message: Any, sampled: bool = False) -> None:
-        nodes = self.trace.nodes
-        parent = len(nodes) - 1 if nodes else None
-        nodes.append(vf.MessageNode(parent=parent, message=message, sampled=sampled))
+    def _record(self, reply: Reply, message: Any) -> None:
+        nodes, call = self.trace.nodes, ModelCall.model_construct(time=NO_CLOCK, **NO_USAGE)
+        for each in (*self._pending, message):
+            parent, tools = (len(nodes) - 1, []) if nodes else (None, self.trace.tools)
+            node = vf.MessageNode(parent=parent, message=each, sampled=each is message, tools=tools)
+            vars(node).update(NO_TOKENS)
+            nodes.append(node)
+        self._pending, call.node = [], len(nodes) - 1
+        if len(reply) > 1:
+            call.usage = vf.Usage(prompt_tokens=reply[1], completion_tokens=reply[2])
+            ended = "tool_calls" if message.tool_calls else "stop"
+            call.finish_reason = "length" if reply[3] else ended
+        self.trace.calls.append(call)
 
     async def _equip(self, task: Any) -> None:
         own = task.toolsets(task.config)
@@ -302,48 +349,86 @@ class RolloutAgent:
         for toolset in (*self._job.shared, *own):
             if getattr(toolset.config, "url", None):
                 raise Refusal(f"{type(toolset).__name__} is a remote server. Write its tools here.")
-            for tool in discover_decorated(toolset, "tool"):
-                parts = (toolset.server_name, tool.tool_name or tool.__name__)
-                self._tools["_".join(filter(None, parts))] = tool
+            if type(toolset).register is not vf.Toolset.register:
+                raise Refusal("Mark each tool @vf.tool, and remove `register`.", toolset.register)
+            for method in discover_decorated(toolset, "tool"):
+                parts = (toolset.server_name, method.tool_name or method.__name__)
+                if (name := "_".join(filter(None, parts))) in self._tools:
+                    raise Refusal(f"Two tools are named {name}. Rename one.", method)
+                self._tools[name], tool = (toolset, method), _as_served(method)
+                about = {"description": tool.description, "parameters": tool.parameters}
+                self.trace.tools.append(vf.Tool(name=name, **about))
 
     def _offer(self) -> str:
         lines = [
-            f"{name}{inspect.signature(tool)}: {inspect.getdoc(tool) or ''}"
-            for name, tool in self._tools.items()
+            f"{name}{inspect.signature(method)}: {inspect.getdoc(method) or ''}"
+            for name, (_, method) in self._tools.items()
         ]
         return "\n".join(["Tools:", *lines, HOW_TO_CALL])
 
-    async def _hear(self, reply: str) -> bool:
+    async def _hear(self, reply: Reply) -> bool:
         """Record a reply and run its tool calls. False if it has none."""
-        found = CALL.findall(reply) if self._tools else []
+        found = CALL.findall(reply[0]) if self._tools else []
         calls = [_parse(text, f"call_{len(self.trace.nodes)}_{i}") for i, text in enumerate(found)]
-        content = CALL.sub("", reply) if calls else reply
-        self._record(vf.AssistantMessage(content=content, tool_calls=calls or None), sampled=True)
+        content = CALL.sub("", reply[0]) if calls else reply[0]
+        self._record(reply, vf.AssistantMessage(content=content, tool_calls=calls or None))
         results = []
         for call in calls:
-            result = await self._call(call)
-            self._record(vf.ToolMessage(tool_call_id=call.id, name=call.name, content=result))
+            result = truncate_tool_output(await self._call(call))
+            self._pending += [vf.ToolMessage(tool_call_id=call.id, name=call.name, content=result)]
             results.append(f"<tool_response>\n{result}\n</tool_response>")
         self._unsent += [["user", "\n".join(results)]] if results else []
         return bool(calls)
 
     async def _call(self, call: Any) -> str:
         """As in verifiers, the model is told of a tool's error, and the rollout goes on."""
-        if (tool := self._tools.get(call.name)) is None:
-            return f"Error: there is no tool {reprlib.repr(call.name)}, or the call is malformed."
-        # What `self.state` gives outside a tool server. Rollouts never run at the same time.
-        tool.__self__._inert_state = self.trace.state
         try:
-            result = await _awaited(pydantic.validate_call(tool)(**json.loads(call.arguments)))
+            arguments = json.loads(call.arguments or "{}")
+        except (ValueError, RecursionError):
+            arguments = None
+        if not isinstance(arguments, dict):
+            return "error: the call is malformed. Give its arguments as a JSON object."
+        if call.name not in self._tools:
+            return f"error: unknown tool {call.name!r}"
+        toolset, method = self._tools[call.name]
+
+        # A tool server works on a copy of the state, and sends it back unless the call raised.
+        async def pull() -> Any:
+            return toolset._state_cls.model_validate_json(self.trace.state.model_dump_json())
+
+        async def push(before: bytes) -> None:
+            if (after := toolset._state_adapter.dump_json(toolset.state)) != before:
+                self.trace.state = type(self.trace.state).model_validate_json(after)
+
+        toolset._pull_state, toolset._push_state = pull, push
+        tool = _as_served(method).model_copy(update={"fn": toolset._with_state(method)})
+        try:
+            result = await tool.run(arguments, None, convert_result=True)
         except Exception as error:
-            return f"Error: {str(error)[:200]}"
-        return result if isinstance(result, str) else json.dumps(result, default=str)
+            return str(error)
+        if not isinstance(text := mcp_content_to_chat_content(result.content), str):
+            raise Refusal(f"The tool {call.name} gave an image. Give only text.", method)
+        return text
+
+
+_served: dict[Any, Any] = {}
+
+
+def _as_served(method: Any) -> Any:
+    """The tool as verifiers' MCP server has it. It takes milliseconds to make, so it is kept."""
+    from mcp.server.mcpserver.tools import Tool
+
+    if (key := getattr(method, "__func__", method)) not in _served:
+        tool = Tool.from_function(method, method.tool_name, None, (method.__doc__ or "").strip())
+        _served[key] = tool.model_copy(update={"is_async": True})
+    return _served[key]
 
 
 def _parse(text: str, identifier: str) -> Any:
     try:
         call = json.loads(text)
-        arguments = json.dumps(call.get("arguments", {}))
+        given = call.get("arguments", {})
+        arguments = given if isinstance(given, str) else json.dumps(given)
         return vf.ToolCall(id=identifier, name=call["name"], arguments=arguments)
     except (ValueError, KeyError, AttributeError, RecursionError):
         return vf.ToolCall(id=identifier, name="", arguments=text)

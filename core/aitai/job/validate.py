@@ -11,7 +11,7 @@ from aitai.job import spec
 from aitai.job.channel import Taskset, open_taskset
 from aitai.job.files import check_sizes, encoded
 from aitai.job.seeds import digest
-from aitai.types.backend import Job
+from aitai.types.backend import Completion, Job
 from aitai.types.policy import Chat
 from aitai.types.sandbox import SandboxExecutor
 from aitai.types.tasks import Task
@@ -98,10 +98,16 @@ async def _try_rewards(taskset: Taskset, task: Task) -> tuple[str, ...]:
     spread = evenly(len(taskset.prompts), PROBED_TASKS)
     tries = [(i, text) for i in spread for text in (*TRIAL_REPLIES, *await taskset.values(i))]
 
-    async def sample(chats: Mapping[int, object]) -> dict[int, str]:
-        return {place: tries[place][1] for place in chats}
+    async def sample(chats: Mapping[int, object]) -> dict[int, Completion]:
+        return {place: _as_sampled(tries[place][1], task) for place in chats}
 
     tasks = [index for index, _ in tries]
     rollouts = await taskset.play(tasks, sample, turns=task.limits.turns, lead_in=task.lead_in)
     earned = set(zip(tasks, (each.reward for each in rollouts), strict=True))
     return (FLAT,) if len(earned) == len(spread) else ()
+
+
+def _as_sampled(text: str, task: Task) -> Completion:
+    """No model is loaded, so a word stands for a token."""
+    tokens = len(text.split()) + 1
+    return Completion(text, prompt_tokens=1, tokens=tokens, truncated=tokens > task.reply_tokens)

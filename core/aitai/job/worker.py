@@ -7,23 +7,30 @@ A frame is four bytes of length, then JSON.
 """
 
 import asyncio
+import contextlib
+import decimal
 import gc
 import importlib
 import inspect
 import json
+import numbers
 import os
 import random
 import re
 import reprlib
+import resource
+import signal
 import sys
+import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any, BinaryIO
 
 FOLDER = Path.cwd()
+TICK_SECONDS = 0.1
 OLD_NAMES = re.compile(
     r"\b(SingleTurnEnv|MultiTurnEnv|ToolEnv|Rubric|XMLParser|ThinkParser|load_environment)\b"
 )
@@ -153,6 +160,11 @@ class JobHost:
                     raise rollouts.Refusal(
                         f"Task {len(chats)} sets `{key}`, for a runtime. {NO_RUNTIME}"
                     )
+            if task.data.timeout != self.vf.TaskTimeout():
+                message = (
+                    f"Task {len(chats)} sets `timeout`. Remove it: the job has one time limit."
+                )
+                raise rollouts.Refusal(message)
             chat = self.loop.run_until_complete(self.loaded.add(task))
             chats.append([[role, text[: longest + 1]] for role, text in chat])
             characters -= sum(len(text) for _, text in chats[-1])
@@ -223,7 +235,7 @@ class JobHost:
                 message = f"{stop.__name__} needs a model server. Give it `trace: vf.Trace` alone."
                 raise rollouts.Refusal(message, stop)
 
-    def score(self, moves: list[tuple[int, int, str | None]], last: bool) -> list[Any]:
+    def score(self, moves: list[tuple[int, int, list[Any] | None]], last: bool) -> list[Any]:
         async def each() -> list[Any]:
             results = []
             for rollout, task, reply in moves:
@@ -252,8 +264,8 @@ class JobHost:
         numpy = self.numpy
         if type(value) is numpy.ndarray and not value.ndim:
             value = value[()]
-        number = isinstance(value, int | float | numpy.integer | numpy.floating | numpy.bool_)
-        if not (number and abs(value) <= self.largest):
+        number = isinstance(value, numbers.Real | decimal.Decimal | numpy.bool_)
+        if not (number and value == value and abs(value) <= self.largest):
             raise rollouts.Refusal(
                 f"The reward {name} is {reprlib.repr(value)}. Return a finite number from "
                 f"{-self.largest:,.0f} to {self.largest:,.0f}.",
@@ -289,9 +301,7 @@ def describe(error: BaseException, loading: bool) -> dict[str, Any]:
         message += f". {CONFINED}"
     elif isinstance(error, ModuleNotFoundError):
         message += ". A job can import the standard library, verifiers, numpy and its own files."
-    inside = [(name, line) for name, line in places if name.startswith(f"{FOLDER}/")]
-    file, line = inside[-1] if inside else ("taskset.py", None)
-    file = file.removeprefix(f"{FOLDER}/")
+    file, line = deepest(places)
     if loading and isinstance(error, rollouts.Refusal | ImportError | AttributeError | NameError):
         # Old code may fail on anything first, such as the `datasets` import that came with it.
         about_form = not isinstance(error, rollouts.Refusal) or message.startswith("__all__")
@@ -301,6 +311,13 @@ def describe(error: BaseException, loading: bool) -> dict[str, Any]:
     for path in sorted({str(FOLDER), *sys.path} - {""}, key=len, reverse=True):
         message = message.replace(f"{path}/", "").replace(path, ".")
     return {"error": message[:4000], "file": file, "line": line}
+
+
+def deepest(places: Iterable[tuple[str, int]]) -> tuple[str, int | None]:
+    """The last of the places that is in the job's own files."""
+    inside = [(name, line) for name, line in places if name.startswith(f"{FOLDER}/")]
+    file, line = inside[-1] if inside else ("taskset.py", None)
+    return file.removeprefix(f"{FOLDER}/"), line
 
 
 def old_style() -> tuple[int, str] | None:
@@ -318,6 +335,42 @@ def send(stream: BinaryIO, frame: dict[str, Any]) -> None:
     stream.flush()
 
 
+class Timer:
+    """Counts the time for which the job computes or sleeps, and not that of waiting for a core."""
+
+    def __init__(self, answers: BinaryIO, limit: float) -> None:
+        self._answers, self._limit, self.seconds, self._last = answers, limit, 0.0, self._now()
+
+    def _now(self) -> tuple[float, float, int]:
+        sleeps = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+        return time.process_time(), time.monotonic(), sleeps
+
+    def _count(self) -> None:
+        before, self._last = self._last, self._now()
+        computed, passed, sleeps = (a - b for a, b in zip(self._last, before, strict=True))
+        self.seconds += max(computed, min(passed, TICK_SECONDS) if sleeps else 0)
+
+    def _tick(self, _: int, frame: FrameType | None) -> None:
+        self._count()
+        if self.seconds > self._limit:
+            # An exception could be caught by the very loop that is to be ended.
+            stack = [(f.f_code.co_filename, line) for f, line in traceback.walk_stack(frame)]
+            file, line = deepest(reversed(stack))
+            late = {"error": None, "file": file, "line": line, "seconds": self.seconds}
+            send(self._answers, late)
+            os._exit(0)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        signal.signal(signal.SIGALRM, self._tick)
+        signal.setitimer(signal.ITIMER_REAL, TICK_SECONDS, TICK_SECONDS)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            self._count()
+
+
 def main() -> None:
     # Frames get descriptors of their own, so that print() and input() cannot disturb them.
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -332,10 +385,13 @@ def main() -> None:
     send(answers, {"result": "ready"})
     while header := requests.read(4):
         name, arguments = json.loads(requests.read(int.from_bytes(header)))
+        timer = Timer(answers, arguments.pop("seconds"))
         try:
-            send(answers, {"result": getattr(host, name)(**arguments)})
+            with timer.running():
+                result = getattr(host, name)(**arguments)
+            send(answers, {"result": result, "seconds": timer.seconds})
         except BaseException as error:
-            send(answers, describe(error, loading=name == "load"))
+            send(answers, describe(error, loading=name == "load") | {"seconds": timer.seconds})
 
 
 if __name__ == "__main__":

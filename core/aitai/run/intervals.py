@@ -2,13 +2,14 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import attrs
 
 TAIL = 0.025
 RESAMPLES = 10_000
 FEWEST_TO_RESAMPLE = 6
+GAIN = (-1.0, 1.0)
 
 
 @attrs.frozen
@@ -24,8 +25,33 @@ class Interval:
         return f"{self.mean:{form}}{ends}"
 
 
-def bootstrap(values: Sequence[float]) -> Interval:
-    """The mean, by Hesterberg's expanded percentile bootstrap. Equal values give equal results.
+def bootstrap(values: Sequence[float], within: tuple[float, float] | None = None) -> Interval:
+    """The mean, with an interval that stays `within` the least and the most that a value can be."""
+    found = _unbounded(values)
+    if found.low is None or found.high is None or not within:
+        return found
+    least, most = within
+    if min(values) < least or max(values) > most:
+        return found
+    if found.low == found.high:
+        # By Clopper and Pearson, this share of all units could differ from every one that was seen.
+        unseen, mean = 1 - TAIL ** (1 / found.n), found.mean
+        return Interval(
+            mean, mean - unseen * (mean - least), mean + unseen * (most - mean), found.n
+        )
+    return Interval(found.mean, max(found.low, least), min(found.high, most), found.n)
+
+
+def difference(
+    pairs: Iterable[tuple[float, float]], within: tuple[float, float] | None
+) -> Interval:
+    """The mean of each first value less its second. `within` is the range of those values."""
+    span = within and within[1] - within[0]
+    return bootstrap([one - other for one, other in pairs], (-span, span) if span else None)
+
+
+def _unbounded(values: Sequence[float]) -> Interval:
+    """Hesterberg's expanded percentile bootstrap. Equal values give equal results.
 
     Plain percentiles are too narrow for the dozen tasks that an evaluation may have. A bootstrap
     never passes the least and the greatest value, so for fewer than six this is Student's interval.

@@ -106,6 +106,18 @@ class TrainRequest:
 
 
 @attrs.frozen
+class Completion:
+    """A sampled reply, less the lead-in, with what a job's rewards may ask about it."""
+
+    text: str
+    prompt_tokens: int = attrs.field(kw_only=True)
+    tokens: int = attrs.field(kw_only=True)
+    """Those that were sampled, with the stop token."""
+    truncated: bool = attrs.field(kw_only=True)
+    """It met the limit on tokens before any stop token."""
+
+
+@attrs.frozen
 class Rollout:
     """One play of one of a job's own tasks. Each reply in the chat starts with the lead-in."""
 

@@ -39,7 +39,7 @@ class Limits:
     turns: int = 1
     """Replies in a rollout, in training and in the hidden test alike."""
     seconds: float = 300
-    """Training time, from the first step to the last."""
+    """Training time, with that of the job's own code."""
     job_tables: tuple[str, ...] = ("sft", "trainer.scheduler")
     """The optional tables of `job.toml` that a job may use, if the backend has them too."""
 

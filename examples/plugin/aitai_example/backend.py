@@ -5,7 +5,6 @@ import json
 import random
 import re
 import statistics
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,8 +43,16 @@ class Model:
         whole = self.network.generate(prompts, attention_mask=mask, **settings | stops | sampling)
         return whole[:, prompts.shape[1] :]
 
-    def decode(self, replies: torch.Tensor) -> list[str]:
-        return self.tokenizer.batch_decode(replies, skip_special_tokens=True)
+    def decode(self, prompts: torch.Tensor, replies: torch.Tensor) -> list[aitai.Completion]:
+        return [
+            aitai.Completion(
+                self.tokenizer.decode(reply, skip_special_tokens=True),
+                prompt_tokens=prompts.shape[1],
+                tokens=reply.index(self.stop) + 1 if self.stop in reply else len(reply),
+                truncated=self.stop not in reply,
+            )
+            for reply in replies.tolist()
+        ]
 
 
 class Training:
@@ -103,31 +110,23 @@ class PeftBackend:
     async def train(self, request: aitai.TrainRequest) -> aitai.Trained:
         if request.turns > 1:
             raise aitai.ConfigError("This backend trains one turn. Use `local` for this family.")
-        spec, rng, curve = request.job.spec, random.Random(request.seed), []
         # Job code never runs here: the sandbox gives its prompts, and scores the replies.
         opening = aitai.open_taskset(
             request.job.files, self._sandbox, seconds=request.seconds, seed=request.seed
         )
         async with self._turn, opening as taskset:
-            training, start = await asyncio.to_thread(Training, request), time.monotonic()
-            for _ in range(spec.max_steps):
-                rewards: list[float] = []
-                for _ in range(spec.batch_size // spec.group_size):
-                    index = rng.randrange(len(taskset.prompts))
-                    group = await asyncio.to_thread(training.sample, taskset.prompts[index])
-                    texts = training.model.decode(group[1])
-                    rewards += await taskset.score([(index, text) for text in texts])
-                    await asyncio.to_thread(training.learn, *group, rewards[-len(texts) :])
-                    if (seconds := time.monotonic() - start) > request.seconds:
-                        raise aitai.JobError("Training ran out of time. Use fewer steps.")
-                training.step()
-                curve.append(statistics.fmean(rewards))
+            training = await asyncio.to_thread(Training, request)
+            try:
+                async with taskset.time_limit():
+                    curve = await _steps(training, taskset, random.Random(request.seed))
+            except TimeoutError:
+                raise aitai.JobError("Training ran out of time. Use fewer steps.") from None
         weights = peft.get_peft_model_state_dict(training.wrapped, save_embedding_layers=False)
         safetensors.torch.save_file(weights, request.adapter / WEIGHTS)
         config = training.wrapped.peft_config["default"].to_dict()
         (request.adapter / CONFIG).write_text(json.dumps(config, default=sorted))
         prompts = tuple("\n".join(each.content for each in chat) for chat in taskset.prompts)
-        return aitai.Trained(seconds=seconds, rewards=tuple(curve), prompts=prompts)
+        return aitai.Trained(seconds=taskset.seconds, rewards=tuple(curve), prompts=prompts)
 
     async def generate(self, request: aitai.GenerateRequest) -> list[str]:
         async with self._turn:
@@ -135,6 +134,22 @@ class PeftBackend:
 
     async def close(self) -> None:
         pass
+
+
+async def _steps(training: Training, taskset: aitai.Taskset, rng: random.Random) -> list[float]:
+    """Train, and give the mean reward of each step."""
+    spec, curve = training.spec, []
+    for _ in range(spec.max_steps):
+        rewards: list[float] = []
+        for _ in range(spec.batch_size // spec.group_size):
+            index = rng.randrange(len(taskset.prompts))
+            group = await asyncio.to_thread(training.sample, taskset.prompts[index])
+            replies = training.model.decode(*group)
+            rewards += await taskset.score([(index, reply) for reply in replies])
+            await asyncio.to_thread(training.learn, *group, rewards[-len(replies) :])
+        training.step()
+        curve.append(statistics.fmean(rewards))
+    return curve
 
 
 def _generate(request: aitai.GenerateRequest) -> list[str]:
@@ -150,4 +165,4 @@ def _generate(request: aitai.GenerateRequest) -> list[str]:
             raise aitai.InfraError(f"The adapter does not fit {request.model}.")
         peft.set_peft_model_state_dict(wrapped, weights)
     prompts = map(model.encode, request.chats)
-    return [model.decode(model.extend(each, request.max_tokens))[0] for each in prompts]
+    return [model.decode(each, model.extend(each, request.max_tokens))[0].text for each in prompts]

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from aitai import ConfigError
 from aitai_local import lora, tree
-from aitai_local.fit import controls, encoders
+from aitai_local.fit import controls
 from aitai_local.fit.bodies import Body, Encoder, LowerHalf
 from aitai_local.fit.learner import ADAPTER, Check, Example, attach, switched_off
 from aitai_local.models import Model
@@ -82,8 +82,6 @@ class Head:
 
 
 class Classifier:
-    load_encoder = staticmethod(encoders.load_encoder)
-
     def __init__(
         self, model: Model, labels: Sequence[str], start: Path | int, is_literal: bool
     ) -> None:

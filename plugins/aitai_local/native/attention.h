@@ -88,14 +88,17 @@ class Attention {
         return (keys + 8) * (round_up(rows * shared, LANES) + rows * shared + 16);
     }
 
-    // Take rows for as long as each costs less here than it would alone.
+    // Take rows for as long as each costs less here than it would alone, and each key stays in the
+    // slice, and the place in a pair, that its depth gives it. So no row affects another's rounding.
     void next_block(long first, long available) {
         long room = least(available, least(QUERIES / shared, 32));
         for (rows = key_count = 0; rows < room; rows++) {
             int32_t own = tree.node_of[first + rows], node = own;
-            long grown = key_count, alone = cost(1, tree.depth_of[first + rows] + 1);
+            long grown = key_count, path = tree.depth_of[first + rows] + 1, shift;
             for (; node >= 0 && !has(node); node = tree.parents[node]) grown++;
-            if (rows && cost(rows + 1, grown) > cost(rows, key_count) + alone) break;
+            if ((shift = grown - path) % PAIR) break;
+            if (shift && (key_count - shift) / SLICE != (grown - 1) / SLICE) break;
+            if (rows && cost(rows + 1, grown) > cost(rows, key_count) + cost(1, path)) break;
             node = own;
             for (long i = grown - 1; i >= key_count; i--, node = tree.parents[node])
                 keys[i] = node, place[node] = i, seen_by[i] = 0;

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from aitai_local import compute
 from aitai_local.layers import Layers
 from aitai_local.native import library
 from aitai_local.native.passes import LONGEST_STRIP, Pass
@@ -68,6 +69,8 @@ class Run:
 
 
 class NativeLayers(Layers):
+    batch_invariant = True
+
     def __init__(self, network: Any, base: BaseWeights, arithmetic: library.Arithmetic) -> None:
         self.weights = Weights(network, base, arithmetic)
         super().__init__(network, torch.float32, self.weights.item)
@@ -122,7 +125,7 @@ class NativeLayers(Layers):
     def description(self, lowest: int) -> library.Pass:
         """What all passes have in common, with the weights as they are now."""
         if self._arranged < self.depth:
-            threads = torch.get_num_threads()
+            threads = compute.free_threads()
             self.kernels.arrange_weights(self.weights.layers, self._arranged, self.depth, threads)
         self._arranged, config = self.depth, self._network.config
         return library.Pass(
@@ -165,7 +168,7 @@ class NativeLayers(Layers):
         way = packed.describe(library.Direction())
         x = (x if inputs == way.inputs else F.pad(x, (0, way.inputs - inputs))).contiguous()
         y = self.empty(len(x), way.outputs)
-        self.kernels.product(way, x.data_ptr(), len(x), torch.get_num_threads(), y.data_ptr())
+        self.kernels.product(way, x.data_ptr(), len(x), compute.free_threads(), y.data_ptr())
         return y[:, :outputs]
 
 

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from aitai_local import compute
 from aitai_local.native import library
 from aitai_local.native.weights import padded
 
-TILE_ROWS = 6
+TILE_ROWS, BACKWARD_ROWS = 6, 64
+"""The fewest rows that are worth a thread, going forward and going back."""
 LONGEST_STRIP = {"float32": 72, "bfloat16": 72, "int16": 192}
 """A thread takes a strip of rows at a time, and reads all of a layer's weights for each."""
 
@@ -36,13 +38,20 @@ class Pass:
         p, self._rows = self._described, rows
         p.node_of, p.depth_of, p.cos, p.sin = (each.data_ptr() for each in rows)
         p.rows = len(rows[0])
-        p.threads = max(1, min(torch.get_num_threads(), p.rows // TILE_ROWS))
+
+    def _share(self, threads: int) -> None:
+        p = self._described
+        p.threads = max(1, min(threads, p.rows // TILE_ROWS))
         strips = padded(-(-p.rows // self._longest), p.threads)
         p.strip = padded(-(-p.rows // strips), 2)
 
     @property
     def threads(self) -> int:
-        return int(self._described.threads)
+        """Those of the backward pass. Each sums its own gradients, so they decide the rounding.
+
+        They therefore follow from the work, and not from the cores that happen to be free.
+        """
+        return min(torch.get_num_threads(), max(2, len(self._rows[0]) // BACKWARD_ROWS))
 
     @property
     def tape_bytes(self) -> int:
@@ -54,6 +63,7 @@ class Pass:
 
     def forward(self, x: Tensor) -> Tensor:
         """In place."""
+        self._share(compute.free_threads())
         self._described.x = x.data_ptr()
         self._kernels.forward(self._described)
         return x
@@ -66,6 +76,7 @@ class Pass:
 
     def backward(self, of_x: Tensor, of_kv: Tensor, of_own_kv: Tensor, gradients: Tensor) -> Tensor:
         """In place. The last two have a row for each thread."""
+        self._share(self.threads)
         p = self._described
         p.x, p.of_kv = of_x.data_ptr(), of_kv.data_ptr()
         p.of_own_kv, p.gradients = of_own_kv.data_ptr(), gradients.data_ptr()

@@ -5,13 +5,22 @@ A request is `{"id": N, "call": NAME, ...fields}`, and an empty line is a heartb
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypedDict
 
 PRIME_RL = "0.8.0"
 MAX_LINE_BYTES = 2**31
 DIVERGED = "Training diverged: the model's numbers are not finite. Lower trainer.optim.lr."
 
 Chat = list[dict[str, str]]
+
+
+class Said(TypedDict):
+    """The fields of an `aitai.Completion`."""
+
+    text: str
+    prompt_tokens: int
+    tokens: int
+    truncated: bool
 
 
 @dataclass(frozen=True)

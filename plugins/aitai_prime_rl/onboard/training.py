@@ -24,7 +24,7 @@ import tomli_w
 from . import config, weights
 from .models import Model
 from .programs import Program, free_port
-from .protocol import DIVERGED, Chat, Fault, Spec, Step
+from .protocol import DIVERGED, Chat, Fault, Said, Spec, Step
 from .sampler import Prompt, Reply, Sampler
 
 START_SECONDS = 300
@@ -82,7 +82,7 @@ class Training:
     def close(self) -> None:
         self._cleanup.close()
 
-    async def sample(self, chats: Sequence[tuple[Chat, list[int]]]) -> list[tuple[int, str]]:
+    async def sample(self, chats: Sequence[tuple[Chat, list[int]]]) -> list[tuple[int, Said]]:
         """The next reply of each rollout that has room for one. A chat comes with its rollouts."""
         if self._served < self._steps:
             await self._sampler.load(self._latest)
@@ -96,7 +96,18 @@ class Training:
             replies = await self._sampler.sample(list(prompts.values()), self._spec.temperature)
         sampled = list(zip(prompts, replies, strict=True))
         self._replies += sampled
-        return [(rollout, self._model.decode(reply.tokens)) for rollout, reply in sampled]
+        return [
+            (
+                rollout,
+                Said(
+                    text=self._model.decode(reply.tokens),
+                    prompt_tokens=len(prompts[rollout].tokens),
+                    tokens=len(reply.tokens),
+                    truncated=set(self._model.stops).isdisjoint(reply.tokens[-1:]),
+                ),
+            )
+            for rollout, reply in sampled
+        ]
 
     async def teach(self, examples: Sequence[tuple[int, Chat, str]], step: Step) -> None:
         """Take one supervised step. An example is a task's number, its chat and its completion."""

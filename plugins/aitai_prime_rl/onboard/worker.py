@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from . import gpus, models, weights
-from .protocol import MAX_LINE_BYTES, PRIME_RL, Chat, Fault, Spec, Step
+from .protocol import MAX_LINE_BYTES, PRIME_RL, Chat, Fault, Said, Spec, Step
 from .sampler import Prompt, Sampler
 from .training import Training
 
@@ -51,7 +51,7 @@ class Worker:
         self._training = Training(self._folder, Spec(**spec), model, lead_in, seed, self._sampler)
         await self._training.start(self._gpus[-1])
 
-    async def sample(self, chats: list[tuple[Chat, list[int]]]) -> list[tuple[int, str]]:
+    async def sample(self, chats: list[tuple[Chat, list[int]]]) -> list[tuple[int, Said]]:
         assert self._training
         return await self._training.sample(chats)
 
