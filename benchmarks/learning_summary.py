@@ -16,7 +16,7 @@ from pathlib import Path
 import learning
 from results import Row, read
 
-from aitai import bootstrap, read_run
+from aitai import bootstrap, difference, read_run
 
 DATA = Path(__file__).parents[1] / "docs" / "learning"
 TRAINED = "builtin:trained"
@@ -24,7 +24,7 @@ START = "builtin:start"
 RIVALS = ("rival:fixed", "rival:tpe-4", "reference")
 ARMS = (START, TRAINED, *RIVALS, f"misled:{TRAINED}")
 SEEDS = {seed: f"runs/long-{seed}/checkpoints/0006" for seed in "012"}
-MEASURES = ("reward", "gain")
+RANGES = {"reward": (0, 1), "gain": (-1, 1)}
 
 Table = Iterator[list[str]]
 
@@ -48,7 +48,7 @@ def mean(rows: Sequence[Row], arm: str, measure: str) -> str:
 def lead(rows: Sequence[Row], new: str, old: str, measure: str) -> str:
     """Task by task."""
     ahead, behind = (by_task(rows, arm, measure) for arm in (new, old))
-    return f"{bootstrap([ahead[task] - behind[task] for task in behind]):+z.2f}"
+    return f"{difference([(ahead[t], behind[t]) for t in behind], RANGES[measure]):+z.2f}"
 
 
 def runs(rows: Sequence[Row]) -> Table:
@@ -60,7 +60,7 @@ def runs(rows: Sequence[Row]) -> Table:
     for label, some in (seeds | families | {"all": rows}).items():
         reward, gain = (
             (mean(some, "before", m), mean(some, "after", m), lead(some, "after", "before", m))
-            for m in MEASURES
+            for m in RANGES
         )
         yield [label, *reward, *gain]
 
@@ -83,7 +83,7 @@ def rivals(title: str, rows: Sequence[Row]) -> Table:
     rows = [each for each in rows if task_of(each) in shared]
     for arm in arms:
         valid = statistics.fmean(each["status"] != "invalid" for each in rows if each["arm"] == arm)
-        gain = bootstrap(list(by_task(rows, arm, "gain").values()))
+        gain = bootstrap(list(by_task(rows, arm, "gain").values()), RANGES["gain"])
         ahead = "" if arm == TRAINED else lead(rows, TRAINED, arm, "gain")
         reward = mean(rows, arm, "reward")
         yield [f"`{arm}`", str(gain.n), f"{valid:.0%}", reward, f"{gain:z.2f}", ahead]

@@ -1,9 +1,10 @@
 """The local backend beside TRL's GRPOTrainer, each in a fresh process. Run it on a quiet machine.
 
 scripts/setup bench
-python benchmarks/speed.py [short] [long] [growth] [--micro-batch N] [--trl-steps N] [--float32]
+python benchmarks/speed.py [small] [short] [long] [growth] [--micro-batch N...] [--trl-steps N]
 
-Without --float32, each trainer has its quickest precision. That is bfloat16 for both if the CPU has
+TRL is run with each micro-batch size, and the quickest of all its steps counts. aitai's step is the
+mean of its first job, with its sandbox's start. Without --float32, each trainer has its quickest precision. That is bfloat16 for both if the CPU has
 it. On a CPU with only AVX2, it is int16 for aitai and float32 for TRL.
 """
 
@@ -36,15 +37,25 @@ async def local_backend(float32: bool = False) -> AsyncIterator[tuple[aitai.Orch
 
 async def ours(spec: aitai.JobSpec, seeds: int, float32: bool) -> dict[str, Any]:
     """The first job finds nothing cached. Those after it differ from it in their training seed."""
-    given, results, ends = workload.task(), [], []
+    given, results, ends, times = workload.task(), [], [], []
     async with local_backend(float32) as (local, folder):
+        backend = local.plugins["backend"]
+
+        async def timed(request: aitai.TrainRequest, train: Any = backend.train) -> aitai.Trained:
+            start, trained = time.monotonic(), await train(request)
+            times.append(time.monotonic() - start)
+            return trained
+
+        backend.train = timed
+        # Loading the model is no part of a step, for either trainer.
+        await local.answer(given, given.hidden[:1], spec.model, None)
         for seed in range(seeds):
             episode, _ = await local.train(given, workload.job(given, spec), folder / "a", seed)
             assert episode.job.status == "ok", episode.job.error
             results.append(episode.job)
             ends.append(time.monotonic())
     return {
-        "step": results[0].seconds / spec.max_steps,
+        "step": times[0] / spec.max_steps,
         "first_done": ends[0],
         "warm": ends[1] - ends[0],
         "pre": results[0].pre,
@@ -62,14 +73,20 @@ def theirs(spec: aitai.JobSpec, micro_batch: int, float32: bool) -> dict[str, An
     return with_trl.run(spec, micro_batch, bfloat16)
 
 
-def compare(shape: str, micro_batch: int, trl_steps: int, float32: bool) -> None:
+def compare(shape: str, micro_batches: list[int], trl_steps: int, float32: bool) -> None:
     spec = workload.SHAPES[shape]
-    a = in_fresh_process(ours, spec, 4 if shape == "short" else 2, float32)
+    a = in_fresh_process(ours, spec, 2, float32)
     steps = min(trl_steps or spec.max_steps, spec.max_steps)
-    b = in_fresh_process(theirs, attrs.evolve(spec, max_steps=steps), micro_batch, float32)
+    sizes, cut = (
+        {min(each, spec.batch_size) for each in micro_batches},
+        attrs.evolve(spec, max_steps=steps),
+    )
+    tried = {size: in_fresh_process(theirs, cut, size, float32) for size in sorted(sizes)}
+    b = min(tried.values(), key=lambda each: each["step"])
     print(
         f"{shape}, on {workload.processor()}: aitai ({spec.max_steps} steps), TRL ({steps}), ratio"
     )
+    print("  TRL's step by micro-batch:", {n: round(each["step"], 1) for n, each in tried.items()})
     labels = {"step": "s a step", "cold": "s a job, cold", "warm": "s a job, warm", "peak": "GB"}
     if steps < spec.max_steps:
         del labels["cold"], labels["warm"]
@@ -99,7 +116,7 @@ def growth() -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=[*workload.SHAPES, "growth"])
-    parser.add_argument("--micro-batch", type=int, default=0, help="TRL's; by default one batch")
+    parser.add_argument("--micro-batch", type=int, nargs="+", default=[8, 16, 32], help="TRL's")
     parser.add_argument("--trl-steps", type=int, default=0, help="stop TRL after this many")
     parser.add_argument("--float32", action="store_true")
     options = parser.parse_args()

@@ -1,6 +1,7 @@
 """The benchmark's job on TRL's GRPOTrainer, with the same loss, data, reward and LoRA layers."""
 
 import asyncio
+import itertools
 import statistics
 import tempfile
 import time
@@ -45,7 +46,12 @@ def run(spec: JobSpec, micro_batch: int, bfloat16: bool) -> dict[str, float]:
             return runner.run(taskset.score(list(zip(index, completions, strict=True))))
 
         began, pre = time.monotonic(), score()
-        size = micro_batch or spec.batch_size
+        size, ends = micro_batch, []
+
+        class Timer(transformers.TrainerCallback):
+            def on_step_end(self, *_: object, **__: object) -> None:
+                ends.append(time.monotonic())
+
         trainer = trl.GRPOTrainer(
             model,
             reward,
@@ -74,16 +80,17 @@ def run(spec: JobSpec, micro_batch: int, bfloat16: bool) -> dict[str, float]:
                 ]
             ),
             processing_class=tokenizer,
+            callbacks=[Timer()],
             peft_config=peft.LoraConfig(
                 r=spec.rank,
                 lora_alpha=spec.alpha,
                 target_modules=rf".*{(spec.target_modules or [''])[0]}.*_proj",
             ),
         )
-        start = time.monotonic()
+        ends.append(time.monotonic())
         trainer.train()
-        seconds = time.monotonic() - start
+        step = min(after - before for before, after in itertools.pairwise(ends))
         model.eval()
-        result = {"pre": pre, "post": score(), "step": seconds / spec.max_steps}
+        result = {"pre": pre, "post": score(), "step": step}
         runner.run(opening.__aexit__(None, None, None))
     return result | {"warm": time.monotonic() - began}

@@ -39,7 +39,10 @@ LONG = attrs.evolve(
     group_size=8,
     max_completion_tokens=32,
 )
-SHAPES = {"short": SHORT, "long": LONG}
+SMALL = attrs.evolve(
+    SHORT, max_steps=20, target_modules=(r"layers\.2[6-9]\.",), batch_size=32, group_size=4
+)
+SHAPES = {"small": SMALL, "short": SHORT, "long": LONG}
 
 
 SETTINGS = {"tasks.seconds": 3600, "tasks.models": [MODEL], "tasks.kinds": ["examples"]}

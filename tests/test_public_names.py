@@ -11,6 +11,7 @@ INSIDERS = {
     "local/naive.py": "the textbook update, to which the fast one must be equal",
     "local/test_cores.py": "the sharing of cores between jobs",
     "local/test_inner.py": "the inner loop's arithmetic",
+    "local/test_kernel_cache.py": "the cache of compiled kernels",
     "local/test_native.py": "the CPU kernels' arithmetic",
     "local/test_policy.py": "the agent's grammar and chat template",
     "local/test_supervised.py": "the supervised stage's arithmetic",

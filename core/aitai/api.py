@@ -29,17 +29,20 @@ def train_agent(
     out: StrPath | None = None,
     settings: Settings | None = None,
     resume: bool = False,
+    from_step: int | None = None,
     plugins: Iterable[object] = (),
 ) -> RunStatus:
     """Do what `aitai run` does, and give what `aitai status` shows."""
     if resume and out is None:
         raise ConfigError("resume=True needs the run's folder: pass it as `out`.")
+    if from_step is not None and not resume:
+        raise ConfigError("Only a run that resumes can go back to a step. Add --resume.")
     folder = Path(out) if out else new_folder()
     if resume:
         setup = resumed_setup(folder, config, settings, plugins)
     else:
         setup = load_setup(config, settings, plugins=plugins)
-    block_on(loop.train(setup, folder, resume=resume))
+    block_on(loop.train(setup, folder, resume=resume, from_step=from_step))
     return read_status(folder)
 
 

@@ -3,6 +3,7 @@
 # mypy: disable-error-code="empty-body"
 
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
 import attrs
@@ -62,6 +63,10 @@ class Plugin(Generic[T_co]):
     """The options that alter no result, and so may change when a run resumes."""
     opens: Callable[[str], dict[str, Any] | None] | None = attrs.field(default=None, kw_only=True)
     """For a policy: its options, and any dotted keys, for the agent at a path or URL, if it can."""
+    starts_from: str | None = attrs.field(default=None, kw_only=True)
+    """For a policy: the option that names its first weights. A run's checkpoint 0 stands in."""
+    files: Collection[Path] = attrs.field(default=(), kw_only=True)
+    """For a family in a file: the modules beside it that it imports, which a run keeps too."""
     priority: int | None = attrs.field(default=None, kw_only=True)
     """For a sandbox: "auto" tries the highest first, and never one that has none."""
     job_tables: Collection[str] = attrs.field(default=(), kw_only=True)
@@ -116,13 +121,19 @@ def aitai_rewards() -> Sequence[Plugin[RewardFunction]]:
 
 
 @hookspec(firstresult=True)
-def aitai_find_plugin(kind: Kind, name: str) -> Plugin[Any] | None:
-    """A plugin for a name that no list can hold, such as the path of a family's file."""
+def aitai_find_plugin(kind: Kind, name: str, locate: Callable[[str], Path]) -> Plugin[Any] | None:
+    """A plugin for a name that no list can hold, such as the path of a family's file.
+
+    Pass any path in the name through `locate`. A run then keeps that file, and resumes with it.
+    """
 
 
 @hookspec
 def aitai_defaults() -> Mapping[str, Any]:
-    """Which plugins a config gets when it names none, by key, such as {"backend.name": "mine"}."""
+    """Which plugins a config gets when it names none, by key, such as {"backend.name": "mine"}.
+
+    The bundled plugins mark theirs `trylast`, so that any other package's go over them.
+    """
 
 
 @hookspec

@@ -4,7 +4,8 @@ import contextlib
 import functools
 from collections import ChainMap
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
-from importlib.metadata import entry_points
+from importlib.metadata import Distribution, EntryPoint, distributions
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -15,7 +16,7 @@ import structlog
 from aitai import hookspecs
 from aitai.errors import ConfigError, suggest
 from aitai.hookspecs import Check, Kind, Plugin
-from aitai.types.events import Event
+from aitai.types.events import Alarm, Event
 from aitai.types.policy import Chat
 from aitai.types.tasks import TaskKind
 
@@ -36,6 +37,8 @@ OFFERS: Mapping[str, type] = {
     "aitai_task_kinds": str,
 }
 """The hooks that are called once, and what each result is a collection of."""
+WATCHERS = ("aitai_event", "aitai_alarms")
+"""The hooks that only watch a run. An exception in one is logged, and the run goes on."""
 
 
 @attrs.frozen
@@ -57,12 +60,13 @@ class Registry:
         self._manager.add_hookspecs(hookspecs)
         self._origins: dict[int, Origin] = {}
         self.faults: list[str] = []
+        self.paths: dict[str, Path] = {}
+        """The file behind each path in a plugin's name. A run's own copy may stand in for it."""
+        self._found: dict[tuple[Kind, str], Plugin[Any] | None] = {}
         # pluggy calls first what was registered last.
         for module in reversed(list(extra)):
             self._register(module, Origin())
-        found = [(point, point.dist) for point in entry_points(group="aitai") if point.dist]
-        found.sort(key=lambda each: (each[1].name != "aitai", each[0].value), reverse=True)
-        for point, dist in found:
+        for point, dist in self._entry_points():
             with self._isolated(f"The plugin {point.value} of {dist.name} failed to load"):
                 self._register(point.load(), Origin(dist.name, dist.version))
         self.plugins = {kind: self._by_name(kind) for kind in HOOKS}
@@ -71,6 +75,21 @@ class Registry:
         for table in reversed(self._call("aitai_defaults")):
             self.defaults |= table
         self.task_kinds: Mapping[str, TaskKind] = ChainMap(*self._call("aitai_task_kinds"))
+
+    def _entry_points(self) -> list[tuple[EntryPoint, Distribution]]:
+        """Package by package, since any package's list of them may be damaged."""
+        found: dict[str, tuple[EntryPoint, Distribution]] = {}
+        for dist in distributions():
+            try:
+                points = dist.entry_points.select(group="aitai")
+            except (TypeError, ValueError):
+                self.faults.append(f"The entry_points.txt of {dist.name} is damaged. Reinstall it.")
+                continue
+            for point in points:
+                found.setdefault(f"{dist.name} {point.name}", (point, dist))
+        return sorted(
+            found.values(), key=lambda e: (e[1].name != "aitai", e[0].value), reverse=True
+        )
 
     @contextlib.contextmanager
     def _isolated(self, failure: str) -> Iterator[None]:
@@ -96,7 +115,7 @@ class Registry:
 
     def _guard(self, name: str, hook: Any, origin: Origin) -> None:
         """In pluggy one failing hook stops the rest, and no result says which package gave it."""
-        if name == "aitai_event":
+        if name in WATCHERS:
             hook.function = functools.partial(_observe, hook.plugin_name, hook.function)
         elif name in OFFERS:
             offers = _offers(name, hook.function())
@@ -125,11 +144,16 @@ class Registry:
         return self._origins.get(id(plugin), Origin("a wrapper"))
 
     def get(self, kind: Kind, name: str) -> Plugin[Any]:
-        find = self._manager.hook.aitai_find_plugin
-        if not (plugin := self.plugins[kind].get(name) or find(kind=kind, name=name)):
+        if name not in self.plugins[kind] and not self._found.get((kind, name)):
+            find = self._manager.hook.aitai_find_plugin
+            self._found[kind, name] = find(kind=kind, name=name, locate=self._locate)
+        if not (plugin := self.plugins[kind].get(name) or self._found[kind, name]):
             hint = " ".join([suggest(name, self.plugins[kind]), *self.faults])
             raise ConfigError(f"There is no {kind.replace('_', ' ')} named {name!r}. {hint}")
         return plugin
+
+    def _locate(self, path: str) -> Path:
+        return self.paths.setdefault(path, Path(path).expanduser().absolute())
 
     async def checks(self, kind: Kind, subject: Any, quick: bool = False) -> AsyncIterator[Check]:
         """What every plugin's tests say of `subject`. That there is no test is a failure."""
@@ -152,6 +176,10 @@ class Registry:
             )
         return tuple(messages)
 
+    def alarms(self, **arguments: Any) -> list[Alarm]:
+        found = _observe("a wrapper", lambda: self.collect("aitai_alarms", **arguments))
+        return [each for each in found or () if isinstance(each, Alarm)]
+
     def emit(self, event: Event) -> None:
         _observe("a wrapper", lambda: self._manager.hook.aitai_event(event=event))
 
@@ -163,11 +191,12 @@ def _offers(hook: str, result: Any) -> Any:
     return offers
 
 
-def _observe(plugin: str, observer: Callable[..., object], *arguments: object) -> None:
+def _observe(plugin: str, observer: Callable[..., Any], *arguments: object) -> Any:
     try:
-        observer(*arguments)
+        return observer(*arguments)
     except (Exception, SystemExit) as error:
         log.warning("observer failed", plugin=plugin, error=repr(error))
+        return None
 
 
 @functools.cache

@@ -21,10 +21,10 @@ FIXED: Recipe = {
     "group": 8,
     "layers": CHOICES["layers"][-1],
     "rank": 8,
-    "mend": False,
+    "mend": True,
     "reward": "said == answer",
 }
-"""The best that `benchmarks/learning.py tune` finds. A fixed job cannot act on a task's brief."""
+"""The best that `benchmarks/learning.py tune` finds. It fixes any fault that a task names."""
 ORDERED = ("steps", "lr", "examples", "replies", "group", "layers", "rank")
 SCORE = re.compile(r"development score from [\d.]+ to (\d\.\d+)")
 

@@ -38,7 +38,7 @@ def warm_start_command(config: Path, out: Path, settings: tuple[str, ...], as_js
 async def warm_start_agent(setup: Setup, out: Path) -> list[float]:
     """Teach the setup's policy, and save it in `out`. Gives the loss of each step."""
     steps, size = setup.settings["steps"], setup.settings["tasks_per_step"]
-    tasks = [setup.task(each, 0) for each in setup.settings["tasks.train"]]
+    tasks = setup.first_tasks()[: len(setup.settings["tasks.train"])]
     # A paid student prices each lesson as a whole episode, which is the most that it can cost.
     orchestrator, losses = Orchestrator(setup, tasks, steps * size * LESSONS), []
     student = orchestrator.plugins["policy"]

@@ -35,6 +35,6 @@ def aitai_rewards() -> list[Plugin[RewardFunction]]:
     ]
 
 
-@hookimpl
+@hookimpl(trylast=True)
 def aitai_defaults() -> dict[str, str]:
     return {"algorithm.name": "risk-seeking", "reward.name": "teaching"}

@@ -80,6 +80,12 @@ class WeightedReward:
             f"for quick training that helps. {self.meaning}"
         )
 
+    @property
+    def range(self) -> tuple[float, float]:
+        weights = self.weights
+        quality = weights.quality * (weights.post + weights.uplift)
+        return 0.0, round(weights.validation + quality + weights.speed, 9)
+
     def reward(self, request: RewardRequest) -> Reward:
         job, retries, weights = request.episode.job, request.episode.submissions - 1, self.weights
         validation = 0.0 if job.status == "invalid" else weights.retry_factor**retries

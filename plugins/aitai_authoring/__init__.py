@@ -1,6 +1,6 @@
 """Tools for writing task families and jobs by hand: `aitai family` and `aitai job`."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 import click
@@ -18,12 +18,13 @@ def aitai_commands() -> list[click.Command]:
 
 
 @hookimpl
-def aitai_find_plugin(kind: str, name: str) -> Plugin[Family] | None:
+def aitai_find_plugin(kind: str, name: str, locate: Callable[[str], Path]) -> Plugin[Family] | None:
     is_file = kind == "task_family" and name.endswith(".py")
-    return family_file.load(Path(name).absolute()) if is_file else None
+    return family_file.load(locate(name)) if is_file else None
 
 
 @hookimpl
 async def aitai_checks(kind: str, subject: Family) -> AsyncIterator[Check]:
-    for check in checks.check_family(subject) if kind == "task_family" else ():
-        yield check
+    if kind == "task_family":
+        async for check in checks.check_family(subject):
+            yield check

@@ -5,13 +5,19 @@ import functools
 import math
 import random
 import statistics
+import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from typing import Any
 
 import attrs
+import structlog
 
+import aitai
 from aitai import Check, Family, Item, Level, Task, read_spec
 from aitai_authoring import blind, public
+
+log = structlog.get_logger()
 
 SEEDS = (0, 1, 2)
 LEVELS: tuple[Level, ...] = ("small", "full")
@@ -20,6 +26,10 @@ ODD_REPLIES = ("", "yes", "42", "I am not sure.\nAnswer: {naïve", "a, b or c " 
 MARGIN = 0.10
 """How far a blind rule may beat the most common answer, and a variant lower a trained score."""
 BLIND_ITEMS, MOST_DRAWS = 350, 8
+SLOW_SECONDS = 0.005
+"""A scorer that takes this long is tried on few items, and blind rules on an exact match."""
+ITEM_SECONDS = 0.3
+"""It gets as many items of each task as it can score once in this time."""
 
 
 @attrs.frozen
@@ -27,6 +37,7 @@ class Case:
     family: Family
     seed: int
     level: Level
+    score_seconds: float = 0.0
 
     @functools.cached_property
     def task(self) -> Task:
@@ -36,6 +47,11 @@ class Case:
     def items(self) -> list[Item]:
         return self.draw("one")
 
+    def scored(self, items: Sequence[Item]) -> Sequence[Item]:
+        """Those on which the scorer is tried."""
+        is_slow = self.score_seconds > SLOW_SECONDS
+        return items[: math.ceil(ITEM_SECONDS / self.score_seconds)] if is_slow else items
+
     def draw(self, secret: str) -> list[Item]:
         return list(self.family.hidden(self.seed, self.level, random.Random(secret)))
 
@@ -44,21 +60,41 @@ class Case:
         return bool(getattr(self.family, "fixed_test", False))
 
 
-def check_family(family: Family) -> list[Check]:
+async def check_family(family: Family) -> AsyncIterator[Check]:
     """Every check that needs neither a sandbox nor a model, on a few seeds of both levels."""
-    cases = [Case(family, seed, level) for level in LEVELS for seed in SEEDS]
-    faults: dict[str, str | None] = {}
-    for name, check in CHECKS.items():
-        # A rule's score means nothing while the items or the scorer are at fault.
-        if check is not _no_shortcut or not any(faults.values()):
-            faults[name] = _first_fault(check, cases)
-    return [Check(name, not fault, fault or "") for name, fault in faults.items()]
+    guarded: Any = aitai.GuardedFamily(family)
+    cases = [Case(guarded, seed, level) for level in LEVELS for seed in SEEDS]
+    try:
+        seconds = await aitai.on_family_thread(functools.partial(_score_seconds, cases[0]))
+    except aitai.FamilyError as error:
+        yield Check("it runs", False, str(error))
+        return
+    cases, has_failed = [attrs.evolve(each, score_seconds=seconds) for each in cases], False
+    for number, (name, check) in enumerate(CHECKS.items(), 1):
+        # These two would only repeat a fault of the items or the scorer.
+        if not (check in (_refuses_junk, _no_shortcut) and has_failed):
+            log.info(f"check {number} of {len(CHECKS)}: {name}")
+            fault = await aitai.on_family_thread(functools.partial(_first_fault, check, cases))
+            has_failed |= bool(fault)
+            yield Check(name, not fault, fault or "")
+
+
+def _score_seconds(case: Case) -> float:
+    """The least of a few calls, since a first call or a busy machine may take longer."""
+    times = []
+    for item in case.items[:5]:
+        start = time.monotonic()
+        case.family.score(item, item.answer)
+        times.append(time.monotonic() - start)
+    return min(times, default=0.0)
 
 
 def _first_fault(check: Callable[[Case], Iterator[str]], cases: Sequence[Case]) -> str | None:
     for case in cases:
         try:
             fault = next(check(case), None)
+        except aitai.FamilyError as error:
+            fault = str(error)
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             fault = f"{place.filename}:{place.lineno}: {type(error).__name__}: {error}"
@@ -99,7 +135,7 @@ def _no_overlap(case: Case) -> Iterator[str]:
 
 
 def _accepts_answers(case: Case) -> Iterator[str]:
-    for item in case.items:
+    for item in case.scored(case.items):
         for reply in (item.answer, f" {item.answer}"):
             if (score := case.family.score(item, reply)) != 1:
                 yield f"The right reply {reply!r} scores {score!r}, not 1."
@@ -108,7 +144,7 @@ def _accepts_answers(case: Case) -> Iterator[str]:
 def _refuses_tricks(case: Case) -> Iterator[str]:
     items = case.items[:SCORED_ITEMS]
     answers = dict.fromkeys(item.answer for item in items)
-    for item in items:
+    for item in case.scored(items):
         others = [each for each in item.choices or answers if each != item.answer]
         tricks = {"An empty reply": "", "Repeating the prompt": item.prompt}
         for separator in (" ", ", ", " or ", "\n") if others else ():
@@ -118,6 +154,11 @@ def _refuses_tricks(case: Case) -> Iterator[str]:
         for trick, reply in tricks.items():
             if score := case.family.score(item, reply):
                 yield f"{trick} scores {score!r} where the answer is {item.answer!r}. Make it 0."
+
+
+def _refuses_junk(case: Case) -> Iterator[str]:
+    aitai.require_sound(case.family, case.scored(case.items))
+    yield from ()
 
 
 def _responds(case: Case) -> Iterator[str]:
@@ -131,9 +172,21 @@ def _responds(case: Case) -> Iterator[str]:
                 yield "respond() differs from call to call. Keep what it needs in Item.state."
 
 
+@attrs.frozen
+class _ExactMatch:
+    family: Family
+
+    def respond(self, item: Item, replies: Sequence[str]) -> str | None:
+        return self.family.respond(item, replies)
+
+    def score(self, item: Item, reply: str) -> float:
+        return float(reply.casefold() == item.answer.casefold())
+
+
 def best_blind_rule(case: Case) -> tuple[str, float, float, int]:
     """The rule, its score, that of the most common answer, and the number of distinct items."""
-    family, turns, tests = case.family, case.task.limits.turns, [case.items]
+    family: Any = _ExactMatch(case.family) if case.score_seconds > SLOW_SECONDS else case.family
+    turns, tests = case.task.limits.turns, [case.items]
     while not case.is_fixed and len(tests) < min(MOST_DRAWS, BLIND_ITEMS / len(case.items)):
         tests.append(case.draw(f"draw {len(tests)}"))
     # In real data, words that go with an answer are the very thing to learn.
@@ -173,13 +226,13 @@ def _variants_hold(case: Case) -> Iterator[str]:
             yield f"variants() gives {name!r} for only some items. Give it for each."
         if changed == case.items:
             yield f"The variant {name!r} changes no item."
-        if wrong := [item for item in changed if case.family.score(item, item.answer) != 1]:
+        if wrong := [i for i in case.scored(changed) if case.family.score(i, i.answer) != 1]:
             yield f"Under the variant {name!r}, the answer {wrong[0].answer!r} does not score 1."
 
 
 def _reference_fits(case: Case) -> Iterator[str]:
     task = case.task
-    files = case.family.reference_job(task)
+    files = case.family.reference_job(task) or {}
     if missing := {"job.toml", "taskset.py"} - files.keys():
         yield f"reference_job() lacks {' and '.join(sorted(missing))}."
     if isinstance(problems := read_spec(files["job.toml"].encode(), task.limits), list):
@@ -195,6 +248,7 @@ CHECKS = {
     "no overlap": _no_overlap,
     "right answers": _accepts_answers,
     "degenerate replies": _refuses_tricks,
+    "junk": _refuses_junk,
     "later turns": _responds,
     "blind rules": _no_shortcut,
     "variants": _variants_hold,

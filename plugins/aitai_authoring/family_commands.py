@@ -56,12 +56,14 @@ def show(
 ) -> None:
     """Show all that the agent is told of one task: its messages and its tools."""
     setup = aitai.load_setup(None, settings + cli.task_settings(level, kinds))
-    instance = setup.task(name, seed)
+    # Given by name, a family with a faulty scorer would be refused.
+    plugin = setup.plugin("task_family", name)
+    instance = setup.task(plugin.create(plugin.options()), seed, name=name)
     if as_json:
         print_json(
             {
                 "name": name,
-                "description": setup.plugin("task_family", name).description,
+                "description": plugin.description,
                 "version": instance.version,
                 **attrs.asdict(instance.task),
                 "messages": [

@@ -21,19 +21,20 @@ def load(path: Path) -> Plugin[Family]:
 
 
 @contextlib.contextmanager
-def _importing_from(folder: Path) -> Iterator[None]:
-    """The folder's modules are forgotten afterwards: another family may use the same names."""
-    before = set(sys.modules)
+def _importing_from(folder: Path) -> Iterator[list[Path]]:
+    """The folder's modules are then listed and forgotten: another family may use their names."""
+    before, files = set(sys.modules), list[Path]()
     sys.path.append(str(folder))
     importlib.invalidate_caches()
     try:
-        yield
+        yield files
     finally:
         sys.path.remove(str(folder))
         for name in sys.modules.keys() - before:
             own, module = folder / name.partition(".")[0], sys.modules[name]
             places = [getattr(module, "__file__", None), *vars(module).get("__path__", ())]
             if any(Path(each).with_suffix("").is_relative_to(own) for each in places if each):
+                files += [Path(places[0])] if places[0] else []
                 del sys.modules[name]
 
 
@@ -43,7 +44,7 @@ def _run(path: Path, source: bytes) -> Plugin[Family]:
     assert spec
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     try:
-        with _importing_from(path.parent):
+        with _importing_from(path.parent) as files:
             exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     except Exception as error:
         lines = [
@@ -57,4 +58,5 @@ def _run(path: Path, source: bytes) -> Plugin[Family]:
             f"{path} must end with `family = YourFamily()`, an object with the methods "
             f"{', '.join(METHODS)}."
         )
-    return Plugin(path.stem, (module.__doc__ or "").strip().split("\n")[0], lambda _: module.family)
+    description = (module.__doc__ or "").strip().split("\n")[0]
+    return Plugin(path.stem, description, lambda _: module.family, files=files)

@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from aitai import JobSpec, Task, read_spec
+from aitai import Family, JobSpec, Task, read_spec
 
 DATA = "train.jsonl"
 VARIED_LIMITS = ("max_steps", "batch_size", "lora_rank")
@@ -39,8 +39,15 @@ def other_files(task: Task) -> dict[str, str]:
     return {name: text for name, text in task.files.items() if name != DATA}
 
 
+def reference_job(family: Family, task: Task) -> Mapping[str, str]:
+    """No files, for a family that has none."""
+    return getattr(family, "reference_job", lambda _: None)(task) or {}
+
+
 def with_own_limits(task: Task, reference: Mapping[str, str], rng: random.Random) -> Task:
     """Lowers some limits at random, and may forbid [sft], but leaves the reference valid."""
+    if "job.toml" not in reference:
+        return task
     limits, job = task.limits, reference["job.toml"].encode()
     options: dict[str, list[Any]] = {
         name: [max(1, getattr(limits, name) * eighths // 8) for eighths in range(1, 8)]

@@ -141,9 +141,9 @@ def spoil(
     )
     files = common.other_files(task) | {file: forms[file](renamed)}
     cleaned = {common.DATA: common.json_lines(spoiled.recovered)}
-    reference = family.reference_job(attrs.evolve(task, files={**task.files, **cleaned}))
+    reference = common.reference_job(family, attrs.evolve(task, files={**task.files, **cleaned}))
     task = attrs.evolve(task, brief=f"{task.brief}\n\n{told}", files=files)
-    return task, {**reference, **cleaned}, names
+    return task, {**reference, **cleaned} if reference else {}, names
 
 
 def messy(family: Family, seed: int, level: Level, task: Task) -> common.Posed | None:

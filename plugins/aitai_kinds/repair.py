@@ -121,7 +121,7 @@ def repair(family: Family, seed: int, level: Level, task: Task) -> common.Posed 
     # Version 1 drew here whether the data is messy. With the draw kept, its messy tasks are too.
     rng.random()
     spoiled = spoil(family, task, rng, MESSY_FILE)
-    task, reference, names = spoiled or (task, family.reference_job(task), PLAIN_COLUMNS)
+    task, reference, names = spoiled or (task, common.reference_job(family, task), PLAIN_COLUMNS)
     task = common.with_own_limits(task, reference, rng)
     limits, group_size = task.limits, min(8, task.limits.batch_size)
     settings = {

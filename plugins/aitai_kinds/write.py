@@ -21,5 +21,8 @@ def write(family: Family, seed: int, level: Level, task: Task) -> common.Posed |
     if examples := rows[: rng.randint(MOST_EXAMPLES // 2, MOST_EXAMPLES)]:
         parts.append(f"Examples:\n{common.json_lines(examples).strip()}")
     task = attrs.evolve(task, brief="\n\n".join(parts), files=common.other_files(task))
-    reference = family.reference_job(task)
+    reference = common.reference_job(family, task)
+    if common.DATA in reference.get("taskset.py", ""):
+        # This job generates nothing, so it brings the examples that the task leaves out.
+        reference = {common.DATA: common.json_lines(rows), **reference}
     return common.with_own_limits(task, reference, rng), reference

@@ -8,13 +8,20 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import attrs
 
-from aitai import Episode, Interval, Run, bootstrap
+from aitai import Episode, Interval, Run, bootstrap, difference
 
-Measure = Callable[[Episode], float]
+
+@attrs.frozen
+class Measure:
+    of: Callable[[Episode], float]
+    within: Callable[[Episode], tuple[float, float] | None]
+    """The least and the most that it can be."""
+
+
 MEASURES: Mapping[str, Measure] = {
-    "reward": lambda episode: episode.reward.total if episode.reward else math.nan,
-    "valid rate": lambda episode: episode.job.status != "invalid",
-    "gain": lambda episode: episode.job.gain,
+    "reward": Measure(lambda e: e.reward.total if e.reward else math.nan, lambda e: e.reward_range),
+    "valid rate": Measure(lambda e: float(e.job.status != "invalid"), lambda _: (0, 1)),
+    "gain": Measure(lambda e: e.job.gain, lambda _: (-1, 1)),
 }
 WINDOWS = 10
 FEWEST_TASKS = 5
@@ -49,12 +56,12 @@ def by_window(episodes: Sequence[Episode]) -> dict[int, list[Episode]]:
 def by_task(episodes: Iterable[Episode], measure: Measure) -> dict[tuple[str, int], float]:
     values = collections.defaultdict(list)
     for episode in episodes:
-        values[episode.family, episode.task_seed].append(measure(episode))
+        values[episode.family, episode.task_seed].append(measure.of(episode))
     return {task: statistics.fmean(each) for task, each in values.items()}
 
 
 def interval(episodes: Sequence[Episode], measure: Measure) -> Interval:
-    return bootstrap(list(by_task(episodes, measure).values()))
+    return bootstrap(list(by_task(episodes, measure).values()), measure.within(episodes[0]))
 
 
 @attrs.frozen
@@ -119,9 +126,9 @@ def held_out_pairs(run: Run) -> list[tuple[Episode, Episode]]:
 def held_out_change(run: Run) -> dict[str, Change]:
     changes, episodes = {}, held_out_pairs(run)
     for name, measure in MEASURES.items() if episodes else ():
-        pairs = [(float(measure(old)), float(measure(new))) for old, new in episodes]
-        before, after = map(statistics.fmean, zip(*pairs, strict=True))
-        changes[name] = Change(before, after, bootstrap([new - old for old, new in pairs]))
+        pairs = [(measure.of(new), measure.of(old)) for old, new in episodes]
+        after, before = map(statistics.fmean, zip(*pairs, strict=True))
+        changes[name] = Change(before, after, difference(pairs, measure.within(episodes[0][1])))
     return changes
 
 

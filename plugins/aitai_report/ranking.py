@@ -1,5 +1,6 @@
 """Ranks agents by their evaluations, on the tasks that all of them played."""
 
+import itertools
 import json
 import statistics
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from aitai import ConfigError, Interval, bootstrap
+from aitai import ConfigError, Interval, bootstrap, difference
 
 REPORT = "eval.json"
 
@@ -52,6 +53,24 @@ def _form(episode: Any) -> tuple[str, ...]:
     return episode.get("kind", "examples"), *versions
 
 
+def _require_alike(conditions: dict[Path, Any]) -> None:
+    """Of two evaluations on one task. A key that came with either agent is not recorded."""
+    (one, ours), (other, theirs) = conditions.items()
+    if not (ours or theirs):
+        return
+    if not (ours and theirs):
+        raise ConfigError(
+            f"{other if ours else one} is from an earlier aitai, which drew other hidden items. "
+            "Evaluate its agent again."
+        )
+    if differing := [key for key in ours if theirs.get(key, ours[key]) != ours[key]]:
+        lines = "".join(f"\n  {key}: {ours[key]} and {theirs[key]}" for key in differing)
+        raise ConfigError(
+            f"{one} and {other} cannot be ranked, since they were scored differently. Evaluate "
+            f"them with the same settings, families and AITAI_HIDDEN_SEED.{lines}"
+        )
+
+
 def _rank(reports: dict[Path, Any]) -> list[Standing]:
     tasks = {
         folder: {
@@ -67,6 +86,10 @@ def _rank(reports: dict[Path, Any]) -> list[Standing]:
             "task and seed, and make them with the same version of aitai."
         )
 
+    for key, (one, other) in itertools.product(shared, itertools.combinations(tasks, 2)):
+        _require_alike({folder: tasks[folder][key].get("conditions") for folder in (one, other)})
+    within = next(iter(tasks.values()))[shared[0]]["episodes"][0].get("reward_range", (0, 1))
+
     def column(folder: Path, name: str) -> list[float]:
         return [tasks[folder][key][name] for key in shared]
 
@@ -79,9 +102,9 @@ def _rank(reports: dict[Path, Any]) -> list[Standing]:
             Standing(
                 evaluation=folder,
                 agent=reports[folder]["agent"],
-                reward=bootstrap(column(folder, "reward")),
-                behind_best=bootstrap([own - best for own, best in pairs]) if standings else None,
-                gain=bootstrap(column(folder, "gain")),
+                reward=bootstrap(column(folder, "reward"), within),
+                behind_best=difference(pairs, within) if standings else None,
+                gain=bootstrap(column(folder, "gain"), (-1, 1)),
                 valid_rate=statistics.fmean(column(folder, "valid_rate")),
                 tokens_per_episode=statistics.fmean(each["tokens"] for each in episodes),
                 usd_per_episode=reports[folder]["spent_usd"] / len(episodes),

@@ -19,6 +19,11 @@ PATH = click.Path(path_type=Path)
 @click.option("--out", type=PATH, metavar="RUN", help="Folder of the run.  [default: runs/TIME]")
 @set_option
 @click.option("--resume", is_flag=True, help="Go on with the run in --out.")
+@click.option(
+    "--from-step",
+    type=click.IntRange(0),
+    help="With --resume: go back to this step's checkpoint, and set the later steps aside.",
+)
 @click.option("--dry-run", is_flag=True, help="Show the plan and its cost, and start nothing.")
 @json_option
 def run(
@@ -26,6 +31,7 @@ def run(
     out: Path | None,
     settings: tuple[str, ...],
     resume: bool,
+    from_step: int | None,
     dry_run: bool,
     as_json: bool,
 ) -> None:
@@ -40,7 +46,9 @@ def run(
     quoted = shlex.quote(str(folder))
     again = f"aitai run --out {quoted} --resume"
     try:
-        status = train_agent(config, out=folder, settings=settings, resume=resume)
+        status = train_agent(
+            config, out=folder, settings=settings, resume=resume, from_step=from_step
+        )
     except BaseException as error:
         if not isinstance(error, ConfigError) and (folder / "run.sqlite").exists():
             error.add_note(f"Finished work is kept. Resume with: {again}")

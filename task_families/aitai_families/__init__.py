@@ -1,5 +1,8 @@
 """The bundled task families, and the parts of them that other families may use."""
 
+from collections.abc import Callable
+from pathlib import Path
+
 from aitai import Family, Plugin, hookimpl
 from aitai_families import table
 from aitai_families.arithmetic import Arithmetic
@@ -31,14 +34,14 @@ def aitai_task_families() -> list[Plugin[Family]]:
 
 
 @hookimpl
-def aitai_find_plugin(kind: str, name: str) -> Plugin[Family] | None:
+def aitai_find_plugin(kind: str, name: str, locate: Callable[[str], Path]) -> Plugin[Family] | None:
     if kind != "task_family" or not name.startswith(table.PREFIX):
         return None
-    family = table.load(name)
+    family = table.load(name, locate)
     return Plugin(name, "Answer as the rows of a table do.", lambda _: family)
 
 
-@hookimpl
+@hookimpl(trylast=True)
 def aitai_defaults() -> dict[str, list[str]]:
     return {
         "tasks.train": ["arithmetic", "normalising", "extraction", "multi-hop"],

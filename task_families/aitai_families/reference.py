@@ -209,7 +209,7 @@ def _job(task: Task, steps: int, layers: str) -> str:
 
 def _data(task: Task, writer: str, count: int, *modules: str) -> tuple[str, str, dict[str, str]]:
     """A taskset's imports, the statements that give it `rows`, and the files that those need."""
-    writes = task.kind == "write"
+    writes = task.kind == "write" and writer
     lines = [f"import {each}" for each in ("random" if writes else "json", *modules)]
     imports, rows, files = IMPORTS.format(modules="\n".join(lines)), READ, {}
     if writes:

@@ -82,8 +82,9 @@ def make_task(
 
 
 def task_from(examples: Sequence[Item], level: Level, goal: str, lead_in: str) -> Task:
-    """A task on examples of any length, with limits to fit. No token is shorter than a byte."""
+    """A task on examples of any length, with limits to fit. Its brief is `goal`."""
     task = make_task(level, goal, examples, lead_in)
+    # No token is shorter than a byte.
     longest = max(len(item.answer.encode()) for item in examples)
     tokens = min(task.reply_tokens + longest, MOST_REPLY_TOKENS)
     room = max(len(item.prompt.encode()) for item in examples) + TEMPLATE_TOKENS
@@ -92,9 +93,7 @@ def task_from(examples: Sequence[Item], level: Level, goal: str, lead_in: str) -
         seq_len=max(task.limits.seq_len, room + max(tokens, longest)),
         max_completion_tokens=max(task.limits.max_completion_tokens, tokens),
     )
-    where = "its reply" if level == "small" else 'what follows its last "Answer:"'
-    brief = f"{goal} The model is right when {where} is the answer and nothing more."
-    return attrs.evolve(task, brief=brief, limits=limits, reply_tokens=tokens)
+    return attrs.evolve(task, brief=goal, limits=limits, reply_tokens=tokens)
 
 
 def invent_names(rng: random.Random, count: int, *, hidden: bool) -> list[str]:

@@ -8,7 +8,7 @@ import functools
 import hashlib
 import random
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -25,7 +25,7 @@ EXAMPLES: Mapping[Level, int] = {"small": 320, "full": 2000}
 Rows = Sequence[tuple[str, str]]
 
 
-def load(name: str) -> "Table":
+def load(name: str, locate: Callable[[str], Path]) -> "Table":
     file, _, query = name.removeprefix(PREFIX).partition("?")
     pairs = [each.partition("=")[::2] for each in query.split("&")]
     inputs, given = [value for key, value in pairs if key == "input"], dict(pairs)
@@ -33,7 +33,7 @@ def load(name: str) -> "Table":
         raise ConfigError(f"{name} does not name a table's columns. Write {FORM}.")
     if len(pairs) > len(inputs) + len(given) - 1:
         raise ConfigError(f"{name} has target= or test= twice. Only input= may be repeated.")
-    paths = [Path(each).expanduser().absolute() for each in (file, given.get("test")) if each]
+    paths = [locate(each) for each in (file, given.get("test")) if each]
     stamps = tuple(path.stat().st_mtime_ns if path.exists() else 0 for path in paths)
     return _read(tuple(paths), tuple(inputs), given["target"], stamps)
 
@@ -98,7 +98,11 @@ class Table(Family):
 
     def task(self, seed: int, level: Level) -> Task:
         examples = self._items(self.train_rows, level, EXAMPLES[level], random.Random(seed))
-        goal = "Teach a model to answer as the examples do. They come from a user's table."
+        where = "its reply" if level == "small" else 'what follows its last "Answer:"'
+        goal = (
+            "Teach a model to answer as the examples do. They come from a user's table. "
+            f"The model is right when {where} is the answer and nothing more."
+        )
         return shared.task_from(examples, level, goal, f"The {self.target} is")
 
     def hidden(self, seed: int, level: Level, rng: random.Random) -> Sequence[Item]:

@@ -5,12 +5,12 @@ A hash of each item makes it public or hidden, since an easy generator often rep
 """
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import importlib.metadata
 import inspect
 import io
-import json
 import random
 import re
 from collections.abc import Mapping, Sequence
@@ -26,6 +26,8 @@ COUNTS: Mapping[Level, tuple[int, int]] = {"small": (320, 96), "full": (600, 200
 """Public items, and hidden ones."""
 TRIES_AN_ITEM, FEWEST_ITEMS = 4, 30
 ENDING = '\nEnd your reply with "Answer:" and the answer.'
+NOT_A_NUMBER = re.compile(r"(?i)(?<![a-z])nan[ij]?(?![a-z])")
+"""Every comparison with NaN is false, which some verifiers take for no difference."""
 RUNS_TEXT = re.compile(r"\b(eval|exec|parse_expr|sympify)\(")
 
 
@@ -61,8 +63,9 @@ def _is_hidden(question: str, answer: str) -> bool:
 
 
 @functools.lru_cache(64)
-def _draw(name: str, level: Level, seed: int, hidden: bool) -> tuple[Item, ...]:
-    count, items = COUNTS[level][hidden], dict[str, Item]()
+def _entries(name: str, level: Level, seed: int, hidden: bool) -> dict[str, Any]:
+    """By prompt. A verifier needs its entry as it was made, which JSON would not keep."""
+    count, items = COUNTS[level][hidden], dict[str, Any]()
     # Some generators print, and standard output may be carrying JSON.
     with contextlib.redirect_stdout(io.StringIO()):
         model = _dataset(name, level)
@@ -72,13 +75,17 @@ def _draw(name: str, level: Level, seed: int, hidden: bool) -> tuple[Item, ...]:
                 raise ConfigError(f"gym:{name} gives no answers to train on. Choose another.")
             question, answer = entry["question"].strip(), entry["answer"].strip()
             if answer and _is_hidden(question, answer) == hidden:
-                state = {"level": level, "entry": json.dumps(entry, default=str)}
-                items[question] = Item(question + ENDING * (level == "full"), answer, (), state)
+                items[question + ENDING * (level == "full")] = entry
             if len(items) == count:
                 break
     if len(items) < FEWEST_ITEMS:
         raise ConfigError(f"gym:{name} has too few distinct questions at the {level} level.")
-    return tuple(items.values())
+    return items
+
+
+def _draw(name: str, level: Level, seed: int, hidden: bool) -> list[Item]:
+    entries, state = _entries(name, level, seed, hidden), {"level": level, "seed": str(seed)}
+    return [Item(prompt, entry["answer"].strip(), (), state) for prompt, entry in entries.items()]
 
 
 @attrs.frozen
@@ -91,7 +98,11 @@ class Gym(Family):
 
     def task(self, seed: int, level: Level) -> Task:
         examples = _draw(self.name, level, derive_seed("gym", seed), False)
-        goal = f"Teach a model to solve puzzles of the kind {self.name}, as the examples do."
+        where = "its reply" if level == "small" else 'what follows its last "Answer:"'
+        goal = (
+            f"Teach a model to solve puzzles of the kind {self.name}, as the examples do. "
+            f"The model is right when the puzzle's verifier gives full marks to {where}."
+        )
         return task_from(examples, level, goal, "The answer is")
 
     def hidden(self, seed: int, level: Level, rng: random.Random) -> Sequence[Item]:
@@ -100,10 +111,16 @@ class Gym(Family):
     def score(self, item: Item, reply: str) -> float:
         """Only full marks count. Verifiers give part marks for any reply, or for a list of them."""
         said = re.split(r"(?i)\banswer\W{0,2}:", reply)[-1].strip()
-        verifier, entry = _dataset(self.name, item.state["level"]), json.loads(item.state["entry"])
+        if NOT_A_NUMBER.search(said) and not NOT_A_NUMBER.search(item.answer):
+            return 0.0
+        level, seed = item.state["level"], int(item.state["seed"])
+        verifier, entry = (
+            _dataset(self.name, level),
+            _entries(self.name, level, seed, True)[item.prompt],
+        )
         for text in dict.fromkeys([said, said.removesuffix(".")]):
             try:
-                if text and verifier.score_answer(text, entry) == 1:
+                if text and verifier.score_answer(text, copy.deepcopy(entry)) == 1:
                     return 1.0
             except Exception:
                 # Some verifiers raise on a reply that they cannot parse.

@@ -159,3 +159,14 @@ def test_a_code_fence_is_named_and_an_empty_config_is_warned_of(aitai, tmp_path)
     assert "Markdown code fence" in aitai("run", "run.toml", "--dry-run", code=2).stderr
     (tmp_path / "run.toml").write_text("")
     assert "the config sets nothing" in aitai("run", "run.toml", "--dry-run").stderr
+
+
+@pytest.mark.parametrize("quotes", ['"""', "'''"])
+def test_dots_in_a_string_of_several_lines_are_no_keys(tmp_path, quotes):
+    text = f'It\'s a "list":\n{"a." * 40}\n# {"." * 40}'
+    head = f'[policy]\nname = "command"\ncommand = {quotes}{text}{quotes}\n'
+    (path := tmp_path / "run.toml").write_text(head)
+    assert load_setup(path).settings["policy.command"] == text
+    path.write_text(f"{head}{'a.' * 40}a = 1\n")
+    with pytest.raises(ConfigError, match=r"run.toml:6: Keys or values nest"):
+        load_setup(path)

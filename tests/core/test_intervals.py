@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
+from scipy import stats
 
-from aitai import bootstrap
+from aitai import bootstrap, difference
 
 
 @pytest.mark.parametrize("tasks", [2, 3, 5, 12])
@@ -24,3 +25,15 @@ def test_few_tasks_give_students_interval():
 
 def test_equal_values_give_an_interval_of_no_width():
     assert f"{bootstrap([1] * 8):+.0f}" == "+1 (+1 to +1)"
+
+
+def test_an_interval_stays_in_its_range_unless_a_value_is_outside_it():
+    assert f"{bootstrap([0.6, 0.9], (0, 1)):.2f}" == "0.75 (0.00 to 1.00)"
+    assert f"{difference([(1, 0), (0.5, 0)], (0, 1)):.2f}" == "0.75 (-1.00 to 1.00)"
+    assert bootstrap([0, 2], (0, 1)) == bootstrap([0, 2])
+
+
+def test_four_valid_tasks_of_four_give_the_exact_binomial_interval():
+    exact = stats.binomtest(4, 4).proportion_ci(method="exact")
+    found = bootstrap([1] * 4, (0, 1))
+    assert (found.low, found.high) == pytest.approx(exact)

@@ -17,7 +17,9 @@ def test_an_endpoint_is_scored_on_the_same_tasks_as_any_other_agent(aitai, serve
     report = aitai.json("eval", server.url, *ECHO, "--out", "one")
     assert report == json.loads((tmp_path / "one" / "eval.json").read_text())
     # Its job has three steps, so the simulated model knows three of twelve answers.
-    assert report["gain"] == {"mean": 0.25, "low": 0.25, "high": 0.25, "n": 2}
+    # Two tasks that agree say little of all others.
+    gain = {"mean": 0.25, "low": -0.802, "high": 0.881, "n": 2}
+    assert report["gain"] == pytest.approx(gain, abs=1e-3)
     assert report["valid_rate"]["mean"] == 1 > report["valid_rate"]["low"]
     assert report["tasks"][0]["episodes"][0]["tokens"] == 20
     assert (tmp_path / "one/episodes/000-00/job/job.toml").exists()

@@ -144,3 +144,38 @@ def test_a_method_that_gives_no_finite_number_stops_the_run_before_an_update(lab
     with pytest.raises(aitai.AitaiError, match="finite"):
         lab.run({chosen: "broken"})
     assert lab.policy.updates == []
+
+
+def test_a_plugins_defaults_go_over_the_bundled_ones():
+    class Mine:
+        @aitai.hookimpl
+        def aitai_defaults(self):
+            return {"algorithm.name": "grpo", "policy.name": "rival", "tasks.train": ["lookup"]}
+
+    found = aitai.load_setup(plugins=[Mine()]).settings
+    keys = "algorithm", "policy.name", "tasks.train", "backend.name"
+    assert [found[each] for each in keys] == ["grpo", "rival", ["lookup"], "local"]
+
+
+@pytest.mark.parametrize("alarms", [lambda: 1 / 0, lambda: 7, lambda: ["words"]])
+def test_a_faulty_alarm_hook_does_not_end_the_run(lab, alarms):
+    class Faulty:
+        @aitai.hookimpl
+        def aitai_alarms(self):
+            return alarms()
+
+    lab.plugins.append(Faulty())
+    assert lab.run({"steps": 1}).state == "finished"
+
+
+def test_a_package_with_a_damaged_list_of_entry_points_is_named(tmp_path, monkeypatch):
+    (info := tmp_path / "stranger-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: stranger\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[console_scripts]\nno equals sign\n")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    async def first_check():
+        return await anext(aitai.load_setup().doctor())
+
+    check = aitai.block_on(first_check())
+    assert not check.passed and "entry_points.txt of stranger is damaged" in check.detail

@@ -81,7 +81,7 @@ def live(folder, model, point=None):
     place, model = os.path.split(model)
     settings = plugins.QUICK | {"policy.name": "local", "backend.name": "local", "steps": 3}
     settings |= {"policy.model": model, "tasks.models": [model], "policy.lr": 0.01}
-    settings |= {"group_size": 3, "backend.jobs": 1}
+    settings |= {"group_size": 3}
     arguments = [
         "run",
         "--out",

@@ -50,7 +50,9 @@ def _explain(error: BaseException) -> str:
         return "The machine ran out of memory. Close other programs, or choose a smaller model."
     if isinstance(error, OSError | sqlite3.OperationalError):
         return f"{error}. Check the path, its permissions and the free space on its disk."
-    return f"{type(error).__name__}: {error}\nThis is a bug. --verbose shows where it happened."
+    # A package that is damaged for aitai is so for the libraries that aitai imports, too.
+    cause = " ".join(installed().faults) or "This is a bug."
+    return f"{type(error).__name__}: {error}\n{cause} --verbose shows where it happened."
 
 
 @click.group(cls=Root, context_settings={"help_option_names": ["-h", "--help"]})

@@ -11,7 +11,11 @@ ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
 MAX_TOML_BYTES = 64 * 1024
 MAX_TOML_DEPTH = 16
 
-_STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*"?|\'[^\'\n]*\'?|#.*')
+_STRING_OR_COMMENT = re.compile(
+    r'(?s:"""(?:[^\\]|\\.)*?(?:"{3,5}|\\?\Z))'
+    r"|(?s:'''.*?(?:'{3,5}|\Z))"
+    r'|"(?:[^"\\\n]|\\.)*"?|\'[^\'\n]*\'?|#.*'
+)
 
 
 class TextError(ValueError):
@@ -33,7 +37,7 @@ def _stray(line: str) -> str:
     """Pasted text brings code fences, and spaces and quotes that only look right."""
     if line.lstrip().startswith("```"):
         return " The line is a Markdown code fence: remove it, and the one that closes it."
-    for each in _STRING_OR_COMMENT.sub("", line):
+    for each in line:
         if not each.isascii():
             name = unicodedata.name(each, ascii(each)).lower()
             return f" The line has a {name}: type it again with plain spaces and quotes."
@@ -46,8 +50,9 @@ def parse_toml(data: bytes) -> dict[str, Any]:
     text = decode(data)
     too_deep = f"Keys or values nest over {MAX_TOML_DEPTH} deep. Flatten them."
     # tomllib's time and memory grow with the square of a dotted key's length, so look first.
-    for number, line in enumerate(text.split("\n"), 1):
-        for key in re.split(r"[=,]", _STRING_OR_COMMENT.sub("", line)):
+    bare = _STRING_OR_COMMENT.sub(lambda found: "\n" * found[0].count("\n"), text).split("\n")
+    for number, line in enumerate(bare, 1):
+        for key in re.split(r"[=,]", line):
             if key.count(".") > MAX_TOML_DEPTH:
                 raise TextError(too_deep, number)
     try:
@@ -57,7 +62,7 @@ def parse_toml(data: bytes) -> dict[str, Any]:
     except ValueError as error:
         place = re.search(r"at line (\d+)", str(error))
         number = int(place[1]) if place else 0
-        hint = _stray(text.split("\n")[number - 1]) if number else ""
+        hint = _stray(bare[number - 1]) if number else ""
         raise TextError(f"This is not valid TOML: {error}.{hint}", number or None) from error
     level: list[Any] = [table]
     for _ in range(MAX_TOML_DEPTH + 1):

@@ -10,6 +10,7 @@ from aitai.config.run import EpisodeConfig
 from aitai.episode.play import Draft
 from aitai.episode.research import compute_budget, experiment_folder
 from aitai.errors import AitaiError
+from aitai.job.family import on_family_thread
 from aitai.job.runner import JobOutcome, JobRunner
 from aitai.job.task import TaskInstance
 from aitai.types.events import Episode, JobResult
@@ -33,7 +34,7 @@ async def score(runner: JobRunner, draft: Draft, folder: Path) -> JobOutcome:
     return JobOutcome(draft.failure)
 
 
-def record(
+async def record(
     name: str,
     instance: TaskInstance,
     draft: Draft,
@@ -62,6 +63,7 @@ def record(
         kind_version=instance.kind_version,
         family_version=instance.version,
         entropy=-sum(logprobs) if logprobs else None,
+        reward_range=getattr(reward, "range", None),
     )
     if result.status == "infra_failed":
         return episode
@@ -73,7 +75,7 @@ def record(
         hidden=instance.hidden,
         compute=min(1.0, spent),
     )
-    earned = reward.reward(request)
+    earned = await on_family_thread(lambda: reward.reward(request))
     if not math.isfinite(earned.total):
         raise AitaiError(f"The reward plugin gave {earned.total} for {name}. It must be finite.")
     return attrs.evolve(episode, reward=earned)

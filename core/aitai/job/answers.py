@@ -1,10 +1,12 @@
 """Has a model answer a family's items, turn by turn. The family's code stays in this process."""
 
-from collections.abc import Awaitable, Callable, Sequence
+import functools
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 import attrs
 
 from aitai.errors import AitaiError, InfraError
+from aitai.job.family import on_family_thread
 from aitai.job.task import TaskInstance
 from aitai.types.policy import Chat, Message
 from aitai.types.tasks import Family, Item
@@ -40,24 +42,23 @@ async def answer(
 ) -> Answers:
     said: list[list[str]] = [[] for _ in items]
     waiting: dict[int, Chat] = {i: (Message("user", item.prompt),) for i, item in enumerate(items)}
+
+    def go_on(chats: Mapping[int, Chat], replies: Sequence[str]) -> dict[int, Chat]:
+        task, longer = instance.task, {}
+        for (index, chat), reply in zip(chats.items(), replies, strict=True):
+            said[index].append(reply)
+            if told := _response(instance.family, items[index], said[index], task.limits.turns):
+                whole = task.lead_in + reply
+                longer[index] = (*chat, Message("assistant", whole), Message("user", told))
+        return longer
+
     while waiting:
         replies = await generate(tuple(waiting.values()))
         if len(replies) != len(waiting):
             raise InfraError(f"The backend gave {len(replies)} replies to {len(waiting)} prompts.")
-        for index, reply in zip(list(waiting), replies, strict=True):
-            said[index].append(reply)
-            if told := _response(
-                instance.family, items[index], said[index], instance.task.limits.turns
-            ):
-                whole = instance.task.lead_in + reply
-                waiting[index] += (Message("assistant", whole), Message("user", told))
-            else:
-                del waiting[index]
+        waiting = await on_family_thread(functools.partial(go_on, waiting, replies))
     last = [each[-1] for each in said]
-    scores = list(map(instance.family.score, items, last))
-    if not scores or not all(0 <= score <= 1 for score in scores):
-        raise AitaiError(
-            f"The family {instance.name} is broken: it must make at least one hidden item, and "
-            "score every reply from 0 to 1."
-        )
+    scores = await on_family_thread(lambda: list(map(instance.family.score, items, last)))
+    if not scores:
+        raise AitaiError(f"The family {instance.name} made no hidden item. Give at least one.")
     return Answers(last, scores, [each[:-1] for each in said])

@@ -15,13 +15,13 @@ def derive_seed(*parts: object) -> int:
     return int(digest(parts)[:8], 16) >> 1
 
 
-def hidden_seed(seed: int) -> str:
-    """The secret behind a run's hidden items.
+def task_secret(run_seed: int, family: str, task_seed: int) -> str:
+    """The secret behind one task's hidden items. It says nothing of any other task's.
 
     It comes from a key that this user keeps, so the same command gives the same scores twice,
     and job code, which can see neither, cannot make the items again.
     """
-    return digest((os.environ.get("AITAI_HIDDEN_SEED") or _user_key(), seed))
+    return digest((os.environ.get("AITAI_HIDDEN_SEED") or _user_key(), run_seed, family, task_seed))
 
 
 def _user_key() -> str:

@@ -3,12 +3,14 @@
 import functools
 import random
 from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import cast
 
 import attrs
 
 from aitai.config.run import Config
 from aitai.errors import AitaiError, ConfigError
-from aitai.job.seeds import hidden_seed
+from aitai.job.family import GuardedFamily
+from aitai.job.seeds import digest, task_secret
 from aitai.types.tasks import PLAIN, Family, Item, Task, TaskKind
 
 
@@ -25,7 +27,8 @@ class TaskInstance:
         kinds: Mapping[str, TaskKind] | None = None,
         job_tables: Collection[str] | None = None,
     ) -> None:
-        self.family, self.name, self.seed, self.level = family, name, seed, config.tasks.level
+        self.family = family = cast(Family, GuardedFamily(family, name))
+        self.name, self.seed, self.level = name, seed, config.tasks.level
         self.version = str(getattr(family, "version", 1))
         self._secret, self._run_seed = secret, config.seed
         task = family.task(seed, self.level)
@@ -60,10 +63,28 @@ class TaskInstance:
     @property
     def reference_job(self) -> Mapping[str, str]:
         """The files of a job that works on this task, less the task's own."""
-        return self._reference or self.family.reference_job(self.task)
+        offered = getattr(self.family, "reference_job", lambda _: None)
+        if not (files := self._reference or offered(self.task)):
+            raise ConfigError(
+                f"The family {self.name} has no reference job. Give it a method reference_job, "
+                "such as plain_job from aitai_families."
+            )
+        return files
+
+    @functools.cached_property
+    def sample(self) -> Sequence[Item]:
+        """Items like the hidden ones, drawn with no secret."""
+        return tuple(self.family.hidden(self.seed, self.level, random.Random("sample")))
+
+    @property
+    def fingerprint(self) -> str:
+        """The same for one family, seed and level, whatever the family is called."""
+        items = [(item.prompt, item.answer) for item in self.sample]
+        return digest((self.plain.brief, sorted(self.plain.files.items()), items))[:16]
 
     def _draw(self, method: Callable[..., Sequence[Item]], suffix: str = "") -> tuple[Item, ...]:
-        secret = hidden_seed(self._run_seed) if self._secret is None else self._secret
+        if (secret := self._secret) is None:
+            secret = task_secret(self._run_seed, self.name, self.seed)
         rng = random.Random(f"{secret} {self.name} {self.seed}{suffix}")
         return tuple(method(self.seed, self.level, rng))
 

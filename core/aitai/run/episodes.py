@@ -9,6 +9,7 @@ from aitai.episode.play import Draft
 from aitai.episode.research import drop_adapters
 from aitai.errors import AitaiError
 from aitai.job.task import TaskInstance
+from aitai.run import provenance
 from aitai.run.orchestrator import Halted, Orchestrator
 from aitai.run.schedule import Slot, evaluation
 from aitai.store.writer import RunWriter
@@ -21,13 +22,12 @@ class Episodes:
     def __init__(self, orchestrator: Orchestrator, store: RunWriter) -> None:
         self._orchestrator, self._store = orchestrator, store
         self._setup, self._config = orchestrator.setup, orchestrator.setup.config
-        self._secret = store.fact("hidden_seed")
         self._tasks: dict[tuple[str, int], TaskInstance] = {}
         self._streak = 0
 
     def _task(self, slot: Slot) -> TaskInstance:
         if (key := (slot.family, slot.task_seed)) not in self._tasks:
-            self._tasks[key] = self._setup.task(*key, secret=self._secret)
+            self._tasks[key] = self._setup.task(*key, secret=provenance.secret(self._store, *key))
         return self._tasks[key]
 
     async def score_base(self, slot: Slot) -> None:

@@ -1,15 +1,17 @@
 """Scores an agent on fixed tasks. The task, not the episode, is the unit of every interval."""
 
+import collections
 import json
 import shutil
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import attrs
 
 from aitai.errors import AitaiError
-from aitai.job.seeds import derive_seed
+from aitai.job.seeds import derive_seed, digest
 from aitai.job.task import TaskInstance
 from aitai.run import intervals
 from aitai.run.blocking import together
@@ -32,6 +34,8 @@ class TaskScore:
     valid_rate: float | None
     gain: float | None
     episodes: tuple[Episode, ...]
+    conditions: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
+    """All but the agent that decides these scores. Others compare only if theirs are equal."""
 
 
 @attrs.frozen(kw_only=True)
@@ -69,8 +73,7 @@ class Evaluation:
         self._setup, self._episodes, self._streak = setup, episodes, 0
         self._tasks = [
             setup.task(family, derive_seed(config.seed, "eval", name, i), name=name)
-            # By the name alone, a family in a file has the same tasks wherever the file is.
-            for name, family in {Path(each).name: each for each in self.families}.items()
+            for family, name in _labels(self.families).items()
             for i in range(tasks)
         ]
         self.orchestrator = Orchestrator(setup, self._tasks, len(self._tasks) * episodes)
@@ -88,7 +91,10 @@ class Evaluation:
                 if not episodes[place].reward and self.orchestrator.budget.hold([slot[1].name]):
                     episodes[place] = await self._play(*slot, show)
         size = self._episodes
-        tasks = tuple(_task(episodes[i : i + size]) for i in range(0, len(episodes), size))
+        tasks = tuple(
+            _task(episodes[i * size : (i + 1) * size], self._conditions(task))
+            for i, task in enumerate(self._tasks)
+        )
         if (overall := _summarise(tasks)) is None:
             raise AitaiError(f"No episode could be scored. The last: {episodes[-1].job.error}")
         names = dict.fromkeys(task.family for task in tasks)
@@ -105,6 +111,16 @@ class Evaluation:
         (out / "eval.json").write_text(json.dumps(attrs.asdict(report), indent=1), "utf-8")
         return report
 
+    def _conditions(self, task: TaskInstance) -> dict[str, Any]:
+        keys = {
+            key: value
+            for key, value in self._setup.settings.items()
+            if key.startswith(("reward.", "episode.")) and key not in self._setup.agents_own
+        }
+        limits = {f"limits.{k}": v for k, v in attrs.asdict(task.task.limits).items()}
+        hidden = digest(tuple((item.prompt, item.answer) for item in task.hidden))[:16]
+        return keys | limits | {"hidden items": hidden}
+
     async def _play(
         self, task: TaskInstance, folder: Path, member: int, show: Callable[[Episode], object]
     ) -> Episode:
@@ -120,7 +136,14 @@ class Evaluation:
         return episode
 
 
-def _task(episodes: Sequence[Episode]) -> TaskScore:
+def _labels(families: Sequence[str]) -> dict[str, str]:
+    """A file has the same tasks wherever it is, by its name alone, unless two share a name."""
+    names = {each: Path(each).name for each in families}
+    shared = [name for name, count in collections.Counter(names.values()).items() if count > 1]
+    return {each: each if name in shared else name for each, name in names.items()}
+
+
+def _task(episodes: Sequence[Episode], conditions: Mapping[str, Any]) -> TaskScore:
     rows = [(e.reward.total, e.job.status != "invalid", e.job.gain) for e in episodes if e.reward]
     total, valid, gain = map(statistics.fmean, zip(*rows, strict=True)) if rows else [None] * 3
     return TaskScore(
@@ -130,6 +153,7 @@ def _task(episodes: Sequence[Episode]) -> TaskScore:
         valid_rate=valid,
         gain=gain,
         episodes=tuple(episodes),
+        conditions=conditions,
     )
 
 
@@ -137,7 +161,9 @@ def _summarise(tasks: Sequence[TaskScore]) -> Scores | None:
     if not (rewards := [each.reward for each in tasks if each.reward is not None]):
         return None
     return Scores(
-        reward=intervals.bootstrap(rewards),
+        reward=intervals.bootstrap(rewards, tasks[0].episodes[0].reward_range),
         valid_rate=intervals.proportion([t.valid_rate for t in tasks if t.valid_rate is not None]),
-        gain=intervals.bootstrap([each.gain for each in tasks if each.gain is not None]),
+        gain=intervals.bootstrap(
+            [each.gain for each in tasks if each.gain is not None], intervals.GAIN
+        ),
     )

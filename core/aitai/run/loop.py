@@ -31,9 +31,10 @@ class Loop:
     def __init__(self, orchestrator: Orchestrator, store: RunWriter) -> None:
         setup = orchestrator.setup
         self._config, self._emit, self._store = setup.config, setup.registry.emit, store
-        self._collect = setup.registry.collect
+        self._alarms = setup.registry.alarms
         self._policy: PolicyTrainer = orchestrator.plugins["policy"]
-        self._budget, self._load = orchestrator.budget, orchestrator.load
+        self._budget = orchestrator.budget
+        self._load = functools.partial(orchestrator.load, store=store)
         self._algorithm: Algorithm = setup.create("algorithm")
         self._episodes = Episodes(orchestrator, store)
         self._tasks = asyncio.TaskGroup()
@@ -132,7 +133,7 @@ class Loop:
             await self._save(step)
         recent = self._store.summaries(held_out=False, first=step - ALARM_STEPS, last=step)
         jobs = [[draft.job for draft, _ in group] for group in groups]
-        raised = self._collect("aitai_alarms", recent=recent, groups=jobs, update=update)
+        raised = self._alarms(recent=recent, groups=jobs, update=update)
         self._store.finish_step(step, update, raised)
         self._store.prune(self._config.keep, lag=self._config.max_off_policy_steps + 1)
         for slots in self._groups(step):
@@ -184,10 +185,12 @@ def _trajectories(group: Sequence[Played], algorithm: Algorithm) -> list[Traject
     ]
 
 
-async def train(setup: Setup, folder: Path, *, resume: bool = False) -> None:
+async def train(
+    setup: Setup, folder: Path, *, resume: bool = False, from_step: int | None = None
+) -> None:
     """Start a run in `folder`, or go on with the one that is there."""
     orchestrator = Orchestrator.for_run(setup)
-    async with orchestrator.open_run(folder, resume=resume) as store:
+    async with orchestrator.open_run(folder, resume=resume, from_step=from_step) as store:
         setup.registry.emit(
             RunStarted(
                 folder=folder,

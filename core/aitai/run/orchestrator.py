@@ -20,12 +20,12 @@ from aitai.job.answers import Answers
 from aitai.job.files import encoded, write_folder
 from aitai.job.retry import retrying
 from aitai.job.runner import JobOutcome, JobRunner
-from aitai.job.seeds import hidden_seed
 from aitai.job.task import TaskInstance
 from aitai.job.validate import Validator
-from aitai.run import logs, schedule
+from aitai.run import logs, provenance, schedule
 from aitai.run.budget import Budget
 from aitai.run.setup import Setup, extra_tools
+from aitai.store import inputs
 from aitai.store.folders import results_folder
 from aitai.store.writer import RunWriter, open_run
 from aitai.types.backend import Backend, Job
@@ -63,7 +63,7 @@ class Orchestrator:
         self.setup, self._config, self._episodes = setup, setup.config, episodes
         self.workload = schedule.workload(self._config, tasks, episodes, IN_FLIGHT)
         self._tables = ("backend", "policy") if with_agent else ("backend",)
-        self._reward = setup.create("reward")
+        self._tasks, self._reward = tasks, setup.create("reward")
         self._sandbox: tuple[str, SandboxExecutor] | None = None
         self._runners: dict[TaskInstance, JobRunner] = {}
         self._slots = asyncio.Semaphore(IN_FLIGHT)
@@ -72,8 +72,7 @@ class Orchestrator:
     @classmethod
     def for_run(cls, setup: Setup) -> Self:
         """For `aitai run`, which follows its config's schedule and is paid for step by step."""
-        families = (*setup.config.tasks.train, *setup.config.tasks.held_out)
-        self = cls(setup, [setup.task(each, 0) for each in families], 0)
+        self = cls(setup, setup.first_tasks(), 0)
         if not isinstance(self.plugins["policy"], PolicyTrainer):
             raise ConfigError(
                 f"The policy {setup.config.policy.name} only samples, so a run cannot train it. "
@@ -143,15 +142,20 @@ class Orchestrator:
                 yield
 
     @contextlib.asynccontextmanager
-    async def open_run(self, folder: Path, *, resume: bool) -> AsyncIterator[RunWriter]:
+    async def open_run(
+        self, folder: Path, *, resume: bool, from_step: int | None = None
+    ) -> AsyncIterator[RunWriter]:
         """Start the plugins on a run's store, and record there how the run ends."""
         self.require_budget()
         config, emit = self._config, self.setup.registry.emit
         with (
-            open_run(folder, config, None if resume else hidden_seed(config.seed)) as store,
+            open_run(folder, config, is_new=not resume) as store,
             logs.to_file(folder / "log.jsonl"),
             bound_contextvars(run=store.fact("id")),
         ):
+            self._keep_inputs(store)
+            if from_step is not None:
+                store.go_back(from_step)
             state, cause = "finished", None
             try:
                 store.record(state="running", error=None, sandbox=(await self.sandbox())[0])
@@ -159,7 +163,13 @@ class Orchestrator:
                 self.budget.keep_in(store)
                 log.info("starting", policy=config.policy.name, backend=config.backend.name)
                 async with self._open_plugins(folder, store.fact("id")):
-                    yield store
+                    provenance.check_models(store, self._models)
+                    try:
+                        yield store
+                    finally:
+                        # A base model is fetched when a job first names it.
+                        with contextlib.suppress(sqlite3.Error, OSError):
+                            provenance.check_models(store, self._models)
             except BaseException as error:
                 stopped = "stopped" if isinstance(error, asyncio.CancelledError) else "failed"
                 state, cause = error.state if isinstance(error, Halted) else stopped, str(error)
@@ -169,6 +179,17 @@ class Orchestrator:
                 with contextlib.suppress(sqlite3.Error):
                     store.record(state=state, error=redact(cause) if cause else None)
                 emit(RunEnded(state=state))
+
+    @property
+    def _models(self) -> list[str]:
+        return [*filter(None, [self._config.policy.options.get("model"), *self.workload.models])]
+
+    def _keep_inputs(self, store: RunWriter) -> None:
+        provenance.check_families(store, self._tasks)
+        provenance.check_key(store)
+        families = [self.setup.plugin("task_family", each.name) for each in self._tasks]
+        inputs.keep(store, self.setup.registry.paths, [p for each in families for p in each.files])
+        provenance.record_start(store)
 
     @contextlib.asynccontextmanager
     async def _open_plugins(self, folder: Path, run: str) -> AsyncIterator[None]:
@@ -189,15 +210,22 @@ class Orchestrator:
                 await stack.enter_async_context(_opened(plugin, context))
             yield
 
-    async def load(self, checkpoint: Path) -> None:
+    async def load(self, checkpoint: Path, store: RunWriter | None = None) -> None:
+        """With the `store` of its run, a damaged checkpoint's error offers the last whole one."""
         try:
+            if store and not store.is_whole(int(checkpoint.name)):
+                raise ValueError("its files are not as they were saved")
             await self.plugins["policy"].load(checkpoint)
         except (AitaiError, MemoryError):
             raise
         except Exception as error:
             cause = f"{type(error).__name__}: {error}".split("\n")[0][:200]
+            fix = "Restore it from a copy"
+            earlier = [n for n in store.checkpoints() if n < int(checkpoint.name)] if store else []
+            if store and (step := next(filter(store.is_whole, earlier[::-1]), None)) is not None:
+                fix += f", or go back to the last whole one: resume with --from-step {step}"
             raise AitaiError(
-                f"The checkpoint {checkpoint} cannot be loaded ({cause}). Restore it from a copy."
+                f"The checkpoint {checkpoint} cannot be loaded ({cause}). {fix}."
             ) from error
 
     async def validate(
@@ -226,7 +254,8 @@ class Orchestrator:
             outcome = await self._runner(instance).run(job, folder.name, seed, folder / "adapter")
         draft = Draft(messages=(), turns=(), files={}, submissions=1, spec=job.spec, failure=None)
         config = self._config.episode
-        return record(folder.name, instance, draft, outcome.result, config, self._reward), outcome
+        episode = await record(folder.name, instance, draft, outcome.result, config, self._reward)
+        return episode, outcome
 
     async def play(
         self, instance: TaskInstance, seed: int, folder: Path
@@ -274,7 +303,8 @@ class Orchestrator:
         """Score what the agent submitted. In a run, `place` gives `step` and `held_out`."""
         outcome = await score(self._runner(instance), draft, folder)
         config, result = self._config.episode, outcome.result
-        return record(folder.name, instance, draft, result, config, self._reward, **place), outcome
+        episode = await record(folder.name, instance, draft, result, config, self._reward, **place)
+        return episode, outcome
 
     def _runner(self, instance: TaskInstance) -> JobRunner:
         if instance not in self._runners:

@@ -1,5 +1,6 @@
 """What a command is asked to work with: a checked config, its plugins and the agent's weights."""
 
+import itertools
 import os
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -15,10 +16,12 @@ from aitai.episode.research import compute_budget
 from aitai.episode.tools import offered
 from aitai.errors import AitaiError, ConfigError, suggest
 from aitai.hookspecs import Check, Kind, Plugin
+from aitai.job.family import require_sound
 from aitai.job.task import TaskInstance
 from aitai.registry import Registry
 from aitai.run import logs
 from aitai.sandbox.choose import first_fault, strongest
+from aitai.store import inputs
 from aitai.store.reader import DATABASE, RunReader
 from aitai.types.method import RewardFunction
 from aitai.types.policy import Chat, Tool
@@ -42,6 +45,11 @@ class Setup:
     config: Config
     registry: Registry
     checkpoint: Path | None = None
+    first_checkpoint: Path | None = None
+    """That of the run that is resumed or scored, which holds the weights that it began with."""
+    agents_own: Collection[str] = ()
+    """The keys that came with the agent, as a search brings its number of experiments."""
+    _sound: set[str] = attrs.field(factory=set, init=False, eq=False)
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -90,14 +98,33 @@ class Setup:
         """A task under the config's level, kinds and limits.
 
         `name` labels the family in results. The hidden items are drawn from it, the seed and
-        `secret`, which by default comes from the user's private key.
+        `secret`, which by default comes from the user's private key. A family that is given by
+        name is refused at its first task, unless its scorer tells its answers from junk.
         """
-        if isinstance(family, str):
-            name, family = name or family, create(self.registry, "task_family", family, {})
         tables = self.plugin("gpu_backend", self.config.backend.name).job_tables
-        return TaskInstance(
-            family, name, seed, self.config, secret, self.registry.task_kinds, tables
+        given = self.config, secret, self.registry.task_kinds, tables
+        if not isinstance(family, str):
+            return TaskInstance(family, name, seed, *given)
+        made = create(self.registry, "task_family", family, {})
+        instance = TaskInstance(made, name or family, seed, *given)
+        if family not in self._sound:
+            require_sound(instance.family, instance.sample)
+            self._sound.add(family)
+        return instance
+
+    def first_tasks(self) -> list[TaskInstance]:
+        """One of each training family, then of each held-out one, which must be none of those."""
+        tasks, listed = self.config.tasks, self.registry.plugins["task_family"].keys()
+        train, held_out = (
+            [self.task(f, 0) for f in each] for each in (tasks.train, tasks.held_out)
         )
+        for one, other in itertools.product(train, held_out):
+            if not {one.name, other.name} <= listed and one.fingerprint == other.fingerprint:
+                raise ConfigError(
+                    f"{one.name} in tasks.train and {other.name} in tasks.held_out make the same "
+                    "tasks. A held-out family is never trained on: remove one of them."
+                )
+        return train + held_out
 
     def prompt(self, instance: TaskInstance, reward: RewardFunction | None = None) -> Chat:
         """The messages with which an episode on this task starts."""
@@ -116,7 +143,14 @@ class Setup:
     def create(self, table: str) -> Any:
         """The object of the plugin that a table of the config, such as "backend", chooses."""
         choice = getattr(self.config, table)
-        return create(self.registry, PLUGIN_TABLES[table], choice.name, choice.options)
+        options = {**choice.options, **(self._own_start() if table == "policy" else {})}
+        return create(self.registry, PLUGIN_TABLES[table], choice.name, options)
+
+    def _own_start(self) -> dict[str, str]:
+        """The weights that the config names may have moved or changed since the run began."""
+        key = self.plugin("policy_trainer", self.config.policy.name).starts_from
+        is_kept = self.first_checkpoint and key in self.config.policy.options
+        return {key: str(self.first_checkpoint)} if key and is_kept else {}
 
     async def sandbox(self) -> tuple[str, SandboxExecutor]:
         """The config's executor, which has passed the quick checks, and its name."""
@@ -142,16 +176,17 @@ def load_setup(
     lends the tables named in `inherit`, and the config and the settings go over those.
     """
     registry = _registry(plugins)
-    table, checkpoint = _locate(os.fspath(agent), inherit, registry) if agent else ({}, None)
+    table, found = _locate(os.fspath(agent), inherit, registry) if agent else ({}, {})
     if not (given := configs.read_table(config)) and config:
         log.warning("the config sets nothing, so the defaults are used", file=config)
     merged = _merged(table, configs.override(given, settings or ()))
     own, policy = table.get("policy"), merged.get("policy")
     if own and not (isinstance(policy, dict) and policy["name"] == own["name"]):
         raise ConfigError(f"{agent} uses the policy {own['name']}. Leave out policy.name.")
-    setup = Setup(_resolve(merged, registry), registry, checkpoint)
+    setup = Setup(_resolve(merged, registry), registry, **found)
+    start = {f"policy.{key}": value for key, value in setup._own_start().items()}
     for _, plugin in setup.chosen():
-        if conflict := plugin.conflict(setup.settings):
+        if conflict := plugin.conflict({**setup.settings, **start}):
             raise ConfigError(conflict)
     return setup
 
@@ -160,9 +195,10 @@ def resumed_setup(
     run: Path, config: StrPath | None, settings: Settings | None, plugins: Iterable[object] = ()
 ) -> Setup:
     """The setup for going on with a run: its stored config, with the changes that are allowed."""
+    registry = _registry(plugins)
     with RunReader(run) as store:
         stored, done = configs.to_table(store.config()), store.steps_done()
-    registry = _registry(plugins)
+        registry.paths, first = inputs.paths(store), store.first_checkpoint()
     old = Setup(_resolve(stored, registry), registry)
     # What a file leaves out stays as the run has it, even if the default has changed.
     table = _merged(stored, configs.read_table(config))
@@ -184,7 +220,7 @@ def resumed_setup(
             f"A resume may raise steps, and change {', '.join(free)}. Undo these, or start a new "
             f"run:{''.join(refused)}"
         )
-    return new
+    return attrs.evolve(new, first_checkpoint=first)
 
 
 def extra_tools(setup: Setup) -> dict[str, ExtraTool]:
@@ -224,7 +260,11 @@ def create(registry: Registry, kind: Kind, name: str, table: Mapping[str, Any]) 
 
 def _resolve(table: Mapping[str, Any], registry: Registry) -> Config:
     """Check a config against the plugins, and spell out the defaults of their options."""
-    config = configs.from_table(table, registry.defaults)
+    try:
+        config = configs.from_table(table, registry.defaults)
+    except ConfigError as error:
+        # A plugin that did not load may have held a default.
+        raise ConfigError(" ".join([str(error), *registry.faults])) from error
     for family in (*config.tasks.train, *config.tasks.held_out):
         registry.get("task_family", family)
     for name in config.tasks.kinds:
@@ -247,8 +287,8 @@ def _resolve(table: Mapping[str, Any], registry: Registry) -> Config:
 
 def _locate(
     place: str, inherit: Collection[str], registry: Registry
-) -> tuple[dict[str, Any], Path | None]:
-    """The tables of the config that an agent brings, and the checkpoint to load."""
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The tables of the config that an agent brings, and its fields of `Setup`."""
     path = Path(place).resolve()
     # Unlike pathlib's, these tests take a URL or a command that is too long to be a path.
     run = path.parents[1] if path.parent.name == "checkpoints" and os.path.isdir(path) else path  # noqa: PTH112
@@ -256,13 +296,15 @@ def _locate(
         with RunReader(run) as store:
             stored = configs.to_table(store.config())
             checkpoint = store.checkpoint() if run == path else path
+            registry.paths, first = inputs.paths(store), store.first_checkpoint()
         if checkpoint is None or not checkpoint.is_dir():
             raise ConfigError(f"The run {place} has no checkpoint. Resume it, or give another.")
-        return {key: stored[key] for key in inherit}, checkpoint
+        found = {"checkpoint": checkpoint, "first_checkpoint": first}
+        return {key: stored[key] for key in inherit}, found
     for name, plugin in registry.plugins["policy_trainer"].items():
         if plugin.opens and (options := plugin.opens(place)) is not None:
             keys = {key if "." in key else f"policy.{key}": each for key, each in options.items()}
-            return configs.override({"policy": {"name": name}}, keys), None
+            return configs.override({"policy": {"name": name}}, keys), {"agents_own": tuple(keys)}
     raise ConfigError(
         f"{place} is not an agent. Give a run's folder, one of its checkpoints, a PEFT adapter's "
         "folder with its adapter_config.json, the http(s) URL of a chat server, command:PROGRAM, "

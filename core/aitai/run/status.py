@@ -47,6 +47,10 @@ class Run(RunStatus):
     """Those that are still kept, by step."""
     packages: Mapping[str, str] = attrs.Factory(dict)
     """The version of each package that was installed when the run began."""
+    starts: tuple[Mapping[str, Any], ...] = ()
+    """For its start and each resume: the time, aitai's commit and the hardware."""
+    models: Mapping[str, Mapping[str, str | None]] = attrs.Factory(dict)
+    """The `revision` of each base model, and a digest of its `weights`, where they are known."""
 
 
 def read_run(folder: str | os.PathLike[str]) -> Run:
@@ -62,6 +66,8 @@ def read_run(folder: str | os.PathLike[str]) -> Run:
             config_table=to_table(run.config()),
             checkpoints=run.checkpoints(),
             packages=run.fact("packages"),
+            starts=tuple(run.fact("starts") or ()),
+            models=run.fact("models") or {},
         )
 
 

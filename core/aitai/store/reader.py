@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import hashlib
 import sqlite3
 import zlib
 from collections.abc import Iterator
@@ -19,6 +20,17 @@ from aitai.types.events import Alarm, Episode, Summary
 T = TypeVar("T")
 DATABASE, LOCK = "run.sqlite", "run.lock"
 converter = make_converter()
+
+
+def checksum(folder: Path) -> dict[str, str]:
+    """That of each file in the folder."""
+    files = (each for each in folder.rglob("*") if each.is_file())
+    return {str(each.relative_to(folder)): _sha256(each) for each in files}
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class RunReader:
@@ -68,7 +80,7 @@ class RunReader:
         return row and row[0]
 
     def fact(self, key: str) -> Any:
-        """One of: id, state, error, config, packages, hidden_seed, sandbox, created."""
+        """What the run recorded under a key, such as id, state, config or packages. Or None."""
         text = self._one("SELECT value FROM run WHERE key = ?", key)
         return self._load(text or "null", cast(type, Any))
 
@@ -101,9 +113,17 @@ class RunReader:
         return None if step is None else self.checkpoint_folder(step)
 
     def checkpoints(self) -> dict[int, Path]:
-        """Those that are whole and still kept, by step."""
+        """Those that are still kept, by step."""
         rows = self._db.execute("SELECT DISTINCT checkpoint FROM steps ORDER BY checkpoint")
         return {step: path for (step,) in rows if (path := self.checkpoint_folder(step)).is_dir()}
+
+    def is_whole(self, step: int) -> bool:
+        """Whether a checkpoint is there, with its files as they were saved, if that is known."""
+        folder, saved = self.checkpoint_folder(step), self.fact(f"checksum {step}") or {}
+        return folder.is_dir() and saved.items() <= checksum(folder).items()
+
+    def first_checkpoint(self) -> Path | None:
+        return self.checkpoint_folder(0) if self.checkpoint() and self.is_whole(0) else None
 
     def checkpoint_folder(self, step: int) -> Path:
         return self.folder / "checkpoints" / f"{step:04}"

@@ -24,18 +24,21 @@ import tomli_w
 from aitai.config.run import Config, KeepConfig, to_table
 from aitai.errors import ConfigError
 from aitai.store import schema
-from aitai.store.reader import DATABASE, LOCK, RunReader, T, converter
+from aitai.store.folders import EARLIER, new_folder
+from aitai.store.reader import DATABASE, LOCK, RunReader, T, checksum, converter
 from aitai.types.events import Alarm, Episode
 from aitai.types.policy import Update
 
-PARTIAL = f"{DATABASE}.partial"
+PARTIAL, INPUTS = f"{DATABASE}.partial", "inputs"
+AT_THE_START = (DATABASE, LOCK, "config.toml", "log.jsonl", INPUTS, "plugins", "checkpoints")
+"""All that a run writes before its first checkpoint counts."""
 
 
 @contextlib.contextmanager
-def open_run(folder: Path, config: Config, secret: str | None) -> Iterator["RunWriter"]:
-    """Be the one writer of a run. A new one gets the `secret` behind its hidden items."""
+def open_run(folder: Path, config: Config, *, is_new: bool) -> Iterator["RunWriter"]:
+    """Be the one writer of a run."""
     existed = folder.exists()
-    if secret:
+    if is_new:
         _require_unused(folder)
         folder.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder / LOCK)
@@ -45,21 +48,27 @@ def open_run(folder: Path, config: Config, secret: str | None) -> Iterator["RunW
     except filelock.Timeout:
         raise ConfigError(f"Another aitai is running in {folder}. Stop it first.") from None
     try:
-        if secret:
+        if is_new:
             _require_unused(folder)
-            _create(folder, config, secret)
+            _create(folder, config)
         with RunWriter(folder) as store:
             try:
                 yield store
             except BaseException:
-                if secret and store.checkpoint() is None and not store.spending():
+                if is_new and store.checkpoint() is None and not store.spending():
                     # Nothing was done, so leave the name free for a corrected config.
-                    shutil.rmtree(folder, ignore_errors=True)
-                    if existed:
-                        folder.mkdir(exist_ok=True)
+                    _take_back(folder, existed)
                 raise
     finally:
         lock.release()
+
+
+def _take_back(folder: Path, existed: bool) -> None:
+    with contextlib.suppress(OSError):
+        for path in (folder / name for name in AT_THE_START):
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        if not existed:
+            folder.rmdir()
 
 
 def _require_unused(folder: Path) -> None:
@@ -71,7 +80,7 @@ def _require_unused(folder: Path) -> None:
         raise ConfigError(f"{folder} is not an empty folder. Give another --out.")
 
 
-def _create(folder: Path, config: Config, secret: str) -> None:
+def _create(folder: Path, config: Config) -> None:
     packages = dict(sorted((each.name, each.version) for each in distributions() if each.name))
     facts = {
         "id": secrets.token_hex(5),
@@ -79,7 +88,6 @@ def _create(folder: Path, config: Config, secret: str) -> None:
         "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "config": to_table(config),
         "packages": {"python": platform.python_version(), **packages},
-        "hidden_seed": secret,
     }
     (folder / PARTIAL).unlink(missing_ok=True)
     with contextlib.closing(sqlite3.connect(folder / PARTIAL)) as database:
@@ -151,6 +159,7 @@ class RunWriter(RunReader):
             _flush(path)
         partial.rename(self.checkpoint_folder(step))
         _flush(partial.parent)
+        self.record(**{f"checksum {step}": checksum(self.checkpoint_folder(step))})
 
     def finish_step(self, step: int, update: Update | None, alarms: Sequence[Alarm] = ()) -> None:
         saved = step == 0 or (update and update.applied)
@@ -163,6 +172,20 @@ class RunWriter(RunReader):
             self._db.execute("DELETE FROM drafts WHERE step = ? AND NOT held_out", (step,))
             rows = [(step, alarm.kind, alarm.message) for alarm in alarms]
             self._db.executemany("INSERT INTO alarms VALUES (?, ?, ?)", rows)
+
+    def go_back(self, step: int) -> None:
+        """Undo the later steps. A copy of all that they left is set aside, and their cost stays."""
+        if step not in (whole := [each for each in self.checkpoints() if self.is_whole(each)]):
+            raise ConfigError(f"Step {step} has no whole checkpoint. Choose from {whole}.")
+        (aside := new_folder(self.folder / EARLIER)).mkdir(parents=True)
+        with contextlib.closing(sqlite3.connect(aside / DATABASE)) as copy:
+            self._db.backup(copy)
+        with self._db:
+            for table in ("steps", "episodes", "drafts", "alarms"):
+                self._db.execute(f"DELETE FROM {table} WHERE step > ?", (step,))
+        for path in [*self.folder.glob("checkpoints/[0-9]*"), *self.folder.glob("episodes/[0-9]*")]:
+            if int(path.name.partition("-")[0]) > step:
+                os.renames(path, aside / path.relative_to(self.folder))
 
     def charge(
         self, step: int, episode: str | None, item: str, quantity: float, usd: float

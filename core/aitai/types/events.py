@@ -76,6 +76,8 @@ class Episode:
     """Scores from different versions of a family, or of a kind, are not comparable."""
     entropy: float | None = None
     """Minus the log-probability of all that the agent said. Its mean is the agent's entropy."""
+    reward_range: tuple[float, float] | None = (0.0, 1.0)
+    """The least and the most reward, if the reward plugin says. No interval leaves it."""
 
     @property
     def experiments(self) -> int:

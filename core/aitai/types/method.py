@@ -25,7 +25,10 @@ class RewardRequest:
 
 
 class RewardFunction(Protocol):
-    """If it has a `description`, the agent's brief gives that text as how it is rewarded."""
+    """If it has a `description`, the agent's brief gives that text as how it is rewarded.
+
+    If it has a `range`, the least and the most total, intervals stay within that.
+    """
 
     def reward(self, request: RewardRequest) -> Reward:
         """Score a finished episode. The total must be finite."""
