@@ -4,8 +4,8 @@ scripts/setup bench
 python benchmarks/speed.py [small] [short] [long] [growth] [--micro-batch N...] [--trl-steps N]
 
 TRL is run with each micro-batch size, and the quickest of all its steps counts. aitai's step is the
-mean of its first job, with its sandbox's start. Without --float32, each trainer has its quickest precision. That is bfloat16 for both if the CPU has
-it. On a CPU with only AVX2, it is int16 for aitai and float32 for TRL.
+mean of its first job, with its sandbox's start. With --float32 both compute in that. Without, each
+has its quickest precision: bfloat16 if the CPU has it, or with only AVX2, int16 for aitai.
 """
 
 import argparse

@@ -108,7 +108,8 @@ def test_every_kind_takes_a_plain_job_or_none(tmp_path, sandbox, kind):
     assert isinstance(job, aitai.Job) and (kind != "write" or not given.task.files)
 
     family.reference_job = lambda task: None
-    assert (given := setup.task(family, 0)).task.kind == kind
+    given = setup.task(family, 0)
+    assert given.task.kind == kind
     with pytest.raises(aitai.ConfigError, match="has no reference job"):
         _ = given.reference_job
 
