@@ -12,7 +12,7 @@ import jobs
 from scipy import stats
 
 import aitai
-from aitai_authoring import checks
+from aitai.testing import family as checks
 
 BLIND_TASKS = 10
 REPEATED = {"multi-hop": ["order"], "lookup": []}

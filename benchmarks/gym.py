@@ -9,7 +9,7 @@ import sys
 from click.testing import CliRunner
 from reasoning_gym import factory
 
-from aitai_authoring.family_commands import check
+from aitai.cli.family import check
 
 
 def fault(name: str) -> str | None:

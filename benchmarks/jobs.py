@@ -13,8 +13,8 @@ import attrs
 from results import RESULT, Row, once
 
 import aitai
-from aitai_authoring import trivial_score
-from aitai_authoring.checks import variants
+from aitai.tasks.blind import trivial_score
+from aitai.testing.family import variants
 
 FAMILIES = [
     "triage",

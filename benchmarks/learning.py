@@ -25,6 +25,7 @@ import attrs
 import results
 
 import aitai
+from aitai.blocking import together
 from aitai_agent import faults, recipes
 from aitai_agent.lessons import submission
 from aitai_agent.rival import FIXED
@@ -125,7 +126,7 @@ class Bench(contextlib.AsyncExitStack):
                     policy = agent if name == arm else Misled(agent, self._other(given))
                     talk = jobs.conversation(given, folder, policy)
                     talks[arm, given] = talk.play(folder.name, aitai.derive_seed(given.seed, 0))
-            drafts |= zip(talks, await aitai.together(talks.values()), strict=True)
+            drafts |= zip(talks, await together(talks.values()), strict=True)
 
         async def score(arm: str, given: aitai.TaskInstance, folder: Path) -> results.Row:
             if arm == "reference":
@@ -152,7 +153,7 @@ class Bench(contextlib.AsyncExitStack):
             recipe = recipes.draw(rng)
             policy = Refused(opened.plugins["policy"], faults.spoiled(recipe, given.task, rng))
             talks.append(opened.conversation(given, self._out, policy).play("mend", given.seed))
-        refused = [each for each in await aitai.together(talks) if each.refusals]
+        refused = [each for each in await together(talks) if each.refusals]
         for draft in refused:
             print("mended" if draft.spec else "NOT mended", *draft.refusals, sep="\n    ")
         print(f"{sum(bool(each.spec) for each in refused)} of {len(refused)} mended at once")

@@ -8,16 +8,16 @@ from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from aitai.blocking import block_on
 from aitai.config.run import Settings
 from aitai.errors import ConfigError, Problem
 from aitai.hookspecs import Check, Kind, Plugin
 from aitai.registry import installed
 from aitai.run import loop
-from aitai.run.blocking import block_on
 from aitai.run.evaluation import Evaluation, EvaluationReport
+from aitai.run.results.status import RunStatus, read_status
 from aitai.run.setup import StrPath, create, load_setup, resumed_setup
 from aitai.run.single_job import SingleJob
-from aitai.run.status import RunStatus, read_status
 from aitai.store.folders import new_folder
 from aitai.types.events import JobResult
 from aitai.types.sandbox import SandboxExecutor

@@ -23,8 +23,8 @@ from aitai import (
     Turn,
     TurnRequest,
     Update,
-    redact,
 )
+from aitai.errors import redact
 from aitai_local import (
     agents,
     chat,

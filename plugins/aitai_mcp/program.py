@@ -10,7 +10,8 @@ from pathlib import Path
 
 import attrs
 
-from aitai import TurnRequest, redact
+from aitai import TurnRequest
+from aitai.errors import redact
 from aitai_mcp import server
 from aitai_mcp.lines import read_lines
 from aitai_mcp.options import LOOPBACK, Options

@@ -10,6 +10,8 @@ from typing import Any
 
 import aitai
 from aitai import Episode, JobError, Message, Trained, TrainRequest, Turn, TurnRequest
+from aitai.errors import redact
+from aitai.run.single_episode import SingleEpisode
 from aitai_mcp import server
 from aitai_mcp.lines import read_lines
 from aitai_mcp.relay import Relay, turn
@@ -20,7 +22,7 @@ class StdioEpisode:
 
     def __init__(self, folder: Path, config: Path | None, settings: Sequence[str]) -> None:
         self._folder, self._relay = folder, Relay(self._cancel)
-        self._episode = aitai.SingleEpisode(folder, config, [*settings, "policy.name=mcp"], [self])
+        self._episode = SingleEpisode(folder, config, [*settings, "policy.name=mcp"], [self])
         self._messages: Sequence[Message] = ()
         self._cancelled, self._in_experiment = asyncio.Event(), False
 
@@ -64,7 +66,7 @@ class StdioEpisode:
             orchestrator.plugins = {**orchestrator.plugins, "backend": backend}
             episode = await self._episode.run()
         except Exception as error:
-            self._relay.end((), aitai.redact(f"Error: aitai cannot go on. {error}"))
+            self._relay.end((), redact(f"Error: aitai cannot go on. {error}"))
             raise
         self._relay.end(self._messages, _ending(episode, self._folder))
 

@@ -9,7 +9,8 @@ import click
 
 import aitai_table
 from aitai import ConfigError, Episode, Interval, Run, block_on, cli, read_run
-from aitai_report import analysis, notes, ranking
+from aitai.run.results import analysis
+from aitai_report import notes, ranking
 from aitai_report.export import Export, push, write_table_model
 from aitai_report.output import require_free, save
 

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from aitai import Episode, Run
-from aitai_report import analysis
+from aitai.run.results import analysis
 
 ENDINGS = {
     "crashed": ("The process was killed.", "Look for a reboot or a lack of memory, then resume."),

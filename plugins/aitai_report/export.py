@@ -16,7 +16,9 @@ import tomli_w
 import aitai
 import aitai_local
 import aitai_table
-from aitai import AitaiError, ConfigError, Episode, Evaluation, EvaluationReport, Exporter
+from aitai import AitaiError, ConfigError, Episode, EvaluationReport, Exporter
+from aitai.errors import redact
+from aitai.run.evaluation import Evaluation
 
 CANDIDATES = 3
 INHERITED = ("policy", "backend", "sandbox", "tasks", "episode", "reward")
@@ -72,7 +74,7 @@ class Export:
     async def write(self, step: int, out: Path, *, merged: bool = False) -> None:
         with _whole(out) as folder:
             await self._policy.export(self._folders[step], folder)
-            config = aitai.redact(tomli_w.dumps(self._run.config_table))
+            config = redact(tomli_w.dumps(self._run.config_table))
             (folder / "config.toml").write_text(config, "utf-8")
             card = self._card(step, folder, config, merged)
             if merged:

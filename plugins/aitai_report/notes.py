@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from aitai import Run, printable
-from aitai_report import analysis
+from aitai.run.results import analysis
 from aitai_report.diagnosis import diagnose
 
 YOURS = "\n## Your notes\n"

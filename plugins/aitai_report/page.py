@@ -15,7 +15,8 @@ import jinja2
 import plotly.offline
 
 from aitai import Episode, Run
-from aitai_report import analysis, plots
+from aitai.run.results import analysis
+from aitai_report import plots
 from aitai_report.choices import choices
 
 HERE = Path(__file__).parent

@@ -10,8 +10,8 @@ from typing import Any
 import plotly.graph_objects as go
 
 from aitai import Episode, Run
-from aitai_report import analysis
-from aitai_report.analysis import MEASURES, Measure
+from aitai.run.results import analysis
+from aitai.run.results.analysis import MEASURES, Measure
 
 # Okabe and Ito's colours, which people with colour blindness can tell apart.
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#8A8A8A"]

@@ -9,7 +9,8 @@ from typing import Any
 
 import attrs
 
-from aitai import ConfigError, Interval, bootstrap, difference
+from aitai import ConfigError, Interval, bootstrap
+from aitai.run.results.intervals import difference
 
 REPORT = "eval.json"
 

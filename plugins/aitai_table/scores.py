@@ -8,8 +8,8 @@ from typing import Literal
 
 import attrs
 
-import aitai
 from aitai import Interval
+from aitai.run.results.intervals import difference
 from aitai_table.calibration import calibration_error
 from aitai_table.model import Prediction
 from aitai_table.reading.read import Row
@@ -157,7 +157,7 @@ def score(
         calibration_error=calibration_error(confidences, right) if confidences else None,
         confusions=tuple(Confusion(*pair, n) for pair, n in pairs.most_common(SHOWN)),
         mistakes=tuple(sorted(wrong, key=lambda each: -(each.confidence or 0))[:SHOWN]),
-        gain=aitai.difference(zip(right, old, strict=True), (0, 1)),
+        gain=difference(zip(right, old, strict=True), (0, 1)),
     )
 
 

@@ -13,7 +13,9 @@ import attrs
 
 import aitai
 import aitai_local
-from aitai import AitaiError, ConfigError, JobOutcome, Orchestrator, Setup
+from aitai import AitaiError, ConfigError, Orchestrator, Setup
+from aitai.blocking import together
+from aitai.job.runner import JobOutcome
 from aitai_table import baselines, folder
 from aitai_table.calibration import Calibration, calibrate
 from aitai_table.model import Prediction, TableModel, open_model
@@ -168,7 +170,7 @@ class Training:
             shown = "nothing" if found is None else f"{found:.3f}"
             start = START.format(score=shown, job=job["job.toml"], taskset=job["taskset.py"])
             instance.task = attrs.evolve(instance.task, brief=instance.task.brief + start)
-            await aitai.together(self._agent_job(parent, n + 1) for n in range(self._jobs))
+            await together(self._agent_job(parent, n + 1) for n in range(self._jobs))
             if (best := self._best).validation is None:
                 raise AitaiError(f"No job gave a model. The built-in one: {best.error}")
             if is_in_process(self._setup):

@@ -12,6 +12,9 @@ from aitai_sandboxes.launch import ENVIRONMENT, lifeline, spawn
 
 
 class Host:
+    unconfined = True
+    """A config that names it is warned, and it is not checked. "auto" would check it, and fail."""
+
     @contextlib.asynccontextmanager
     async def start(
         self, program: Path, folder: Path, limits: SandboxLimits

@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from aitai import Family, Plugin, hookimpl
+from aitai import Family, Plugin, TaskKind, hookimpl
 from aitai_families import table
 from aitai_families.arithmetic import Arithmetic
 from aitai_families.extraction import Extraction
 from aitai_families.guessing import Guessing
+from aitai_families.kinds.messy import messy
+from aitai_families.kinds.repair import repair
+from aitai_families.kinds.write import write
 from aitai_families.lookup import Lookup
 from aitai_families.multi_hop import MultiHop
 from aitai_families.normalising import Normalising
@@ -31,6 +34,11 @@ def aitai_task_families() -> list[Plugin[Family]]:
         Plugin("lookup", "Look people up before answering.", lambda _: Lookup()),
         Plugin("guessing", "Find a secret number from hints.", lambda _: Guessing()),
     ]
+
+
+@hookimpl
+def aitai_task_kinds() -> dict[str, TaskKind]:
+    return {"write": write, "messy": messy, "repair": repair}
 
 
 @hookimpl

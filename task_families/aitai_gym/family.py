@@ -19,7 +19,8 @@ from typing import Any
 import attrs
 from reasoning_gym import factory
 
-from aitai import ConfigError, Family, Item, Level, Task, derive_seed, suggest
+from aitai import ConfigError, Family, Item, Level, Task, derive_seed
+from aitai.errors import suggest
 from aitai_families import plain_job, task_from
 
 COUNTS: Mapping[Level, tuple[int, int]] = {"small": (320, 96), "full": (600, 200)}

@@ -7,6 +7,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import aitai
+from aitai.job.spec import read_spec
 from aitai_agent import warm_start_agent
 from support import guides
 from support.cli import sets
@@ -90,9 +91,7 @@ def test_every_lesson_keeps_to_its_own_tasks_limits_and_names(lessons):
         files = {}
         for each in (*request.messages, message):
             files |= written(each)
-        assert isinstance(
-            aitai.read_spec(files["job.toml"].encode(), request.task.limits), aitai.JobSpec
-        )
+        assert isinstance(read_spec(files["job.toml"].encode(), request.task.limits), aitai.JobSpec)
         assert repr(next(iter(request.task.files))) in files["taskset.py"]
     assert len({request.task.limits for request, *_ in lessons}) > 8
 

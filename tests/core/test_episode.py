@@ -146,7 +146,7 @@ def test_validating_shows_the_faults_and_costs_no_reward(play):
 
 
 def test_a_script_reads_the_workspace_and_nothing_else(play, monkeypatch):
-    monkeypatch.setattr("aitai_briefing.probes.SCRIPT_SECONDS", 1)
+    monkeypatch.setattr("aitai.episode.probes.SCRIPT_SECONDS", 1)
     scripts = [
         "import mine; print(mine.X, len(open('train.jsonl').readlines()))",
         "print('a')\nimport aitai_families",

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from aitai import bootstrap, difference
+from aitai import bootstrap
+from aitai.run.results.intervals import difference
 
 
 @pytest.mark.parametrize("tasks", [2, 3, 5, 12])

@@ -13,11 +13,12 @@ import safetensors.numpy
 
 import aitai
 from aitai import InfraError, Job, JobError, JobResult, advantages
+from aitai.job.spec import read_spec
 from support.plugins import Echo, InstantBackend, prompts
 from support.steered import Steered
 
 GIVEN = Steered().setup().task("echo", 0)
-SPEC = aitai.read_spec(Echo().reference_job(GIVEN.task)["job.toml"].encode(), GIVEN.task.limits)
+SPEC = read_spec(Echo().reference_job(GIVEN.task)["job.toml"].encode(), GIVEN.task.limits)
 JOB = Job({}, attrs.evolve(SPEC, max_steps=6))
 WEIGHTS = "adapter_model.safetensors"
 

@@ -6,7 +6,8 @@ import tomli_w
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aitai import JobSpec, Limits, Scheduler, SftSpec, read_spec
+from aitai import JobSpec, Limits, Scheduler, SftSpec
+from aitai.job.spec import read_spec
 from support.plugins import job_keys
 
 FIELDS = {

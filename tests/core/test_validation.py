@@ -5,6 +5,7 @@ import pytest
 import transformers
 
 import aitai
+from aitai.job.spec import read_spec
 from support.plugins import Echo, write_job
 from support.steered import validate
 
@@ -84,7 +85,7 @@ def test_a_reward_that_ignores_the_reply_gets_a_warning_and_an_icon_is_no_fault(
 
 def spec_problems(line):
     text = f"{line}\n{files(TASK.limits.models[0])['job.toml']}"
-    return [each.message for each in aitai.read_spec(text.encode(), TASK.limits)]
+    return [each.message for each in read_spec(text.encode(), TASK.limits)]
 
 
 @pytest.mark.parametrize(

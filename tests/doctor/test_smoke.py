@@ -8,9 +8,8 @@ import structlog
 from click.testing import CliRunner
 
 import aitai as api
-import aitai_doctor
 from support import plugins
-from support.cli import sets
+from support.cli import command_tree, sets
 from support.steered import CHOSEN, Steered
 
 AGENT = ["start agent", "sample", "update", "save", "load", "export"]
@@ -56,7 +55,7 @@ def steered(tmp_path, monkeypatch, no_backoff):
         return plugins.turn(text="Hm.")
 
     def smoke(family="echo"):
-        [command] = [each for each in aitai_doctor.aitai_commands() if each.name == "smoke"]
+        command = command_tree().commands["smoke"]
         flags = sets(CHOSEN | {"tasks.train": [family], "tasks.held_out": [], "budget_usd": 1000})
         result = CliRunner().invoke(command, [*flags, "--json"], catch_exceptions=False)
         return result, json.loads(result.stdout)

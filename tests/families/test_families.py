@@ -13,7 +13,8 @@ import pytest
 
 import aitai as api
 from aitai import Item, create_plugin, open_taskset
-from aitai_authoring import trivial_score
+from aitai.api import run_checks
+from aitai.tasks.blind import trivial_score
 from aitai_families import score, score_number
 from support.cli import call, sets
 from support.plugins import InstantBackend, encoded, prompts
@@ -25,7 +26,7 @@ INTERACTIVE = ["lookup", "guessing"]
 
 def faults(family):
     async def failed():
-        checks = api.run_checks("task_family", family)
+        checks = run_checks("task_family", family)
         return {each.name: each.detail async for each in checks if not each.passed}
 
     return asyncio.run(failed())
@@ -46,7 +47,7 @@ def test_any_seed_gives_a_new_task_on_which_guessing_scores_little(name):
 
 @pytest.mark.parametrize("name", NAMES + INTERACTIVE)
 def test_a_bundled_family_passes_every_check_at_both_levels(name, monkeypatch):
-    monkeypatch.setattr("aitai_authoring.checks.SEEDS", [0])
+    monkeypatch.setattr("aitai.testing.family.SEEDS", [0])
     assert faults(create_plugin("task_family", name)) == {}
 
 
@@ -354,7 +355,7 @@ def test_a_reference_must_learn_and_hold_up_under_the_variants(
     known, failed, monkeypatch, tmp_path
 ):
     steered = Steered(backend=ByHeart(api.load_setup().task("multi-hop", 0).hidden[:known]))
-    monkeypatch.setattr("aitai_authoring.checks.SEEDS", [0])
+    monkeypatch.setattr("aitai.testing.family.SEEDS", [0])
     steered.install(monkeypatch, tmp_path)
     done = call("family", "check", "multi-hop", "--learn", "--json", *sets(CHOSEN), code=1)
     found = json.loads(done.stdout)["checks"]

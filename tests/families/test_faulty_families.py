@@ -9,6 +9,8 @@ import attrs
 import pytest
 
 import aitai
+from aitai.api import run_checks
+from aitai.run.evaluation import Evaluation
 from support.cli import call, sets
 from support.family_files import write_family
 from support.plugins import QUICK
@@ -29,7 +31,7 @@ FAULTS = {
 
 def failed(name):
     async def checks():
-        found = aitai.run_checks("task_family", aitai.create_plugin("task_family", name))
+        found = run_checks("task_family", aitai.create_plugin("task_family", name))
         return {each.name: each.detail async for each in found if not each.passed}
 
     return asyncio.run(checks())
@@ -70,7 +72,7 @@ def test_a_fault_that_only_a_models_reply_shows_stops_the_work(tmp_path):
 
 
 def test_a_scorer_that_never_returns_is_stopped_and_the_next_family_works(tmp_path, monkeypatch):
-    monkeypatch.setattr("aitai.job.family.CALL_SECONDS", 0.5)
+    monkeypatch.setattr("aitai.tasks.guard.CALL_SECONDS", 0.5)
     with pytest.raises(aitai.FamilyError, match=r"w\.py:10: score.* has not returned"):
         aitai.load_setup().task(write_family(tmp_path / "w.py", "time.sleep(600)"), 0)
     assert aitai.load_setup().task(write_family(tmp_path / "sound.py"), 0).hidden
@@ -89,7 +91,7 @@ def test_one_ctrl_c_stops_a_run_whose_scorer_hangs(aitai, tmp_path):
 def test_a_slow_scorer_is_checked_in_few_calls_and_a_blind_rule_is_still_found(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("aitai_authoring.checks.ITEM_SECONDS", 0.005)
+    monkeypatch.setattr("aitai.testing.family.ITEM_SECONDS", 0.005)
     counted = "time.sleep(0.006) or self.calls.append(1) or float(reply.strip() == item.answer)"
     family = aitai.create_plugin("task_family", name := write_family(tmp_path / "w.py", counted))
     family.calls = []
@@ -127,7 +129,7 @@ def test_a_held_out_family_is_not_trained_on_under_another_name(tmp_path, monkey
 
 def test_an_evaluation_plays_both_of_two_files_with_one_name(tmp_path):
     names = [write_family(tmp_path / each / "words.py", kinds=(each, "z")) for each in "ab"]
-    work = aitai.Evaluation(Steered().setup(), names, tasks=1)
+    work = Evaluation(Steered().setup(), names, tasks=1)
     report = aitai.block_on(work.run(tmp_path / "out", lambda _: None))
     assert list(report.families) == names
 

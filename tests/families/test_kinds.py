@@ -9,7 +9,8 @@ import types
 
 import pytest
 
-from aitai import ConfigError, load_setup, read_spec
+from aitai import ConfigError, load_setup
+from aitai.job.spec import read_spec
 from support.guides import blocks
 from support.plugins import Echo
 from support.steered import validate

@@ -6,7 +6,8 @@ import random
 
 import pytest
 
-from aitai import ConfigError, Job, Orchestrator, block_on, create_plugin, load_setup, run_checks
+from aitai import ConfigError, Job, Orchestrator, block_on, create_plugin, load_setup
+from aitai.api import run_checks
 from support.cli import call
 from support.guides import commands
 
@@ -31,7 +32,7 @@ def public(instance):
 
 
 def test_a_generator_passes_the_checks_and_its_reference_is_valid(monkeypatch):
-    monkeypatch.setattr("aitai_authoring.checks.SEEDS", [0])
+    monkeypatch.setattr("aitai.testing.family.SEEDS", [0])
     instance = load_setup().task("gym:chain_sum", 0)
     assert failed(instance.family) == [] and instance.version.startswith("0.1.")
     assert reference_is_valid(instance)
@@ -107,6 +108,6 @@ def test_a_changed_table_is_a_new_version(tables):
 
 
 def test_the_table_commands_of_the_guide_run(tables, monkeypatch):
-    monkeypatch.setattr("aitai_authoring.checks.SEEDS", [0])
+    monkeypatch.setattr("aitai.testing.family.SEEDS", [0])
     for _, _, command, name in commands("docs/outside-families.md")[2:]:
         call("family", command, name, "--set", "sandbox.name=landlock")

@@ -10,7 +10,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aitai import ConfigError, Message, Trajectory, Turn, TurnRequest, create_plugin, read_spec
+from aitai import ConfigError, Message, Trajectory, Turn, TurnRequest, create_plugin
+from aitai.job.spec import read_spec
 from aitai_local import chat, guide
 from local import naive
 from support.plugins import Echo, encoded

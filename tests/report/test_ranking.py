@@ -5,12 +5,13 @@ import json
 import pytest
 
 import aitai
+from aitai.run.evaluation import Evaluation
 from support.cli import call
 from support.steered import Steered
 
 
 def evaluate(out, settings=None):
-    work = aitai.Evaluation(Steered().setup(settings), ["echo"], tasks=2)
+    work = Evaluation(Steered().setup(settings), ["echo"], tasks=2)
     aitai.block_on(work.run(out, lambda _: None))
     return out
 

@@ -78,8 +78,8 @@ def test_a_command_that_was_stopped_can_be_given_again_and_loses_nothing(aitai, 
 def run_job_check(tmp_path, replacement):
     """`aitai job check`, with other work in the place of validation."""
     program = f"""
-import aitai.cli, aitai.run.blocking, aitai.run.logs, asyncio, structlog
-aitai.run.logs.SILENCE_SECONDS, aitai.run.blocking.TICKS_A_MINUTE = 0.1, 1
+import aitai.cli, aitai.blocking, aitai.logs, asyncio, structlog
+aitai.logs.SILENCE_SECONDS, aitai.blocking.TICKS_A_MINUTE = 0.1, 1
 async def validate(_):
     {replacement}
 aitai.SingleJob.validate = validate

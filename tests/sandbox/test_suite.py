@@ -7,8 +7,9 @@ from contextlib import asynccontextmanager
 import pytest
 
 from aitai import create_plugin
+from aitai.sandbox import checks as conformance
 from aitai.testing import check_sandbox_executor
-from aitai_sandboxes import conformance, guard
+from aitai_sandboxes import guard
 
 
 def test_the_executor_passes_the_suite(aitai, name):

@@ -14,11 +14,12 @@ import sys
 import tempfile
 from importlib.metadata import entry_points
 from pathlib import Path
+from unittest import mock
 
 import structlog
 from click.testing import CliRunner
 
-from compat.surface import command_tree
+import aitai.cli
 
 HERE = Path(__file__).parent
 SECONDS = 900
@@ -32,6 +33,16 @@ FORKS.set_forkserver_preload(
         *["transformers.models.llama.modeling_llama", "transformers.models.qwen3.modeling_qwen3"],
     ]
 )
+
+
+def command_tree():
+    with (
+        mock.patch("click.Group.main", autospec=True) as main,
+        mock.patch("signal.signal"),
+        mock.patch.dict(os.environ),
+    ):
+        aitai.cli.main()
+    return main.call_args.args[0]
 
 
 def _forked(arguments, cwd, environment, outputs):

@@ -12,12 +12,16 @@ from typing import Any
 
 import click
 
-from aitai.cli.plugins import plugins
+from aitai import logs
+from aitai.cli import doctor, eval, family, job, plugins, run, sandbox, smoke, status
 from aitai.cli.shared import echo
 from aitai.errors import AitaiError, ConfigError, redact
 from aitai.registry import installed
-from aitai.run import logs
 
+COMMANDS = (
+    *(run.run, status.status, status.episodes, eval.evaluate, job.job, family.family),
+    *(doctor.doctor, smoke.smoke, sandbox.sandbox, plugins.plugins),
+)
 NO_MEMORY = re.compile(r"MemoryError|allocate memory|out of memory")
 
 
@@ -80,7 +84,7 @@ def main() -> None:
     """The `aitai` command."""
     os.environ.setdefault("AITAI_PROGRESS", "1")
     # As with any name, the first plugin to offer a command keeps it.
-    for command in [*reversed(installed().commands), plugins]:
+    for command in [*reversed(installed().commands), *COMMANDS]:
         root.add_command(command)
     for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
         # `nohup` asks for the command to go on.

@@ -14,7 +14,7 @@ from aitai.episode.tools import Workspace, offered, parse_arguments
 from aitai.errors import InfraError, JobError, redact
 from aitai.job.files import encoded, write_folder
 from aitai.job.retry import retrying
-from aitai.job.seeds import derive_seed
+from aitai.seeds import derive_seed
 from aitai.types.backend import Job, JobSpec
 from aitai.types.events import JobResult
 from aitai.types.policy import Chat, Message, Policy, ToolCall, Turn, TurnRequest

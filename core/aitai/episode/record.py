@@ -10,9 +10,9 @@ from aitai.config.run import EpisodeConfig
 from aitai.episode.play import Draft
 from aitai.episode.research import compute_budget, experiment_folder
 from aitai.errors import AitaiError
-from aitai.job.family import on_family_thread
 from aitai.job.runner import JobOutcome, JobRunner
-from aitai.job.task import TaskInstance
+from aitai.tasks.guard import on_family_thread
+from aitai.tasks.instance import TaskInstance
 from aitai.types.events import Episode, JobResult
 from aitai.types.method import RewardFunction, RewardRequest
 

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 import attrs
 
 from aitai.errors import AitaiError, InfraError
-from aitai.job.family import on_family_thread
-from aitai.job.task import TaskInstance
+from aitai.tasks.guard import on_family_thread
+from aitai.tasks.instance import TaskInstance
 from aitai.types.policy import Chat, Message
 from aitai.types.tasks import Family, Item
 

@@ -15,8 +15,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from pathlib import Path
 from typing import Any
 
+from aitai.clock import Clock, Stopwatch, time_limit
 from aitai.errors import InfraError, JobError, printable
-from aitai.job.clock import Clock, Stopwatch, time_limit
 from aitai.job.files import write_job
 from aitai.types.backend import Completion, Rollout
 from aitai.types.policy import Chat, Message
@@ -35,7 +35,7 @@ START_SECONDS = 180
 SLOWDOWN = 10
 """The worker times the job, which can tamper with it. So a tenth of the wait always counts."""
 
-WORKER = Path(__file__).with_name("worker.py")
+WORKER = Path(__file__).with_name("confined") / "worker.py"
 ROLLOUTS = WORKER.with_name("rollouts.py")
 TASKSET = "taskset.py"
 GARBLED = "The job wrote to the pipe that carries its results. Use print() for output."

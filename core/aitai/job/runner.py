@@ -2,8 +2,6 @@
 
 import asyncio
 import collections
-import json
-import re
 import shutil
 import statistics
 from collections.abc import Awaitable, Callable, Sequence
@@ -15,15 +13,13 @@ from aitai.errors import InfraError, JobError, redact
 from aitai.job.adapter import check_adapter
 from aitai.job.answers import Answers, answer
 from aitai.job.retry import retrying
-from aitai.job.seeds import digest
-from aitai.job.task import TaskInstance
+from aitai.seeds import digest
+from aitai.tasks.instance import TaskInstance
+from aitai.tasks.overlap import trained_on
 from aitai.types.backend import Backend, GenerateRequest, Job, Trained, TrainRequest
 from aitai.types.events import JobResult
 from aitai.types.policy import Chat
-from aitai.types.tasks import Item, Task
-
-_WORD = re.compile(r"[^\W_]+")
-_ESCAPE = re.compile(r"\\([\\nrt]|u[0-9a-fA-F]{4})")
+from aitai.types.tasks import Item
 
 
 @attrs.frozen
@@ -109,7 +105,7 @@ class JobRunner:
     ) -> JobOutcome:
         after = await self.answer(episode, model, adapter, items)
         before = await self.answer(episode, model, None, items)
-        seen = _trained_on([item.prompt for item in items], trained.prompts, self.instance.plain)
+        seen = trained_on([item.prompt for item in items], trained.prompts, self.instance.plain)
         # An item that was trained on can lower the score, and never raise it.
         counted = [
             min(old, new) if leaked else new
@@ -159,21 +155,3 @@ async def _caught(model: str, work: Awaitable[JobOutcome]) -> JobOutcome:
         return JobOutcome(JobResult(status="job_failed", error=redact(str(error)), model=model))
     except InfraError as error:
         return JobOutcome(JobResult(status="infra_failed", error=redact(str(error)), model=model))
-
-
-def overlapping(hidden: Sequence[str], trained: Sequence[str]) -> list[bool]:
-    """Whether each hidden prompt stands in a trained one, whatever the case and punctuation."""
-    everything = "\n".join(map(_plain, set(trained)))
-    return [_plain(prompt) in everything for prompt in hidden]
-
-
-def _trained_on(hidden: Sequence[str], trained: Sequence[str], task: Task) -> list[bool]:
-    """In real data a test row can be part of a longer public row. It then counts only if whole."""
-    files = [_ESCAPE.sub(lambda m: json.loads(f'"{m[0]}"'), each) for each in task.files.values()]
-    whole = set(map(_plain, trained))
-    found = zip(hidden, overlapping(hidden, trained), overlapping(hidden, files), strict=True)
-    return [_plain(prompt) in whole if is_public else seen for prompt, seen, is_public in found]
-
-
-def _plain(text: str) -> str:
-    return f" {' '.join(_WORD.findall(text.casefold()))} "

@@ -10,7 +10,7 @@ from aitai.errors import JobError, Problem
 from aitai.job import spec
 from aitai.job.channel import Taskset, open_taskset
 from aitai.job.files import check_sizes, encoded
-from aitai.job.seeds import digest
+from aitai.seeds import digest
 from aitai.types.backend import Completion, Job
 from aitai.types.policy import Chat
 from aitai.types.sandbox import SandboxExecutor

@@ -8,11 +8,11 @@ from structlog.contextvars import bound_contextvars
 from aitai.episode.play import Draft
 from aitai.episode.research import drop_adapters
 from aitai.errors import AitaiError
-from aitai.job.task import TaskInstance
 from aitai.run import provenance
 from aitai.run.orchestrator import Halted, Orchestrator
 from aitai.run.schedule import Slot, evaluation
 from aitai.store.writer import RunWriter
+from aitai.tasks.instance import TaskInstance
 from aitai.types.events import Episode, EpisodeFinished
 
 LONGEST_STREAK = 8

@@ -10,14 +10,14 @@ from typing import Any
 
 import attrs
 
+from aitai.blocking import together
 from aitai.errors import AitaiError
-from aitai.job.seeds import derive_seed, digest
-from aitai.job.task import TaskInstance
-from aitai.run import intervals
-from aitai.run.blocking import together
-from aitai.run.intervals import Interval
 from aitai.run.orchestrator import Orchestrator
+from aitai.run.results import intervals
+from aitai.run.results.intervals import Interval
 from aitai.run.setup import Setup
+from aitai.seeds import derive_seed, digest
+from aitai.tasks.instance import TaskInstance
 from aitai.types.events import Episode
 from aitai.types.tasks import Level
 

@@ -12,6 +12,7 @@ from typing import Any, Self
 import structlog
 from structlog.contextvars import bound_contextvars
 
+from aitai import logs
 from aitai.episode.play import Conversation, Draft
 from aitai.episode.record import record, score
 from aitai.episode.research import Research, drop_adapters
@@ -20,14 +21,14 @@ from aitai.job.answers import Answers
 from aitai.job.files import encoded, write_folder
 from aitai.job.retry import retrying
 from aitai.job.runner import JobOutcome, JobRunner
-from aitai.job.task import TaskInstance
 from aitai.job.validate import Validator
-from aitai.run import logs, provenance, schedule
-from aitai.run.budget import Budget
+from aitai.run import provenance, schedule
+from aitai.run.money import Budget
 from aitai.run.setup import Setup, extra_tools
 from aitai.store import inputs
 from aitai.store.folders import results_folder
 from aitai.store.writer import RunWriter, open_run
+from aitai.tasks.instance import TaskInstance
 from aitai.types.backend import Backend, Job
 from aitai.types.events import Episode, RunEnded
 from aitai.types.money import Context, Paid, Quote

@@ -15,9 +15,9 @@ import psutil
 import structlog
 
 from aitai.errors import ConfigError
-from aitai.job.seeds import digest, task_secret
-from aitai.job.task import TaskInstance
+from aitai.seeds import digest, task_secret
 from aitai.store.writer import RunWriter
+from aitai.tasks.instance import TaskInstance
 
 log = structlog.get_logger()
 

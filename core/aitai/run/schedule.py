@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from aitai.config.run import Config
-from aitai.job.seeds import derive_seed
-from aitai.job.task import TaskInstance
+from aitai.seeds import derive_seed
+from aitai.tasks.instance import TaskInstance
 from aitai.types.money import Workload
 
 SPREAD_STEPS = 20

@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 import structlog
 
+from aitai import logs
 from aitai.config import run as configs
 from aitai.config.options import structure, unstructure
 from aitai.config.run import PLUGIN_TABLES, Choice, Config, Settings
@@ -16,13 +17,12 @@ from aitai.episode.research import compute_budget
 from aitai.episode.tools import offered
 from aitai.errors import AitaiError, ConfigError, suggest
 from aitai.hookspecs import Check, Kind, Plugin
-from aitai.job.family import require_sound
-from aitai.job.task import TaskInstance
 from aitai.registry import Registry
-from aitai.run import logs
 from aitai.sandbox.choose import first_fault, strongest
 from aitai.store import inputs
 from aitai.store.reader import DATABASE, RunReader
+from aitai.tasks.guard import require_sound
+from aitai.tasks.instance import TaskInstance
 from aitai.types.method import RewardFunction
 from aitai.types.policy import Chat, Tool
 from aitai.types.sandbox import SandboxExecutor
@@ -157,7 +157,9 @@ class Setup:
         if (name := self.config.sandbox.name) == "auto":
             return await strongest(self.registry)
         sandbox = self.create("sandbox")
-        if fault := await first_fault(self.registry, sandbox):
+        if getattr(sandbox, "unconfined", False):
+            log.warning("no sandbox: job code can read your files and keys", sandbox=name)
+        elif fault := await first_fault(self.registry, sandbox):
             raise AitaiError(f"The sandbox {name} does not work here. {fault} Choose another.")
         return name, sandbox
 

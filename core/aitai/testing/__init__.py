@@ -7,8 +7,8 @@ from the hook `aitai_checks`.
 from collections.abc import Callable, Collection
 
 from aitai.api import run_checks
+from aitai.blocking import block_on
 from aitai.hookspecs import Kind
-from aitai.run.blocking import block_on
 from aitai.types.backend import Backend
 from aitai.types.policy import Policy
 from aitai.types.sandbox import SandboxExecutor

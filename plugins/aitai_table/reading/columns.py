@@ -6,7 +6,8 @@ from typing import NamedTuple, Self, TypeVar
 
 import attrs
 
-from aitai import ConfigError, suggest
+from aitai import ConfigError
+from aitai.errors import suggest
 
 T = TypeVar("T")
 

@@ -15,7 +15,8 @@ import openpyxl
 from openpyxl.utils.cell import coordinate_to_tuple, range_boundaries
 from openpyxl.utils.escape import unescape
 
-from aitai import AitaiError, ConfigError, suggest
+from aitai import AitaiError, ConfigError
+from aitai.errors import suggest
 from aitai_table.reading.columns import TITLE_ROWS, Columns, Line, Record, Section, Typed
 
 MAX_UNPACKED_BYTES = 200 * 2**20

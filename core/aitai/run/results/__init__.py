@@ -1,0 +1,1 @@
+"""What a stored run says: its status, its changes with their intervals, and its alarms."""
