@@ -72,7 +72,9 @@ class Meter:
 
     def install(self) -> None:
         from aitai.job import channel, validate
-        from aitai_local import backend, compute, inner, lora, models, policy
+        from aitai_local.agent import policy
+        from aitai_local.inner import backend, training
+        from aitai_local.model import compute, lora, models
 
         def named(owner: object, method: str, name: str) -> None:
             async def wrapper(*given: Any) -> Any:
@@ -93,7 +95,7 @@ class Meter:
         named(backend.LocalBackend, "generate", "evaluation")
         named(validate.Validator, "validate", "validation")
         for owner, method, name in [
-            (inner.Training, "sample", "inner sampling"),
+            (training.Training, "sample", "inner sampling"),
             (lora.Adapter, "__init__", "attaching an adapter"),
             (models, "borrow", "attaching an adapter"),
         ]:

@@ -1,44 +1,17 @@
 """Both loops on this machine, in PyTorch."""
 
-import importlib
 import json
 import os
 import re
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import psutil
 
-from aitai import Backend, Check, Job, Message, Plugin, PolicyTrainer, Problem, Task, hookimpl
-from aitai_local import agents
+from aitai import Backend, Check, Plugin, PolicyTrainer, hookimpl
+from aitai_local.agent import builtin
 from aitai_local.options import BackendOptions, PolicyOptions
-
-if TYPE_CHECKING:
-    from aitai_local.fit.classifier import Classifier as Classifier
-    from aitai_local.fit.encoders import load_encoder as load_encoder
-    from aitai_local.fit.loop import Step as Step
-    from aitai_local.fit.loop import SupervisedTraining as SupervisedTraining
-    from aitai_local.fit.merged import merge_adapter as merge_adapter
-    from aitai_local.fit.merged import write_merged as write_merged
-    from aitai_local.fit.writer import Writer as Writer
-    from aitai_local.models import load as load
-    from aitai_local.problems import matching as matching
-
-_WITH_TORCH = {
-    "Classifier": "fit.classifier",
-    "SupervisedTraining": "fit.loop",
-    "Step": "fit.loop",
-    "Writer": "fit.writer",
-    "load": "models",
-    "load_encoder": "fit.encoders",
-    "matching": "problems",
-    "merge_adapter": "fit.merged",
-    "write_merged": "fit.merged",
-}
-"""What the bundled commands build on, by module. Each is imported when it is first used."""
-
-__all__ = ["verify_adapter"]
 
 # OpenMP's threads spin for milliseconds while they wait for each other. With any other program on
 # the same cores, that makes training ten times slower. PyTorch reads this once, as it is imported.
@@ -47,39 +20,23 @@ os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 MEMORY_GB = 6
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _WITH_TORCH:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_WITH_TORCH[name]}"), name)
-
-
-def verify_adapter(folder: Path) -> None:
-    """Raise `AitaiError` unless the base model that a PEFT adapter names uses each of its tensors.
-
-    It reads the base model's config, and none of its weights. Blocks.
-    """
-    from aitai_local.verify import verify
-
-    verify(folder)
-
-
 def _policy(options: PolicyOptions) -> PolicyTrainer:
-    from aitai_local.policy import LocalPolicy
+    from aitai_local.agent.policy import LocalPolicy
 
     return LocalPolicy(options)
 
 
 def _backend(options: BackendOptions) -> Backend:
-    from aitai_local.backend import LocalBackend
+    from aitai_local.inner.backend import LocalBackend
 
     return LocalBackend(options)
 
 
 def _adapter(place: str) -> dict[str, Any] | None:
-    if place == agents.START:
+    if place == builtin.START:
         return {"adapter": place}
-    if place == agents.TRAINED:
-        return {"adapter": place, "temperature": agents.TRAINED_TEMPERATURE}
+    if place == builtin.TRAINED:
+        return {"adapter": place, "temperature": builtin.TRAINED_TEMPERATURE}
     folder = Path(place).resolve()
     try:
         config = json.loads((folder / "adapter_config.json").read_bytes())
@@ -103,22 +60,22 @@ def _policy_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def _policy_conflict(settings: Mapping[str, Any]) -> str | None:
     adapter = settings.get("policy.adapter")
-    if adapter is not None and not (agents.folder(adapter) / "adapter_config.json").is_file():
+    if adapter is not None and not (builtin.folder(adapter) / "adapter_config.json").is_file():
         return (
             f"policy.adapter is {adapter!r}, which is not the folder of a LoRA adapter. Give one, "
-            f"or {agents.START} or {agents.TRAINED}."
+            f"or {builtin.START} or {builtin.TRAINED}."
         )
-    mixes = adapter and agents.is_warm(adapter) and settings["policy.mode"] == "free"
+    mixes = adapter and builtin.is_warm(adapter) and settings["policy.mode"] == "free"
     if settings["policy.epochs"] > 1 and settings["max_off_policy_steps"] and not mixes:
         return (
             "With policy.epochs above 1, a stale batch pulls the agent back towards the one that "
             "sampled it. Set max_off_policy_steps = 0, or policy.epochs = 1."
         )
-    is_builtin = adapter in (agents.START, agents.TRAINED)
+    is_builtin = adapter in (builtin.START, builtin.TRAINED)
     if is_builtin and settings["episode.experiments"] > 1 and settings["policy.mode"] == "free":
         return f'{adapter} cannot run experiments by itself. Set policy.mode = "guided".'
-    if is_builtin and settings["policy.model"] != agents.MODEL:
-        return f"{adapter} is an adapter of {agents.MODEL}. Leave out policy.model."
+    if is_builtin and settings["policy.model"] != builtin.MODEL:
+        return f"{adapter} is an adapter of {builtin.MODEL}. Leave out policy.model."
     return _misnamed("policy.model", [settings["policy.model"]])
 
 
@@ -127,15 +84,6 @@ def _misnamed(key: str, models: Iterable[str]) -> str | None:
         if not (re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model) or (model and Path(model).is_dir())):
             return f"{key} has {model!r}. Give a model's name on huggingface.co, or its folder."
     return None
-
-
-@hookimpl
-def aitai_job_problems(
-    job: Job, task: Task, prompts: Sequence[Sequence[Message]], completions: Mapping[int, str]
-) -> list[Problem]:
-    from aitai_local.problems import problems
-
-    return list(problems(job, task, prompts, completions))
 
 
 @hookimpl

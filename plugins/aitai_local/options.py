@@ -5,7 +5,7 @@ from typing import Any, Literal
 import attrs
 from attrs.validators import ge, gt, le, optional
 
-from aitai_local import agents
+from aitai_local.agent import builtin
 
 Device = Literal["auto", "cpu", "cuda"]
 Precision = Literal["auto", "float32"]
@@ -25,7 +25,7 @@ WARM |= {"min_p": 0.02}
 class PolicyOptions:
     """With no `mode`, `rank` or `adapter`, the default model starts from `builtin:start`."""
 
-    model: str = agents.MODEL
+    model: str = builtin.MODEL
     mode: Literal["guided", "free"] = UNSET
     lr: float = attrs.field(default=UNSET, validator=optional(gt(0)))
     epochs: int = attrs.field(default=UNSET, validator=optional(ge(1)))
@@ -47,10 +47,10 @@ class PolicyOptions:
     precision: Precision = "auto"
 
     def __attrs_post_init__(self) -> None:
-        if self.model == agents.MODEL and not (self.mode or self.rank or self.adapter):
-            object.__setattr__(self, "adapter", agents.START)
+        if self.model == builtin.MODEL and not (self.mode or self.rank or self.adapter):
+            object.__setattr__(self, "adapter", builtin.START)
         defaults = FREE if self.mode == "free" else GUIDED
-        if self.mode != "guided" and self.adapter and agents.is_warm(self.adapter):
+        if self.mode != "guided" and self.adapter and builtin.is_warm(self.adapter):
             defaults = WARM
         for name, value in defaults.items():
             if getattr(self, name) is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-import aitai_local
+from aitai.job import problems
 
 
 def target_layers(layers: Sequence[str], patterns: Sequence[str] | None) -> list[str]:
@@ -11,4 +11,4 @@ def target_layers(layers: Sequence[str], patterns: Sequence[str] | None) -> list
     A plain name matches one part of a layer's path, and any other pattern is searched for in it.
     Unlike prime-rl, this refuses a pattern that matches nothing, or that takes long to match.
     """
-    return aitai_local.matching(layers, patterns, "the model")
+    return problems.matching(layers, patterns, "the model")

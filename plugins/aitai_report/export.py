@@ -14,7 +14,6 @@ from pathlib import Path
 import tomli_w
 
 import aitai
-import aitai_local
 import aitai_table
 from aitai import AitaiError, ConfigError, Episode, EvaluationReport, Exporter
 from aitai.errors import redact
@@ -78,10 +77,12 @@ class Export:
             (folder / "config.toml").write_text(config, "utf-8")
             card = self._card(step, folder, config, merged)
             if merged:
+                from aitai_local.model.export import merge_adapter
+
                 (adapter := folder.with_name("adapter")).mkdir()
                 for path in list(folder.glob("adapter_*")):
                     path.rename(adapter / path.name)
-                aitai_local.merge_adapter(adapter, folder)
+                merge_adapter(adapter, folder)
             (folder / "README.md").write_text(card, "utf-8")
 
     def _card(self, step: int, folder: Path, config: str, merged: bool) -> str:

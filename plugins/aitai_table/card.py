@@ -4,7 +4,6 @@ import json
 import re
 from pathlib import Path
 
-import aitai_local
 from aitai_table.model import load_model
 from aitai_table.saved import Abbreviated, Saved
 
@@ -64,7 +63,9 @@ def export_model(folder: Path, out: Path) -> None:
     saved = model.saved
     start, end, names = saved.characters, saved.last_characters, saved.columns.inputs
     # The model cannot tell where one column ends, so it cuts only a text that is alone.
-    aitai_local.write_merged(model.learner, out, None if names[1:] else (start, end))
+    from aitai_table.fit.merged import write_merged
+
+    write_merged(model.learner, out, None if names[1:] else (start, end))
     kept = f"the first {start} characters{f' and the last {end}' * bool(end)}"
     inputs = f"Of a long text, it reads {kept}."
     if names[1:]:

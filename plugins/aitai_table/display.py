@@ -18,7 +18,7 @@ from aitai_table.scores import Candidate, Result
 from aitai_table.split import Split
 
 if TYPE_CHECKING:
-    from aitai_local import Step
+    from aitai_table.fit.loop import Step
 
 SHOWN_LABELS = 12
 QUIET_SECONDS = 20

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
 
-import aitai_local
 from aitai import ConfigError
 from aitai_table.base_model import require_tokenizer
 from aitai_table.saved import Saved, read_saved
 
 if TYPE_CHECKING:
-    from aitai_local import Classifier, Writer
+    from aitai_table.fit.classifier import Classifier
+    from aitai_table.fit.writer import Writer
 
 BATCH_ROWS = 256
 
@@ -73,14 +73,17 @@ def load_model(folder: str | os.PathLike[str], device: str = "auto") -> TableMod
 def open_model(saved: Saved, start: Path | int, device: str) -> TableModel:
     """`start` is the folder of the weights, or the seed of a model that is still to be trained."""
     require_tokenizer(saved.base)
-    load = aitai_local.load_encoder if saved.is_encoder else aitai_local.load
+    from aitai_local.model import models
+    from aitai_table.fit.classifier import Classifier
+    from aitai_table.fit.encoders import load_encoder
+    from aitai_table.fit.writer import Writer
+
+    load = load_encoder if saved.is_encoder else models.load
     base, wording = load(saved.base, device), saved.wording
     if isinstance(start, int):
-        has_head = bool(wording.labels) and aitai_local.Classifier.suits(base)
+        has_head = bool(wording.labels) and Classifier.suits(base)
         saved = attrs.evolve(saved, has_head=has_head)
     if saved.has_head:
-        return TableModel(
-            saved, aitai_local.Classifier(base, wording.labels, start, saved.is_literal)
-        )
+        return TableModel(saved, Classifier(base, wording.labels, start, saved.is_literal))
     form = wording.question, wording.lead_in, wording.reply_tokens
-    return TableModel(saved, aitai_local.Writer(base, *form, start, saved.is_literal))
+    return TableModel(saved, Writer(base, *form, start, saved.is_literal))

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Protocol
 import attrs
 
 import aitai
-import aitai_local
 from aitai import AitaiError, ConfigError, Orchestrator, Setup
 from aitai.blocking import together
 from aitai.job.runner import JobOutcome
@@ -26,7 +25,7 @@ from aitai_table.scores import COMMON, UNTRAINED, Candidate, Result, score
 from aitai_table.task import TableFamily
 
 if TYPE_CHECKING:
-    from aitai_local import Step
+    from aitai_table.fit.loop import Step
 
 BUILT_IN = "built-in"
 START = """
@@ -98,8 +97,10 @@ class Training:
     def _fit(self) -> TableModel:
         self._progress.stage(f"Loading {self._saved.base}.")
         began, plan, out = time.monotonic(), self._plan, self._out
+        from aitai_table.fit.loop import SupervisedTraining
+
         model = open_model(self._saved, self._seed, self._setup.settings["backend.device"])
-        fit = aitai_local.SupervisedTraining(
+        fit = SupervisedTraining(
             learner=model.learner,
             train=self._examples(self._split.train, model),
             validation=self._examples(self._split.validation, model),

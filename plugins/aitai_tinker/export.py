@@ -8,14 +8,16 @@ import json
 import re
 import shutil
 import tempfile
+import warnings
 from pathlib import Path
 
+import peft
 import safetensors.torch
 import torch
+import transformers
 from tinker_cookbook import weights
 
 from aitai import AitaiError
-from aitai_local import verify_adapter
 
 WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
 RAW = "tinker"
@@ -46,7 +48,7 @@ def write_adapter(state: str, model: str, out: Path, base_url: str | None) -> No
         weights.download(tinker_path=state, output_dir=str(built / RAW), base_url=base_url)
         _convert(built / RAW, model, built)
         try:
-            verify_adapter(built)
+            _verify(built, model)
         except AitaiError as error:
             raise AitaiError(
                 f"{error}\nThe weights are safe on Tinker. tinker-cookbook's weights.download "
@@ -54,6 +56,26 @@ def write_adapter(state: str, model: str, out: Path, base_url: str | None) -> No
             ) from error
         (built / "README.md").write_text(NOTES, "utf-8")
         shutil.copytree(built, out, dirs_exist_ok=True)
+
+
+def _verify(folder: Path, model: str) -> None:
+    """That PEFT will use every tensor, and miss none. On the meta device, no weight is loaded."""
+    try:
+        config = transformers.AutoConfig.from_pretrained(model, trust_remote_code=False)
+        with torch.device("meta"), warnings.catch_warnings(action="ignore"):
+            network = transformers.AutoModelForCausalLM.from_config(config)
+            adapted = peft.get_peft_model(network, peft.PeftConfig.from_pretrained(str(folder)))
+            wanted = peft.get_peft_model_state_dict(adapted, save_embedding_layers=False)
+    except (OSError, ValueError) as error:
+        raise AitaiError(f"The adapter cannot be put on {model}: {str(error)[:300]}") from error
+    saved = safetensors.torch.load_file(folder / WEIGHTS)
+    if unused := sorted(n for n in saved if n not in wanted or saved[n].shape != wanted[n].shape):
+        raise AitaiError(
+            f"{model} would not use {len(unused)} of the adapter's {len(saved)} tensors, such as "
+            f"{unused[0]}, so it would not behave as it was trained."
+        )
+    if absent := sorted(wanted.keys() - saved.keys()):
+        raise AitaiError(f"The adapter lacks {len(absent)} of its tensors, such as {absent[0]}.")
 
 
 def _convert(raw: Path, model: str, out: Path) -> None:

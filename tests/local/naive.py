@@ -54,7 +54,7 @@ def catch_gradient(monkeypatch, adapter):
         caught.update({name: weight.grad.clone() for name, weight in adapter.weights.items()})
         optimizer.zero_grad()
 
-    monkeypatch.setattr("aitai_local.grpo.step", step)
+    monkeypatch.setattr("aitai_local.model.grpo.step", step)
     return caught
 
 

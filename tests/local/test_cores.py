@@ -10,8 +10,9 @@ import torch
 from safetensors.torch import load_file
 
 import aitai
-from aitai_local import compute, inner, lora, models
-from aitai_local.prefix_cache import PrefixCache
+from aitai_local.inner import training
+from aitai_local.model import compute, lora, models
+from aitai_local.model.tree.prefix_cache import PrefixCache
 from local import naive
 from local.test_supervised import SPEC, TASKSET
 
@@ -114,9 +115,9 @@ def test_a_model_is_scored_as_its_folder_has_it_and_not_as_training_left_it(
         await backend.open(context)
         await backend.train(aitai.TrainRequest(job=job, seconds=60, seed=0, **given))
         other = attrs.evolve(spec, alpha=900) if change == "scale" else spec
-        naive.disturb(adapter := inner.attach(models.borrow(tiny_model, "cpu"), other, 1))
+        naive.disturb(adapter := training.attach(models.borrow(tiny_model, "cpu"), other, 1))
         adapter.save(tmp_path)
-        expected = inner.answer(adapter.model, chats, "", 20, PrefixCache(0))
+        expected = training.answer(adapter.model, chats, "", 20, PrefixCache(0))
         return await backend.generate(request), expected
 
     found, expected = asyncio.run(replies())

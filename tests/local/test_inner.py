@@ -6,20 +6,12 @@ import pytest
 import torch
 
 from aitai import InfraError, JobError, JobSpec, Message
-from aitai_local import (
-    attention,
-    fans,
-    grpo,
-    inner,
-    linear,
-    lora,
-    models,
-    sampling,
-    sft,
-    tree,
-)
-from aitai_local.prefix_cache import PrefixCache
-from aitai_local.sampling import Reply, generate
+from aitai_local.inner import training
+from aitai_local.model import grpo, linear, lora, models, sampling, sft
+from aitai_local.model.sampling import Generation, generate
+from aitai_local.model.tree import attention, shared_prefix
+from aitai_local.model.tree import forward as tree
+from aitai_local.model.tree.prefix_cache import PrefixCache
 from local import naive
 
 
@@ -27,9 +19,9 @@ def chats(*prompts):
     return [(Message("user", each),) for each in prompts]
 
 
-def sample(training):
-    first_turns = {i: CHATS[task] for i, task in enumerate(training.next_tasks())}
-    return [(rollout, reply.text) for rollout, reply in training.sample(first_turns).items()]
+def sample(trainer):
+    first_turns = {i: CHATS[task] for i, task in enumerate(trainer.next_tasks())}
+    return [(rollout, reply.text) for rollout, reply in trainer.sample(first_turns).items()]
 
 
 CHATS = chats("my bill", "my bill is high", "the app", "a" * 90)
@@ -49,8 +41,8 @@ ARCHITECTURES = ["llama", "qwen3", "gpt2", "16-bit"]
 
 def start(folder, cache=None, **changes):
     model, spec = models.borrow(folder, "cpu"), attrs.evolve(SPEC, **changes)
-    adapter = inner.attach(model, spec, 0)
-    return model, inner.Training(adapter, spec, CHATS, "It is", 0, cache or PrefixCache(2**30))
+    adapter = training.attach(model, spec, 0)
+    return model, training.Training(adapter, spec, CHATS, "It is", 0, cache or PrefixCache(2**30))
 
 
 def squeeze(monkeypatch):
@@ -63,7 +55,7 @@ def squeeze(monkeypatch):
     for name, value in {"CPU_SPREAD": 3, "CPU_SPAN": 5, "ONE_BLOCK": 0}.items():
         monkeypatch.setattr(attention, name, value)
     for name, value in {"CALL_KEYS": 2, "MOST_KEYS": 20, "LONG_START": 2}.items():
-        monkeypatch.setattr(fans, name, value)
+        monkeypatch.setattr(shared_prefix, name, value)
     monkeypatch.setattr(sampling, "STRETCH", 4)
     monkeypatch.setattr(grpo, "LOGIT_ROWS", 5)
 
@@ -78,19 +70,19 @@ def test_logprobs_and_gradient_match_the_naive_ones(
     if squeezed:
         squeeze(monkeypatch)
     settings = {"target_modules": layers, "max_completion_tokens": tokens}
-    model, training = start(tiny_models[architecture], **settings)
+    model, trainer = start(tiny_models[architecture], **settings)
     assert isinstance(model.forward(), tree.TreeForward) == (architecture != "gpt2")
-    naive.disturb(training.adapter)
+    naive.disturb(trainer.adapter)
     rng = random.Random(0)
     # After a real step, whatever was cached from the old weights must not be used.
-    training.learn([rng.random() for _ in sample(training)])
-    sample(training)
-    replies = [reply for _, reply in training._replies]
+    trainer.learn([rng.random() for _ in sample(trainer)])
+    sample(trainer)
+    replies = [reply for _, reply in trainer._replies]
     rewards = [0.35] * 4 + [rng.random() for _ in range(12)]
-    ours = naive.catch_gradient(monkeypatch, training.adapter)
-    training.learn(rewards)
+    ours = naive.catch_gradient(monkeypatch, trainer.adapter)
+    trainer.learn(rewards)
 
-    training.adapter.save(tmp_path)
+    trainer.adapter.save(tmp_path)
     network, terms = naive.load(tiny_models[architecture], tmp_path), []
     for index, reply in enumerate(replies):
         now = naive.logprobs(network, reply.prompt, reply.tokens, SPEC.temperature)
@@ -102,13 +94,13 @@ def test_logprobs_and_gradient_match_the_naive_ones(
 
 
 def test_one_pass_samples_and_trains_one_token_replies(tiny_model):
-    model, training = start(tiny_model, max_completion_tokens=1)
+    model, trainer = start(tiny_model, max_completion_tokens=1)
     passes, counts = [], []
     model.network.model.layers[-1].mlp.act_fn.register_forward_hook(lambda *_: passes.append(1))
     for learning in (4, 1, 0):
         passes.clear()
-        sample(training)
-        training.learn([0.0, 1.0, 0.0, 1.0] * learning + [0.0] * 4 * (4 - learning))
+        sample(trainer)
+        trainer.learn([0.0, 1.0, 0.0, 1.0] * learning + [0.0] * 4 * (4 - learning))
         counts.append(len(passes))
     assert counts == [1, 1, 1]
 
@@ -117,19 +109,19 @@ def test_one_pass_samples_and_trains_one_token_replies(tiny_model):
 def test_over_several_turns_only_the_replies_bear_a_loss(
     tiny_models, tmp_path, monkeypatch, architecture
 ):
-    model, training = start(tiny_models[architecture], batch_size=4)
-    naive.disturb(training.adapter)
-    first = {i: CHATS[task] for i, task in enumerate(training.next_tasks())}
-    said, hint = training.sample(first), Message("user", "Again.")
+    model, trainer = start(tiny_models[architecture], batch_size=4)
+    naive.disturb(trainer.adapter)
+    first = {i: CHATS[task] for i, task in enumerate(trainer.next_tasks())}
+    said, hint = trainer.sample(first), Message("user", "Again.")
     second = {i: (*first[i], Message("assistant", f"It is{said[i].text}"), hint) for i in (0, 2)}
-    assert list(training.sample(second | {3: chats("a" * 999)[0]})) == [0, 2]
-    ours, rewards = naive.catch_gradient(monkeypatch, training.adapter), [1.0, 0.0, 0.25, 0.75]
-    training.learn(rewards)
+    assert list(trainer.sample(second | {3: chats("a" * 999)[0]})) == [0, 2]
+    ours, rewards = naive.catch_gradient(monkeypatch, trainer.adapter), [1.0, 0.0, 0.25, 0.75]
+    trainer.learn(rewards)
 
-    training.adapter.save(tmp_path)
+    trainer.adapter.save(tmp_path)
     network, terms = naive.load(tiny_models[architecture], tmp_path), []
     turns = [*first.items(), *second.items()]
-    for (rollout, chat), (_, reply) in zip(turns, training._replies, strict=True):
+    for (rollout, chat), (_, reply) in zip(turns, trainer._replies, strict=True):
         prompt = model.encode(model.render(chat) + "It is")
         now = naive.logprobs(network, prompt, reply.tokens, SPEC.temperature)
         terms.append((rewards[rollout] - 0.5, now, reply.logprobs))
@@ -153,7 +145,7 @@ def test_greedy_replies_are_those_of_transformers(tiny_models, architecture):
     model, plain = (each(tiny_models[architecture], "cpu") for each in (models.borrow, models.load))
     prompts = [chat[0].content for chat in CHATS]
     for prompt, reply in zip(
-        prompts, inner.answer(model, CHATS, "It is", 40, PrefixCache(2**30)), strict=True
+        prompts, training.answer(model, CHATS, "It is", 40, PrefixCache(2**30)), strict=True
     ):
         ids = torch.tensor([model.encode(model.render([Message("user", prompt)]) + "It is")])
         tokens = plain.network.generate(ids, do_sample=False, max_new_tokens=40, pad_token_id=0)
@@ -170,7 +162,7 @@ def test_the_plain_path_reads_each_token_once(tiny_models):
 
 def test_tokens_are_drawn_as_often_as_their_recorded_odds_say(tiny_model):
     model = models.load(tiny_model, "cpu")
-    replies = [Reply((1, 5, 9), 1, random.Random(seed)) for seed in range(3000)]
+    replies = [Generation((1, 5, 9), 1, random.Random(seed)) for seed in range(3000)]
     generate(model.forward(), replies, model.stops, 0.2)
     counts = collections.Counter((each.tokens[0], round(each.logprobs[0], 3)) for each in replies)
     for (_, logprob), count in counts.most_common(3):
@@ -181,7 +173,7 @@ def test_min_p_leaves_out_just_the_unlikely_tokens_and_keeps_the_recorded_odds(t
     forward = models.load(tiny_model, "cpu").forward()
     odds = (forward.logits(forward.last([(1, 5, 9)])[0])[0] / 0.5).softmax(-1)
     top = odds.topk(4)
-    replies = [Reply((1, 5, 9), 1, random.Random(n)) for n in range(200)]
+    replies = [Generation((1, 5, 9), 1, random.Random(n)) for n in range(200)]
     generate(forward, replies, (), 0.5, min_p=float(top.values[2:].mean() / top.values[0]))
     assert {each.tokens[0] for each in replies} == set(top.indices[:3].tolist())
     for each in replies:
@@ -195,7 +187,7 @@ def test_guessing_ahead_saves_passes_and_changes_no_reply(
 ):
     if squeezed:
         squeeze(monkeypatch)
-    monkeypatch.setattr(fans, "LONG_START", 9)
+    monkeypatch.setattr(shared_prefix, "LONG_START", 9)
     monkeypatch.setattr(attention, "ONE_BLOCK", 0)
     model = loader(tiny_models["16-bit"], "cpu")
     naive.disturb(lora.Adapter(model, lora.top_layers(model, 1), 4, 32))
@@ -203,7 +195,7 @@ def test_guessing_ahead_saves_passes_and_changes_no_reply(
     def play(forward):
         passes, last = [], forward.last
         forward.last = lambda *given: passes.append(1) or last(*given)
-        replies = [Reply((1, 5, 9 + n % 2), 70, random.Random(n)) for n in range(8)]
+        replies = [Generation((1, 5, 9 + n % 2), 70, random.Random(n)) for n in range(8)]
         for some in replies[:2], replies[2:]:
             generate(forward, some, model.stops, 0.03)
         return replies, len(passes)
@@ -230,18 +222,16 @@ def test_a_full_tree_keeps_its_newer_half(tiny_model, monkeypatch):
 
 
 def test_a_rewarded_token_becomes_likely(tiny_model):
-    _, training = start(tiny_model, max_completion_tokens=1, batch_size=128, group_size=32)
-    curve = [
-        training.learn([float("e" in text) for _, text in sample(training)]) for _ in range(25)
-    ]
+    _, trainer = start(tiny_model, max_completion_tokens=1, batch_size=128, group_size=32)
+    curve = [trainer.learn([float("e" in text) for _, text in sample(trainer)]) for _ in range(25)]
     assert curve[-1] > curve[0] + 0.3
 
 
 def test_equal_rewards_leave_the_weights_exactly_as_they_were(tiny_model):
-    _, training = start(tiny_model, group_size=8)
-    before = {name: weight.clone() for name, weight in training.adapter.weights.items()}
-    training.learn([0.35 for _ in sample(training)])
-    assert all(weight.equal(before[name]) for name, weight in training.adapter.weights.items())
+    _, trainer = start(tiny_model, group_size=8)
+    before = {name: weight.clone() for name, weight in trainer.adapter.weights.items()}
+    trainer.learn([0.35 for _ in sample(trainer)])
+    assert all(weight.equal(before[name]) for name, weight in trainer.adapter.weights.items())
 
 
 @pytest.mark.parametrize(
@@ -263,12 +253,12 @@ def test_equal_rewards_leave_the_weights_exactly_as_they_were(tiny_model):
 )
 def test_every_key_of_a_job_changes_the_result(tiny_model, change):
     def train(**changes):
-        model, training = start(tiny_model, **changes)
+        model, trainer = start(tiny_model, **changes)
         if "seq_len" in changes:
             longest = len(model.encode(model.render(CHATS[-1]) + "It is"))
-            _, training = start(tiny_model, seq_len=longest + 1)
-        training.learn([float(len(text)) for _, text in sample(training)])
-        return [weight.tolist() for weight in training.adapter.weights.values()]
+            _, trainer = start(tiny_model, seq_len=longest + 1)
+        trainer.learn([float(len(text)) for _, text in sample(trainer)])
+        return [weight.tolist() for weight in trainer.adapter.weights.values()]
 
     assert train() == train() != train(**change)
 
@@ -285,14 +275,14 @@ def test_a_target_that_matches_nothing_is_refused(tiny_model):
 
 def test_a_job_leaves_nothing_on_the_shared_model(tiny_model):
     model, cache = models.load(tiny_model, "cpu"), PrefixCache(2**30)
-    before = inner.answer(model, chats("my bill"), "", 20, cache)
-    training = inner.Training(
-        inner.attach(model, SPEC, 0), attrs.evolve(SPEC, lr=0.5), CHATS, "", 0, cache
+    before = training.answer(model, chats("my bill"), "", 20, cache)
+    trainer = training.Training(
+        training.attach(model, SPEC, 0), attrs.evolve(SPEC, lr=0.5), CHATS, "", 0, cache
     )
-    training.learn([float(len(text)) for _, text in sample(training)])
-    assert inner.answer(model, chats("my bill"), "", 20, cache) != before
+    trainer.learn([float(len(text)) for _, text in sample(trainer)])
+    assert training.answer(model, chats("my bill"), "", 20, cache) != before
     lora.detach(model)
-    assert inner.answer(model, chats("my bill"), "", 20, cache) == before
+    assert training.answer(model, chats("my bill"), "", 20, cache) == before
 
 
 @pytest.mark.parametrize(
@@ -328,12 +318,12 @@ def test_a_job_gives_the_same_numbers_whatever_ran_before_it(
 
     def job(cache, layer, prompts):
         settings = {"target_modules": (rf"\.{layer}\.",), "batch_size": 4 * prompts}
-        model, training = start(folder, cache, **settings)
-        naive.disturb(training.adapter)
-        gradient = naive.catch_gradient(monkeypatch, training.adapter)
-        training.learn([float(len(text)) for _, text in sample(training)])
-        replies = inner.answer(model, chats("my bill", "b" * 70), "", 9, cache)
-        return gradient, replies, training.nominal_seconds
+        model, trainer = start(folder, cache, **settings)
+        naive.disturb(trainer.adapter)
+        gradient = naive.catch_gradient(monkeypatch, trainer.adapter)
+        trainer.learn([float(len(text)) for _, text in sample(trainer)])
+        replies = training.answer(model, chats("my bill", "b" * 70), "", 9, cache)
+        return gradient, replies, trainer.nominal_seconds
 
     shared = PrefixCache(capacity)
     # Hidden states are kept below layers 2, 4 and 5.
@@ -346,19 +336,19 @@ def test_a_job_gives_the_same_numbers_whatever_ran_before_it(
 def test_the_frozen_layers_run_once_on_a_reply_that_two_models_give(tiny_models, monkeypatch):
     model, _ = start(tiny_models["deep"], target_modules=(r"\.5\.",))
     cache, ran, extend = PrefixCache(2**30), [], tree.TreeForward._extend
-    first = inner.answer(model, CHATS, "It is", 9, cache)
+    first = training.answer(model, CHATS, "It is", 9, cache)
     monkeypatch.setattr(
         tree.TreeForward, "_extend", lambda *given: ran.append(given[1]) or extend(*given)
     )
-    assert inner.answer(model, CHATS, "It is", 9, cache) == first
+    assert training.answer(model, CHATS, "It is", 9, cache) == first
     assert set(ran) == {range(5, 6)} and len(ran) > 1
 
 
 def test_training_never_finds_the_work_on_a_hidden_prompt(tiny_model):
     cache, sizes = PrefixCache(2**30), []
-    model, training = start(tiny_model, cache, target_modules=(r"\.1\.",))
-    for work in [lambda: inner.answer(model, CHATS, "It is", 1, cache)] * 2 + [
-        lambda: sample(training)
+    model, trainer = start(tiny_model, cache, target_modules=(r"\.1\.",))
+    for work in [lambda: training.answer(model, CHATS, "It is", 1, cache)] * 2 + [
+        lambda: sample(trainer)
     ]:
         work()
         sizes.append(cache.size)
@@ -387,10 +377,15 @@ def test_the_start_that_different_prompts_share_is_trained_once(tiny_models, arc
 def test_a_half_precision_model_trains_full_precision_weights(tiny_model):
     model = models.load(tiny_model, "cpu")
     model.network.to(torch.bfloat16)
-    training = inner.Training(
-        inner.attach(model, SPEC, 0), attrs.evolve(SPEC, lr=1e-6), CHATS, "", 0, PrefixCache(2**30)
+    trainer = training.Training(
+        training.attach(model, SPEC, 0),
+        attrs.evolve(SPEC, lr=1e-6),
+        CHATS,
+        "",
+        0,
+        PrefixCache(2**30),
     )
-    naive.disturb(training.adapter)
-    before = {name: weight.clone() for name, weight in training.adapter.weights.items()}
-    training.learn([float(len(text)) for _, text in sample(training)])
-    assert all((w != before[n]).float().mean() > 0.9 for n, w in training.adapter.weights.items())
+    naive.disturb(trainer.adapter)
+    before = {name: weight.clone() for name, weight in trainer.adapter.weights.items()}
+    trainer.learn([float(len(text)) for _, text in sample(trainer)])
+    assert all((w != before[n]).float().mean() > 0.9 for n, w in trainer.adapter.weights.items())

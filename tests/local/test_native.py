@@ -9,11 +9,12 @@ import structlog
 import torch
 import transformers
 
-from aitai_local import compute, grpo, lora, models, sft, tree
-from aitai_local.choosing import Diverged
+from aitai_local.model import compute, grpo, lora, models, sft
+from aitai_local.model.choosing import Diverged
+from aitai_local.model.sampling import Generation, generate
+from aitai_local.model.tree import forward as tree
 from aitai_local.native import buffers, library, passes
 from aitai_local.native.layers import NativeLayers
-from aitai_local.sampling import Reply, generate
 from local import naive
 from support.tiny import make_tokenizer
 
@@ -106,7 +107,7 @@ def test_logprobs_and_gradients_match_the_naive_ones(
     sft.accumulate(forward, samples)
     grpo.step(adapter.optimizer(0), forward, 1, 0.02)
     sft.accumulate(forward, samples)
-    replies = [Reply(prompt, 3, random.Random(n)) for n, (prompt, _) in enumerate(examples)]
+    replies = [Generation(prompt, 3, random.Random(n)) for n, (prompt, _) in enumerate(examples)]
     generate(model.forward(), replies, ())
 
     adapter.save(tmp_path)
@@ -134,7 +135,7 @@ def test_no_bit_depends_on_the_batch_on_earlier_work_or_on_the_free_cores(
         monkeypatch.setattr(compute, "free_threads", lambda: free)
         forward, found = model.forward(), {}
         for batch in batches:
-            replies = {n: Reply(examples[n][0], 4, random.Random(n)) for n in batch}
+            replies = {n: Generation(examples[n][0], 4, random.Random(n)) for n in batch}
             generate(forward, list(replies.values()), ())
             found |= {n: reply.logprobs for n, reply in replies.items()}
         adapter.optimizer(0).zero_grad()
@@ -233,7 +234,7 @@ def test_weights_that_are_not_finite_are_noticed(tmp_path, tokenizer, arithmetic
     adapter = lora.Adapter(model, lora.matching(model, [target]), 4, 8)
     list(adapter.weights.values())[-1].data[0] = value
     with pytest.raises(Diverged):
-        generate(model.forward(), [Reply((5, 6, 7), 1)], ())
+        generate(model.forward(), [Generation((5, 6, 7), 1)], ())
 
 
 @pytest.mark.parametrize("change", [{"intermediate_size": 40}, {"hidden_act": "gelu"}], ids=str)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from aitai import ConfigError, Message, Trajectory, Turn, TurnRequest, create_plugin
 from aitai.job.spec import read_spec
-from aitai_local import chat, guide
+from aitai_local.agent import chat, guide
 from local import naive
 from support.plugins import Echo, encoded
 from support.steered import first_request, validate

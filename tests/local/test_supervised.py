@@ -8,8 +8,10 @@ import torch
 
 import aitai
 from aitai import JobSpec, Message, Scheduler, SftSpec
-from aitai_local import inner, models, tree
-from aitai_local.prefix_cache import PrefixCache
+from aitai_local.inner import training
+from aitai_local.model import models
+from aitai_local.model.tree import forward as tree
+from aitai_local.model.tree.prefix_cache import PrefixCache
 from local import naive
 
 CHATS = [(Message("user", each),) for each in ("my bill", "my bill is high", "the app", "a" * 40)]
@@ -44,8 +46,8 @@ class Pairs(vf.Taskset[vf.Task[Pair], vf.TasksetConfig]):
 
 def start(folder, **changes):
     model, spec = models.borrow(folder, "cpu"), attrs.evolve(SPEC, **changes)
-    return model, inner.Training(
-        inner.attach(model, spec, 0), spec, CHATS, "It is", 0, PrefixCache(2**30)
+    return model, training.Training(
+        training.attach(model, spec, 0), spec, CHATS, "It is", 0, PrefixCache(2**30)
     )
 
 
@@ -56,13 +58,13 @@ def test_the_loss_and_gradient_are_those_of_plain_cross_entropy(
 ):
     monkeypatch.setattr(tree, "CPU_CACHE_BYTES", room)
     monkeypatch.setattr(tree, "CPU_ACTIVATION_BYTES", room * 20)
-    model, training = start(tiny_models[architecture], target_modules=(r"\.1\.",))
-    naive.disturb(training.adapter)
-    ours = naive.catch_gradient(monkeypatch, training.adapter)
+    model, trainer = start(tiny_models[architecture], target_modules=(r"\.1\.",))
+    naive.disturb(trainer.adapter)
+    ours = naive.catch_gradient(monkeypatch, trainer.adapter)
     # The last step takes the frozen layers' output from the first.
-    *_, loss = training.supervise(COMPLETIONS)
+    *_, loss = trainer.supervise(COMPLETIONS)
 
-    training.adapter.save(tmp_path)
+    trainer.adapter.save(tmp_path)
     network, logprobs = naive.load(tiny_models[architecture], tmp_path), []
     for index, text in COMPLETIONS.items():
         prompt = model.encode(model.render(CHATS[index]) + "It is")
@@ -82,7 +84,7 @@ def test_a_later_job_reuses_the_frozen_layers_and_gets_the_same_numbers(tiny_mod
         stage = attrs.evolve(SFT, max_steps=steps, batch_size=1)
         spec = attrs.evolve(SPEC, sft=stage, target_modules=(r"\.1\.",))
         losses = list(
-            inner.Training(inner.attach(model, spec, 0), spec, CHATS, "", 0, cache).supervise(
+            training.Training(training.attach(model, spec, 0), spec, CHATS, "", 0, cache).supervise(
                 COMPLETIONS
             )
         )
@@ -96,11 +98,11 @@ COSINE = Scheduler(type="cosine", warmup_steps=1)
 
 def test_every_key_of_the_stage_and_of_a_schedule_changes_the_result(tiny_model):
     def train(**changes):
-        _, training = start(tiny_model, **changes)
-        list(training.supervise(COMPLETIONS))
-        chats = {i: CHATS[task] for i, task in enumerate(training.next_tasks())}
-        training.learn([float(len(each.text)) for each in training.sample(chats).values()])
-        return str([weight.tolist() for weight in training.adapter.weights.values()])
+        _, trainer = start(tiny_model, **changes)
+        list(trainer.supervise(COMPLETIONS))
+        chats = {i: CHATS[task] for i, task in enumerate(trainer.next_tasks())}
+        trainer.learn([float(len(each.text)) for each in trainer.sample(chats).values()])
+        return str([weight.tolist() for weight in trainer.adapter.weights.values()])
 
     changes = [{"max_steps": 2}, {"batch_size": 2}, {"lr": 0.02}, {"weight_decay": 0.9}]
     changes += [{"max_norm": 1e-6}, {"scheduler": COSINE}, {}]

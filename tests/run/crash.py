@@ -25,16 +25,22 @@ from support.waiting import assert_gone
 # For each phase: functions, and up to which of its calls a kill may wait.
 POINTS = {
     "sampling": {
-        "aitai_local.guide:PatternGuide.allowed": 40,
+        "aitai_local.agent.guide:PatternGuide.allowed": 40,
         "aitai.job.channel:Taskset.__init__": 3,
         "aitai.episode.play:write_folder": 3,
         "aitai.store.writer:RunWriter.save_draft": 3,
     },
-    "training": {"aitai_local.inner:Training.learn": 8, "aitai.job.runner:check_adapter": 2},
-    "scoring": {"aitai_local.inner:answer": 3, "aitai.store.writer:RunWriter.save_episode": 2},
-    "updating": {"aitai_local.policy:LocalPolicy._update": 1},
+    "training": {
+        "aitai_local.inner.training:Training.learn": 8,
+        "aitai.job.runner:check_adapter": 2,
+    },
+    "scoring": {
+        "aitai_local.inner.training:answer": 3,
+        "aitai.store.writer:RunWriter.save_episode": 2,
+    },
+    "updating": {"aitai_local.agent.policy:LocalPolicy._update": 1},
     "checkpointing": {
-        "aitai_local.policy:torch.save": 1,
+        "aitai_local.agent.policy:torch.save": 1,
         "aitai.store.writer:_flush": 5,
         "aitai.store.writer:RunWriter.finish_step": 1,
         "aitai.store.writer:RunWriter.prune": 1,

@@ -28,7 +28,7 @@ FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
     [
         *(each.module for each in entry_points(group="aitai") if each.dist.name == "aitai"),
-        *["aitai_local.backend", "aitai_local.policy", "aitai_local.problems", "peft"],
+        *["aitai_local.inner.backend", "aitai_local.agent.policy", "aitai.job.problems", "peft"],
         *["plotly.graph_objects", "scipy.stats", "sklearn.linear_model"],
         *["transformers.models.llama.modeling_llama", "transformers.models.qwen3.modeling_qwen3"],
     ]

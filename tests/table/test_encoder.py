@@ -8,7 +8,7 @@ import pytest
 import transformers
 
 import aitai_table
-from aitai_local import Classifier
+from aitai_table.fit.classifier import Classifier
 from support import tiny
 from support.chat_server import ChatServer
 from table.work import COLUMNS, call, copy_the_job, hidden, snippet, tickets, train, write_csv

@@ -5,10 +5,10 @@ import queue
 import pytest
 from safetensors.torch import load_file
 
-from aitai_local import Classifier
-from aitai_local.fit import loop
-from aitai_local.fit.learner import Check
 from aitai_table import display
+from aitai_table.fit import loop
+from aitai_table.fit.classifier import Classifier
+from aitai_table.fit.learner import Check
 from table.work import COLUMNS, call, hidden, train
 
 

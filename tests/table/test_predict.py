@@ -23,7 +23,7 @@ import transformers
 
 import aitai_table
 from aitai import ConfigError
-from aitai_local import Classifier
+from aitai_table.fit.classifier import Classifier
 from table.work import LABELS, call, hidden, snippet, tickets, train, write_csv
 
 ROWS = [

@@ -7,7 +7,7 @@ import pytest
 
 import aitai_table
 from aitai import list_plugins
-from aitai_local import Classifier
+from aitai_table.fit.classifier import Classifier
 from support import guides
 from support.chat_server import ChatServer, research
 from support.cli import sets

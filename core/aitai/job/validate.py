@@ -66,8 +66,19 @@ class Validator:
         if isinstance(found[0], Problem):
             return [found[0]]
         prompts, completions, warnings = found[0]
-        job, data = Job(files, checked, warnings), {"prompts": prompts, "completions": completions}
-        return _first(await asyncio.to_thread(self._more, job=job, task=task, **data)) or job
+        job = Job(files, checked, warnings)
+        return (
+            _first(await asyncio.to_thread(self._problems, job, task, prompts, completions)) or job
+        )
+
+    def _problems(
+        self, job: Job, task: Task, prompts: Sequence[Chat], completions: Mapping[int, str]
+    ) -> list[Problem]:
+        # Imported late, since every command would otherwise pay for its libraries as it starts.
+        from aitai.job.problems import problems
+
+        more = self._more(job=job, task=task, prompts=prompts, completions=completions)
+        return [*problems(job, task, prompts, completions), *more]
 
 
 async def _probe(
@@ -84,7 +95,7 @@ async def _probe(
 
 def _first(problems: list[Problem]) -> list[Problem]:
     rest = len(problems) - MAX_PROBLEMS
-    note = Problem(None, None, f"There are {rest} more problems. Mend these first.")
+    note = Problem(None, None, f"There are {rest} more problems. Fix these first.")
     return problems[:MAX_PROBLEMS] + [note] * (rest > 0)
 
 

@@ -8,12 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from aitai_local import compute
-from aitai_local.layers import Layers
+from aitai_local.model import compute
+from aitai_local.model.tree.layers import Layers
+from aitai_local.model.tree.work import Work
 from aitai_local.native import library
 from aitai_local.native.passes import LONGEST_STRIP, Pass
 from aitai_local.native.weights import BaseWeights, Weights
-from aitai_local.work import Work
 
 FEW_ROWS, FEW_TOKENS = 64, 512
 """Up to these, the output layer's result is worth keeping, and its gradient worth thinning."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from aitai_local import compute
+from aitai_local.model import compute
 from aitai_local.native import library
 from aitai_local.native.weights import padded
 

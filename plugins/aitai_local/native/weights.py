@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from aitai_local import compute
+from aitai_local.model import compute
 from aitai_local.native import buffers, library
 
 UNIT = 16

@@ -13,7 +13,8 @@ from safetensors.torch import load_file
 
 import aitai
 from aitai.testing import check_gpu_backend
-from aitai_local import inner, lora
+from aitai_local.inner import training as inner
+from aitai_local.model import lora
 from pods.work import context, opened, talking, training
 
 pytestmark = pytest.mark.anyio

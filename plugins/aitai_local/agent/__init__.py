@@ -1,0 +1,1 @@
+"""The `local` policy trainer, and the agents that ship with it."""

@@ -1,0 +1,1 @@
+"""The `local` backend, which trains jobs on this machine."""

@@ -1,0 +1,1 @@
+"""A Hugging Face model with a LoRA adapter: loading, sampling and gradients, for both loops."""

@@ -1,0 +1,1 @@
+"""The forward pass that computes a shared prefix once, for the Llama and Qwen architectures."""
