@@ -1,12 +1,12 @@
-"""Prints the tables of docs/learning.md from the data beside it.
+"""Prints the tables behind "Does the agent learn?" in docs/results.md.
 
-    python benchmarks/learning_summary.py [OUT RUN...]
+    python benchmarks/learning_summary.py FOLDER...
 
-With the OUT of benchmarks/learning.py and some default runs, it first writes that data.
+A FOLDER is a default run, or the OUT of benchmarks/learning.py. A table whose episodes are in none
+of them is left out.
 """
 
 import collections
-import csv
 import re
 import statistics
 import sys
@@ -16,13 +16,13 @@ from pathlib import Path
 import learning
 from results import Row, read
 
-from aitai import bootstrap, difference, read_run
+from aitai import bootstrap, read_run
+from aitai.run.results.intervals import difference
 
-DATA = Path(__file__).parents[1] / "docs" / "learning"
 TRAINED = "builtin:trained"
 START = "builtin:start"
-RIVALS = ("rival:fixed", "rival:tpe-4", "reference")
-ARMS = (START, TRAINED, *RIVALS, f"misled:{TRAINED}")
+BASELINES = ("rival:fixed", "rival:tpe-4", "reference")
+ARMS = (START, TRAINED, *BASELINES, f"misled:{TRAINED}")
 SEEDS = {seed: f"runs/long-{seed}/checkpoints/0006" for seed in "012"}
 RANGES = {"reward": (0, 1), "gain": (-1, 1)}
 
@@ -75,7 +75,7 @@ def as_runs(rows: Sequence[Row]) -> list[Row]:
     ]
 
 
-def rivals(title: str, rows: Sequence[Row]) -> Table:
+def baselines(title: str, rows: Sequence[Row]) -> Table:
     """It counts only the tasks that all of its arms have played."""
     yield [title, "tasks", "valid", "reward", "gain", "trained agent's lead in gain"]
     arms = {arm: set(played) for arm in ARMS if (played := by_task(rows, arm, "gain"))}
@@ -89,39 +89,38 @@ def rivals(title: str, rows: Sequence[Row]) -> Table:
         yield [f"`{arm}`", str(gain.n), f"{valid:.0%}", reward, f"{gain:z.2f}", ahead]
 
 
-def write_data(out: Path, *folders: Path) -> None:
-    rows = []
-    for run in map(read_run, folders):
-        for episode in (each for each in run.episodes if each.held_out):
-            given = learning.SETUP.task(episode.family, episode.task_seed)
-            row = learning.row("after" if episode.step else "before", given, episode)
-            rows.append({"seed": run.config["seed"]} | row)
-    for name, some in ("runs.csv", rows), ("comparison.csv", read(out)):
-        with (DATA / name).open("w", newline="") as file:
-            writer = csv.DictWriter(file, list(some[0]), lineterminator="\n")
-            writer.writeheader()
-            writer.writerows(some)
+def held_out_rows(folder: Path) -> Iterator[Row]:
+    run = read_run(folder)
+    for episode in (each for each in run.episodes if each.held_out):
+        given = learning.SETUP.task(episode.family, episode.task_seed)
+        row = learning.row("after" if episode.step else "before", given, episode)
+        yield {"seed": str(run.config["seed"])} | row
 
 
-def tables() -> Iterator[Table]:
-    first, rows = (
-        list(csv.DictReader((DATA / name).read_text("utf-8").splitlines()))
-        for name in ("runs.csv", "comparison.csv")
-    )
+def tables(folders: Sequence[Path]) -> Iterator[Table]:
+    stored = [each for each in folders if (each / "run.sqlite").exists()]
+    if stored:
+        yield runs([row for each in stored for row in held_out_rows(each)])
+    rows = [row for each in folders if each not in stored for row in read(each)]
     held_out = [each for each in rows if each["family"] in learning.HELD_OUT]
     training = [each for each in rows if each["family"] not in learning.HELD_OUT]
-    yield runs(first)
-    yield runs(as_runs(held_out))
-    yield rivals("training families", training)
-    yield rivals("clean half", [each for each in training if each["kind"] == "examples"])
-    yield rivals("messy half", [each for each in training if each["kind"] == "messy"])
-    yield rivals("held-out families", held_out)
+    if {START, *SEEDS.values()} <= {each["arm"] for each in held_out}:
+        yield runs(as_runs(held_out))
+    parts = {
+        "training families": training,
+        "clean half": [each for each in training if each["kind"] == "examples"],
+        "messy half": [each for each in training if each["kind"] == "messy"],
+        "held-out families": held_out,
+    }
+    for title, some in parts.items():
+        if any(each["arm"] == TRAINED for each in some):
+            yield baselines(title, some)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        write_data(*map(Path, sys.argv[1:]))
-    for head, *body in tables():
+    if not sys.argv[1:]:
+        raise SystemExit(__doc__)
+    for head, *body in tables([Path(each) for each in sys.argv[1:]]):
         head_line, *lines = (f"| {' | '.join(cells)} |" for cells in (head, *body))
         text = "\n".join([head_line, "|---" * len(head) + "|", *lines])
         print(re.sub(r"-(?=\d\.\d)", "\N{MINUS SIGN}", text), end="\n\n")

@@ -1,15 +1,15 @@
 """What can be checked of every page at once. Each part's own tests run its page's examples."""
 
+import os
 import re
 import shlex
-import subprocess
-import sys
+from unittest import mock
 
 import click
 import pytest
 
+import aitai.cli
 from aitai import load_setup
-from compat.surface import command_tree
 from support.guides import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,6 +20,17 @@ every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def anchors(page):
     titles = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def command_tree():
+    """The click group that `aitai` would run, with every plugin's commands."""
+    with (
+        mock.patch("click.Group.main", autospec=True) as main,
+        mock.patch("signal.signal"),
+        mock.patch.dict(os.environ),
+    ):
+        aitai.cli.main()
+    return main.call_args.args[0]
 
 
 def parse(command, words):
@@ -56,10 +67,11 @@ def test_the_readme_lists_every_page():
     assert {ROOT / each for each in listed} == set(PAGES[2:])
 
 
-def test_the_learning_tables_are_those_of_the_stored_episodes():
-    script = [sys.executable, ROOT / "benchmarks" / "learning_summary.py"]
-    printed = subprocess.run(script, capture_output=True, encoding="utf-8", check=True).stdout
-    tables = printed.strip().split("\n\n")
-    assert len(tables) == 6
-    for table in tables:
-        assert table in (ROOT / "docs" / "learning.md").read_text("utf-8")
+def test_the_manual_stays_short():
+    manual = [page for page in PAGES if page.name != "CONTRIBUTING.md"]
+    assert sum(len(page.read_text("utf-8").split()) for page in manual) < 20_000
+
+
+@every_page
+def test_no_page_names_a_commit(page):
+    assert not re.findall(r"\b(?=\d*[a-f])(?=[a-f]*\d)[\da-f]{7,40}\b", page.read_text("utf-8"))
