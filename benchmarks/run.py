@@ -112,14 +112,14 @@ class Meter:
         """Those with the base model's weights, in aitai's own kernels."""
         from aitai_local.native import library
 
-        def in_layers(p: Any, *, back: bool) -> int:
+        def in_layers(p: Any, *, backward: bool) -> int:
             weights = 0
             for stage in range(p.first, p.end):
                 # They are k, v, q, o and the MLP's. The lowest layer's input needs no gradient.
                 linears = p.layers[stage // 2].linears
-                first = 3 if back and stage // 2 == p.lowest else 2 * (stage % 2)
+                first = 3 if backward and stage // 2 == p.lowest else 2 * (stage % 2)
                 used = linears[first : 7 if stage % 2 else 2]
-                weights += sum(each.forth.inputs * each.forth.outputs for each in used)
+                weights += sum(each.forward.inputs * each.forward.outputs for each in used)
             return p.rows * weights
 
         def counted(function: Callable[..., None], count: Callable[..., int], *given: Any) -> None:
@@ -128,11 +128,11 @@ class Meter:
                 self.flops += 2 * count(*given)
 
         counts = {
-            "forward": functools.partial(in_layers, back=False),
-            "backward": functools.partial(in_layers, back=True),
+            "forward": functools.partial(in_layers, backward=False),
+            "backward": functools.partial(in_layers, backward=True),
             "product": lambda way, _, rows, *rest: rows * way.inputs * way.outputs,
         }
-        for kernels in filter(None, map(library.load, {"float32", library.arithmetic("auto")})):
+        for kernels in filter(None, map(library.load, {"float32", library.quickest()})):
             for name, count in counts.items():
                 setattr(kernels, name, functools.partial(counted, getattr(kernels, name), count))
 
@@ -164,7 +164,7 @@ def large_products(rows: int, inputs: int, outputs: int) -> Iterator[Callable[[]
 
     from aitai_local.native import library, weights
 
-    arithmetic, layer = library.arithmetic("auto"), torch.nn.Linear(inputs, outputs).bfloat16()
+    arithmetic, layer = library.quickest(), torch.nn.Linear(inputs, outputs).bfloat16()
     for kind in [torch.float32, torch.bfloat16][: 1 + (arithmetic == "bfloat16")]:
         x, weight = torch.randn(rows, inputs, dtype=kind), layer.weight.data.to(kind)
         yield functools.partial(torch.nn.functional.linear, x, weight)
@@ -175,7 +175,7 @@ def large_products(rows: int, inputs: int, outputs: int) -> Iterator[Callable[[]
             )
     if kernels := library.load(arithmetic):
         base = weights.BaseWeights(kernels.panel_width())
-        [packed] = base.packed([layer.requires_grad_(False)], arithmetic, back=False)
+        [packed] = base.packed([layer.requires_grad_(False)], arithmetic, backward=False)
         x, y, threads = x.float(), torch.empty(rows, outputs), torch.get_num_threads()
         way = packed.describe(library.Direction())
         yield lambda: kernels.product(way, x.data_ptr(), rows, threads, y.data_ptr())

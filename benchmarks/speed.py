@@ -69,7 +69,7 @@ def theirs(spec: aitai.JobSpec, micro_batch: int, float32: bool) -> dict[str, An
 
     from aitai_local.native import library
 
-    bfloat16 = not float32 and library.arithmetic("auto") == "bfloat16"
+    bfloat16 = not float32 and library.quickest() == "bfloat16"
     return with_trl.run(spec, micro_batch, bfloat16)
 
 

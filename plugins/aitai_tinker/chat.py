@@ -119,7 +119,7 @@ class Chat:
         return Message("assistant", text.strip(), tuple(calls))
 
     def _remembered(self, tokens: Sequence[int], tools: Sequence[Tool]) -> renderers.Message:
-        """A renderer leaves out a malformed call, which the agent must see to mend it."""
+        """A renderer leaves out a malformed call, which the agent must see to fix it."""
         parsed = self._parse(tokens, tools)
         parts = list(renderers.base.ensure_list(parsed["content"]))
         for call in parsed.get("unparsed_tool_calls", []):

@@ -18,7 +18,7 @@ class Prices:
     """For a gigabyte kept for 30 days. It is the same for every model."""
 
 
-# For MODEL, as of October 2026. docs/tinker.md says where they come from.
+# For MODEL, as of October 2026. docs/full-size.md says where they come from.
 PRICES = Prices(prefill=0.45, cached_prefill=0.09, sample=1.335, train=1.177)
 
 

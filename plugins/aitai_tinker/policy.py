@@ -167,11 +167,13 @@ class TinkerPolicy:
     async def as_turn(self, request: TurnRequest, message: Message) -> Turn:
         prompt, tokens = self._chat.prompt(request), self._chat.reply(request, message)
         if (length := len(prompt) + len(tokens)) > self._options.context_tokens:
-            raise ConfigError(f"A lesson has {length:,} tokens. Raise policy.context_tokens.")
+            raise ConfigError(
+                f"A demonstration has {length:,} tokens. Raise policy.context_tokens."
+            )
         return Turn(message, prompt, tokens, ())
 
     async def imitate(self, turns: Sequence[Turn], rate: float) -> float:
-        # A lesson shows no thinking. A loss on that would teach the agent to stop thinking.
+        # A demonstration has no thinking. A loss on that would teach the agent to stop thinking.
         untaught = [self._chat.count_empty_thinking(each.tokens) for each in turns]
         data = batch.examples(turns, untaught)
         async with self._weights, asking("train the agent on examples"):

@@ -72,7 +72,7 @@ def test_the_embedded_agent_does_research_on_a_family_of_several_turns(aitai, tm
     settings = QUICK | {"policy.name": "local", "backend.name": "local", "steps": 1}
     settings |= {"policy.model": tiny_model, "tasks.models": [tiny_model], "episode.max_retries": 5}
     settings |= {"tasks.train": ["guessing"], "tasks.held_out": [], "group_size": 3}
-    run, report = guides.commands("docs/research.md")
+    run, report = guides.commands("docs/runs.md", "Let the agent run experiments")
     aitai(*run[1:], *sets(settings))
     aitai(*report[1:])
     done = [each for each in aitai.episodes("runs/research") if each["status"] == "ok"]
@@ -86,7 +86,8 @@ def test_the_embedded_agent_does_research_on_a_family_of_several_turns(aitai, tm
 
 def test_the_commands_of_the_guides_run(aitai):
     quick = sets(QUICK | {"tasks.train": ["multi-hop"], "tasks.held_out": []})
-    for words in guides.commands("docs/tutorial.md") + guides.commands("docs/families.md"):
+    first_family = guides.commands("docs/families.md", "Write a family")
+    for words in guides.commands("docs/tutorial.md") + first_family:
         is_new = words[1] in ("run", "doctor") and "--resume" not in words
         aitai(words[1], *quick * is_new, *words[2:])
     assert len(aitai.json("status", "runs/first")["steps"]) == 6

@@ -160,7 +160,7 @@ def test_the_plain_path_reads_each_token_once(tiny_models):
     assert forward.flops == first * 10 // 9
 
 
-def test_tokens_are_drawn_as_often_as_their_recorded_odds_say(tiny_model):
+def test_tokens_are_drawn_as_often_as_their_recorded_probabilities_say(tiny_model):
     model = models.load(tiny_model, "cpu")
     replies = [Generation((1, 5, 9), 1, random.Random(seed)) for seed in range(3000)]
     generate(model.forward(), replies, model.stops, 0.2)
@@ -169,20 +169,22 @@ def test_tokens_are_drawn_as_often_as_their_recorded_odds_say(tiny_model):
         assert count / 3000 == pytest.approx(torch.e**logprob, abs=0.03)
 
 
-def test_min_p_leaves_out_just_the_unlikely_tokens_and_keeps_the_recorded_odds(tiny_model):
+def test_min_p_leaves_out_just_the_unlikely_tokens_and_keeps_the_recorded_probabilities(tiny_model):
     forward = models.load(tiny_model, "cpu").forward()
-    odds = (forward.logits(forward.last([(1, 5, 9)])[0])[0] / 0.5).softmax(-1)
-    top = odds.topk(4)
+    probabilities = (forward.logits(forward.last([(1, 5, 9)])[0])[0] / 0.5).softmax(-1)
+    top = probabilities.topk(4)
     replies = [Generation((1, 5, 9), 1, random.Random(n)) for n in range(200)]
     generate(forward, replies, (), 0.5, min_p=float(top.values[2:].mean() / top.values[0]))
     assert {each.tokens[0] for each in replies} == set(top.indices[:3].tolist())
     for each in replies:
-        assert each.logprobs == pytest.approx([odds[each.tokens[0]].log().item()], abs=1e-4)
+        assert each.logprobs == pytest.approx(
+            [probabilities[each.tokens[0]].log().item()], abs=1e-4
+        )
 
 
 @pytest.mark.parametrize("squeezed", [False, True], ids=["roomy", "squeezed"])
 @pytest.mark.parametrize("loader", [models.borrow, models.load], ids=["kernels", "PyTorch"])
-def test_guessing_ahead_saves_passes_and_changes_no_reply(
+def test_speculative_decoding_saves_passes_and_changes_no_reply(
     tiny_models, monkeypatch, squeezed, loader
 ):
     if squeezed:
@@ -201,7 +203,7 @@ def test_guessing_ahead_saves_passes_and_changes_no_reply(
         return replies, len(passes)
 
     plain = model.forward()
-    plain.drafts = None
+    plain.speculator = None
     (expected, slow), (replies, quick) = play(plain), play(model.forward())
     assert len({tuple(each.tokens) for each in expected}) > 4 and quick < slow
     for ours, theirs in zip(replies, expected, strict=True):

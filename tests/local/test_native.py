@@ -14,7 +14,6 @@ from aitai_local.model.choosing import Diverged
 from aitai_local.model.sampling import Generation, generate
 from aitai_local.model.tree import forward as tree
 from aitai_local.native import buffers, library, passes
-from aitai_local.native.layers import NativeLayers
 from local import naive
 from support.tiny import make_tokenizer
 
@@ -41,7 +40,7 @@ def arithmetic(request, monkeypatch):
         monkeypatch.setattr(library, "instructions", lambda: library.INSTRUCTIONS["AVX2"])
     elif library.instructions() != library.INSTRUCTIONS["AVX512"]:
         pytest.skip("This CPU lacks AVX-512.")
-    elif request.param == "bfloat16" and library.arithmetic("auto") != "bfloat16":
+    elif request.param == "bfloat16" and library.quickest() != "bfloat16":
         pytest.skip("This CPU lacks AVX512-BF16.")
     return request.param if request.param in ERRORS else "float32"
 
@@ -96,7 +95,7 @@ def test_logprobs_and_gradients_match_the_naive_ones(
     monkeypatch.setitem(passes.LONGEST_STRIP, arithmetic, rng.choice([18, 72]))
     monkeypatch.setattr(tree, "TRUNK", 20)
     model = models.borrow(folder, "cpu", arithmetic=arithmetic)
-    assert model.packed and model.arithmetic == arithmetic
+    assert model.kernels and model.arithmetic == arithmetic
     names = lora.top_layers(model, rng.randint(1, 3))
     targets = rng.sample(names, rng.choice([2, len(names)]))
     adapter = lora.Adapter(model, targets, rank := rng.choice([1, 5, 8, 19, 70]), 2 * rank)
@@ -147,12 +146,14 @@ def test_no_bit_depends_on_the_batch_on_earlier_work_or_on_the_free_cores(
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_going_back_leaves_out_the_rows_of_prompts_that_bear_no_loss(
+def test_the_backward_pass_leaves_out_the_rows_of_prompts_that_bear_no_loss(
     tiny_models, monkeypatch, threads, seed
 ):
-    rng, kept, keep = random.Random(seed), [], passes.Pass.keep
+    rng, kept, keep = random.Random(seed), [], passes.KernelPass.keep
     threads(1 + seed % 3)
-    monkeypatch.setattr(passes.Pass, "keep", lambda *given: kept.append(given[1]) or keep(*given))
+    monkeypatch.setattr(
+        passes.KernelPass, "keep", lambda *given: kept.append(given[1]) or keep(*given)
+    )
     model = models.borrow(tiny_models["16-bit"], "cpu")
     adapter = lora.Adapter(model, lora.linear_layers(model), 4, 8)
     naive.disturb(adapter)
@@ -170,19 +171,21 @@ def test_going_back_leaves_out_the_rows_of_prompts_that_bear_no_loss(
     assert list(map(len, kept)) == [len(nodes)] * 2
 
 
-@pytest.mark.parametrize("back", [False, True])
-def test_a_product_is_right_even_where_its_sum_is_largest(tmp_path, tokenizer, arithmetic, back):
+@pytest.mark.parametrize("backward", [False, True])
+def test_a_product_is_right_even_where_its_sum_is_largest(
+    tmp_path, tokenizer, arithmetic, backward
+):
     """That is for an input which points the same way as the weights. Integers could overflow."""
     folder = random_model(random.Random(0), CONFIGS[0], tokenizer, tmp_path, vocab_size=1600)
     model = models.borrow(folder, "cpu", arithmetic=arithmetic)
     weight = model.network.lm_head.weight.data
-    weight = weight.T if back else weight
+    weight = weight.T if backward else weight
     weight[0], weight[1], weight[2, 1:], weight[3] = 1, 0, 0, weight[3].sign()
     # Winograd's sums pair an input with the weight two places on.
     weight[4] = weight[2].roll(2)
     weight = weight.float()
     x = torch.cat([weight[:6] * scale for scale in (1, -1e-9, 1e9)])
-    found = NativeLayers(model.network, model.packed, arithmetic).head_product(x, back=back)
+    found = model.kernels.layers(model.network, arithmetic).head_product(x, backward=backward)
     room = ERRORS[arithmetic][1] * x.norm(dim=1).outer(weight.norm(dim=1))
     assert ((found - x @ weight.T).abs() <= room).all()
 
@@ -193,7 +196,7 @@ def test_the_output_layers_gradient_skips_only_tokens_that_do_not_matter(
 ):
     folder = random_model(random.Random(0), CONFIGS[0], tokenizer, tmp_path, vocab_size=1600)
     model = models.borrow(folder, "cpu")
-    layers, products = NativeLayers(model.network, model.packed, "float32"), []
+    layers, products = model.kernels.layers(model.network, "float32"), []
     product = layers.head_product
     layers.head_product = lambda *given, **named: products.append(1) or product(*given, **named)
     gradient = torch.full((3, 1600), rest, dtype=torch.float32)
@@ -240,8 +243,8 @@ def test_weights_that_are_not_finite_are_noticed(tmp_path, tokenizer, arithmetic
 @pytest.mark.parametrize("change", [{"intermediate_size": 40}, {"hidden_act": "gelu"}], ids=str)
 def test_a_model_that_the_kernels_cannot_run_is_left_to_pytorch(tmp_path, tokenizer, change):
     folder = random_model(random.Random(0), CONFIGS[0], tokenizer, tmp_path, **change)
-    model = models.borrow(folder, "cpu", arithmetic=library.arithmetic("auto"))
-    assert not model.packed and model.network.dtype == torch.float32
+    model = models.borrow(folder, "cpu", arithmetic="auto")
+    assert not model.kernels and model.network.dtype == torch.float32
 
 
 @pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])

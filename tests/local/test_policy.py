@@ -96,7 +96,7 @@ def test_the_guided_gradient_matches_the_naive_one_under_the_same_mask(
     naive.assert_same(ours, naive.gradient(network, terms))
 
 
-def test_further_epochs_bring_each_token_to_the_odds_that_its_advantage_asks_for(
+def test_further_epochs_bring_each_token_to_the_probabilities_that_its_advantage_asks_for(
     tiny_model, context, tmp_path
 ):
     policy = opened(context, tiny_model, mode="free", epochs=80, lr=3e-3)
@@ -119,11 +119,11 @@ def test_a_warm_agent_moves_probability_only_to_what_did_better(tiny_model, cont
         asyncio.run(first.imitate(turns, 1 - step / 60))
     asyncio.run(first.save(tmp_path))
 
-    def odds():
+    def probabilities():
         network = naive.load(tiny_model, tmp_path)
         return [naive.logprobs(network, prompt, t.tokens, 0.2).exp().item() for t in turns]
 
-    before, start = odds(), shutil.copytree(tmp_path, tmp_path.with_suffix(".start"))
+    before, start = probabilities(), shutil.copytree(tmp_path, tmp_path.with_suffix(".start"))
     sampled = [attrs.evolve(t, logprobs=(math.log(p),)) for t, p in zip(turns, before, strict=True)]
     _, second, likeliest = sorted(range(3), key=before.__getitem__)
 
@@ -133,7 +133,7 @@ def test_a_warm_agent_moves_probability_only_to_what_did_better(tiny_model, cont
         turn = attrs.evolve(sampled[place], logprobs=(min(sampled[place].logprobs[0], -0.01),))
         update = asyncio.run(policy.update([Trajectory("", (turn,), advantage)]))
         asyncio.run(policy.save(tmp_path))
-        return odds()[place], update.kl
+        return probabilities()[place], update.kl
 
     assert learn(likeliest, -0.8)[0] == pytest.approx(before[likeliest], abs=0.05)
     # A weight of 4 * 0.25 on the token equals that of the present distribution.
@@ -238,11 +238,14 @@ def test_a_key_stays_out_of_a_checkpoints_replies(tiny_model, context, tmp_path,
 
 def test_an_update_frees_the_work_on_all_replies_but_one_and_keeps_the_guesses(tiny_model, context):
     policy = opened(context, tiny_model, mode="free")
-    turns, drafts = [ask(policy, context, seed) for seed in range(3)], policy._forward.drafts
+    turns, speculator = (
+        [ask(policy, context, seed) for seed in range(3)],
+        policy._forward.speculator,
+    )
     asyncio.run(policy.update([Trajectory("", (turn,), 1.0) for turn in turns]))
     kept, first = tuple(policy._forward._tokens), turns[0].prompt_tokens + turns[0].tokens
     assert kept == first[: len(kept)] and len(kept) > len(turns[0].prompt_tokens)
-    assert policy._forward.drafts is drafts
+    assert policy._forward.speculator is speculator
     after = ask(policy, context, 4)
     policy._forward = policy._model.forward()
     assert after.logprobs == pytest.approx(ask(policy, context, 4).logprobs, abs=1e-4)

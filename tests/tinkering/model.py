@@ -86,9 +86,9 @@ class Lora:
         tokens, logprobs = [], []
         while len(tokens) < settings.max_tokens and not set(tokens[-1:]) & set(settings.stop):
             output = self.forward(prompt + tokens, logits_to_keep=1)
-            odds = (output.logits[0, -1] / settings.temperature).log_softmax(-1)
-            tokens.append(int(torch.multinomial(odds.exp(), 1, generator=generator)))
-            logprobs.append(float(odds[tokens[-1]]))
+            table = (output.logits[0, -1] / settings.temperature).log_softmax(-1)
+            tokens.append(int(torch.multinomial(table.exp(), 1, generator=generator)))
+            logprobs.append(float(table[tokens[-1]]))
         return tokens, logprobs
 
     def step(self, adam):

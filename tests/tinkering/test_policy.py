@@ -144,21 +144,26 @@ def test_the_trainer_keeps_the_contract(tinker):
 
 CODE = "def f():\n    return '</think> 1e-4'\n"
 WRITE = ToolCall("write_file", json.dumps({"path": "a.py", "content": CODE}), "call_0")
-LESSON = Message("assistant", "", (WRITE, ToolCall("submit", "{}", "call_1")))
+DEMONSTRATION = Message("assistant", "", (WRITE, ToolCall("submit", "{}", "call_1")))
 
 
 @pytest.mark.parametrize(
     "renderer", ["qwen3_5", "qwen3_5_preserve_thinking", "qwen3_5_disable_thinking", "qwen3"]
 )
-async def test_a_lesson_is_what_the_agent_would_have_sampled_and_its_thinking_is_not_taught(
+async def test_a_demonstration_is_what_the_agent_would_sample_and_its_thinking_is_not_taught(
     tinker, renderer
 ):
     asked, decode = request(max_tokens=999, tools=TOOLS), tinker.base.tokenizer.decode
     async with opened(tinker, renderer=renderer) as policy:
-        first = await policy.as_turn(asked, LESSON)
-        messages = (*asked.messages, LESSON, Message("tool", "Wrote."), Message("tool", "No."))
+        first = await policy.as_turn(asked, DEMONSTRATION)
+        messages = (
+            *asked.messages,
+            DEMONSTRATION,
+            Message("tool", "Wrote."),
+            Message("tool", "No."),
+        )
         asked = attrs.evolve(asked, messages=messages, earlier=(first,))
-        second = await policy.as_turn(asked, LESSON)
+        second = await policy.as_turn(asked, DEMONSTRATION)
         tinker.author = lambda prompt, seed: second.tokens[:-1]
         sampled = await policy.sample(asked)
         await policy.imitate([second], 1)
@@ -169,9 +174,9 @@ async def test_a_lesson_is_what_the_agent_would_have_sampled_and_its_thinking_is
 
 
 async def test_imitating_follows_the_mean_cross_entropy_at_the_given_rate_and_is_paid_for(tinker):
-    ledger, short = Ledger(), attrs.evolve(LESSON, tool_calls=LESSON.tool_calls[1:])
+    ledger, short = Ledger(), attrs.evolve(DEMONSTRATION, tool_calls=DEMONSTRATION.tool_calls[1:])
     async with opened(tinker, ledger, renderer="qwen3_instruct") as policy:
-        turns = [await policy.as_turn(request(), each) for each in (LESSON, short)]
+        turns = [await policy.as_turn(request(), each) for each in (DEMONSTRATION, short)]
         first = await policy.imitate(turns, 0)
         [lora] = tinker.models.values()
         logprobs = [lora.logprobs([*t.prompt_tokens, *t.tokens[:-1]], t.tokens) for t in turns]
@@ -181,12 +186,12 @@ async def test_imitating_follows_the_mean_cross_entropy_at_the_given_rate_and_is
     assert sum(usd for _, _, usd, _ in ledger) == pytest.approx(bill(tinker))
 
 
-async def test_a_lesson_that_does_not_fit_or_diverges_is_refused(tinker):
+async def test_a_demonstration_that_does_not_fit_or_diverges_is_refused(tinker):
     async with opened(tinker, context_tokens=40) as policy:
         with pytest.raises(ConfigError, match=r"Raise policy\.context_tokens"):
-            await policy.as_turn(request(), LESSON)
+            await policy.as_turn(request(), DEMONSTRATION)
     async with opened(tinker, lr=1e30) as policy:
-        turns = [await policy.as_turn(request(), LESSON)]
+        turns = [await policy.as_turn(request(), DEMONSTRATION)]
         with pytest.raises(AitaiError, match=r"not finite\. Lower policy\.lr"):
             for _ in range(5):
                 await policy.imitate(turns, 1)

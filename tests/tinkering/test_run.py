@@ -78,7 +78,7 @@ def test_a_run_and_an_evaluation_begin_from_a_warm_start(tinker, tmp_path):
 
 def test_the_budget_of_the_example_warm_start_covers_its_worst_case():
     setup = load_setup(ROOT / "examples/warm-start-tinker.toml")
-    # A round has up to seven lessons.
-    lessons = setup.settings["steps"] * setup.settings["tasks_per_step"] * 7
-    work = Orchestrator(setup, [setup.task("arithmetic", 0)], lessons)
-    assert 0 < work.most_usd < setup.settings["budget_usd"] - 1
+    # A round has up to seven demonstrations.
+    demonstrations = setup.settings["steps"] * setup.settings["tasks_per_step"] * 7
+    work = Orchestrator(setup, [setup.task("arithmetic", 0)], demonstrations)
+    assert 0 < work.price.most_usd < setup.settings["budget_usd"] - 1

@@ -43,8 +43,8 @@ class Bandit:
             for path, text in job_files(request.task, **chosen).items()
         ]
         message = aitai.Message("assistant", "", (*calls, aitai.ToolCall("submit", "{}")))
-        odds = tuple(float(logprobs[blank, pick]) for blank, pick in enumerate(picks))
-        return aitai.Turn(message, prompt_tokens=(), tokens=picks, logprobs=odds)
+        chosen = tuple(float(logprobs[blank, pick]) for blank, pick in enumerate(picks))
+        return aitai.Turn(message, prompt_tokens=(), tokens=picks, logprobs=chosen)
 
     async def update(self, trajectories: Sequence[aitai.Trajectory]) -> aitai.Update:
         now, gradient, changes = self._logprobs(), np.zeros_like(self._logits), []

@@ -31,14 +31,13 @@ from aitai_local.model.choosing import Diverged
 from aitai_local.model.export import verify
 from aitai_local.model.forward import Tokens
 from aitai_local.model.sampling import Generation, generate
-from aitai_local.native import library
 from aitai_local.options import PolicyOptions
 
 OPTIMIZER = "optimizer.pt"
 MAX_NORM = 1.0
 GATHER_SECONDS = 0.05
 """A free turn waits this long for others, since a batch costs little more than one reply."""
-LESSON_ROOM = 3
+DEMONSTRATION_ROOM = 3
 """No job trains during a warm start, so its batches are this much larger, and share more."""
 KEPT_REPLIES = 8
 DIVERGED = "The agent has diverged. Run again with a lower policy.lr."
@@ -58,7 +57,7 @@ class LocalPolicy:
     def _open(self, context: Context) -> None:
         options = self._options
         # In a guided run the jobs take nearly all the time, so there is nothing to gain.
-        arithmetic = library.arithmetic(options.precision if options.mode == "free" else "float32")
+        arithmetic = options.precision if options.mode == "free" else "float32"
         self._model = model = models.borrow(options.model, options.device, arithmetic=arithmetic)
         top = lora.top_layers(model, options.layers)
         self._adapter = self._attach(top, context.seed)
@@ -90,11 +89,13 @@ class LocalPolicy:
             ) from error
 
     def _read_replies(self, folder: Path) -> None:
-        if (drafts := self._forward.drafts) and (path := folder / builtin.REPLIES).is_file():
+        if (speculator := self._forward.speculator) and (
+            path := folder / builtin.REPLIES
+        ).is_file():
             texts = path.read_text("utf-8", "replace").split(builtin.BETWEEN_REPLIES)
             self._replies.extend(map(self._model.encode, texts[-KEPT_REPLIES:]))
             for reply in self._replies:
-                drafts.read(reply)
+                speculator.read(reply)
 
     async def sample(self, request: TurnRequest) -> Turn:
         if self._options.mode == "guided":
@@ -196,7 +197,7 @@ class LocalPolicy:
             examples = [sft.sample(each.prompt_tokens, each.tokens) for each in turns]
             usual = self._forward.train_tokens
             if self._model.network.device.type == "cpu":
-                self._forward.train_tokens *= LESSON_ROOM
+                self._forward.train_tokens *= DEMONSTRATION_ROOM
             try:
                 loss = sft.accumulate(self._forward, examples)
             finally:

@@ -17,7 +17,6 @@ from aitai_local.inner import training
 from aitai_local.model import compute, lora, models
 from aitai_local.model.choosing import Diverged
 from aitai_local.model.tree.prefix_cache import PrefixCache
-from aitai_local.native import library
 from aitai_local.options import BackendOptions
 
 log = structlog.get_logger()
@@ -36,7 +35,7 @@ def _prompt(chat: training.Chat) -> str:
 class LocalBackend:
     def __init__(self, options: BackendOptions) -> None:
         self._device = device = models.resolve(options.device)
-        self._arithmetic = library.arithmetic(options.precision)
+        self._precision = options.precision
         self._keep = functools.lru_cache(LOADED_MODELS)(lambda name: models.borrow(name, device))
         fit = max(1, int(psutil.virtual_memory().total / JOB_BYTES))
         self._jobs = min(options.jobs or fit, torch.get_num_threads()) if device == "cpu" else 1
@@ -59,7 +58,7 @@ class LocalBackend:
 
     def _model(self, name: str) -> models.Model:
         self._keep(name)
-        return models.borrow(name, self._device, arithmetic=self._arithmetic)
+        return models.borrow(name, self._device, arithmetic=self._precision)
 
     async def train(self, request: TrainRequest) -> Trained:
         job = request.job

@@ -10,7 +10,7 @@ from torch import Tensor
 BLOCK = 256
 """A running sum over the vocabulary is slow, so a token's block is found first."""
 CPU_ROWS = 12
-"""The odds of this many rows stay in a CPU's cache."""
+"""The probabilities of this many rows stay in a CPU's cache."""
 BELOW_ONE = 1 - 1e-6
 
 
@@ -43,22 +43,22 @@ class Chooser:
         chosen: dict[int, tuple[int, float]] = {}
         for first, places in parts.items():
             allowed = None if masks is None else masks[first : first + size]
-            odds = scores(logits[first : first + size], self.temperature, allowed).softmax(-1)
-            if odds[:, 0].isnan().any():
+            probs = scores(logits[first : first + size], self.temperature, allowed).softmax(-1)
+            if probs[:, 0].isnan().any():
                 raise Diverged
-            index = torch.tensor([rows[each] - first for each in places], device=odds.device)
-            tokens = self._tokens(odds, index, odds.new_tensor([draws[each] for each in places]))
-            found = zip(tokens.tolist(), odds[index, tokens].log().tolist(), strict=True)
+            index = torch.tensor([rows[each] - first for each in places], device=probs.device)
+            tokens = self._tokens(probs, index, probs.new_tensor([draws[each] for each in places]))
+            found = zip(tokens.tolist(), probs[index, tokens].log().tolist(), strict=True)
             chosen.update(zip(places, found, strict=True))
         return [chosen[place] for place in range(len(rows))]
 
-    def _tokens(self, odds: Tensor, rows: Tensor, draws: Tensor) -> Tensor:
+    def _tokens(self, probs: Tensor, rows: Tensor, draws: Tensor) -> Tensor:
         if self.min_p:
-            relative = odds / odds.amax(1, keepdim=True)
-            odds = F.threshold(relative, self.min_p * BELOW_ONE, 0, inplace=True)
-        if extra := -odds.shape[1] % BLOCK:
-            odds = F.pad(odds, (0, extra))
-        blocks = odds.view(len(odds), -1, BLOCK)
+            relative = probs / probs.amax(1, keepdim=True)
+            probs = F.threshold(relative, self.min_p * BELOW_ONE, 0, inplace=True)
+        if extra := -probs.shape[1] % BLOCK:
+            probs = F.pad(probs, (0, extra))
+        blocks = probs.view(len(probs), -1, BLOCK)
         if self.greedy:
             block = blocks.amax(2).argmax(1)[rows]
             return block * BLOCK + blocks[rows, block].argmax(1)
@@ -66,9 +66,9 @@ class Chooser:
         return block * BLOCK + _passing(blocks[rows, block], shares)[0]
 
 
-def _passing(odds: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
+def _passing(probs: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
     """The column in which each row's sum passes that share of its total, and how far into it."""
-    sums = F.pad(odds.cumsum(1), (1, 0))
+    sums = F.pad(probs.cumsum(1), (1, 0))
     marks = sums[:, -1:] * (shares[:, None] * BELOW_ONE)
     after = torch.searchsorted(sums, marks, right=True)
     low, high = sums.gather(1, after - 1), sums.gather(1, after)

@@ -6,7 +6,7 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from aitai_local.model.speculative import Drafts
+from aitai_local.model.speculative import Speculator
 from aitai_local.model.tree.prefix_cache import PrefixCache
 
 Tokens = tuple[int, ...]
@@ -28,7 +28,7 @@ class Forward(Cached, Protocol):
     """How many distinct tokens one call to `at` should hold, to bound memory."""
     sample_tokens: int
     """The same for one batch of calls to `last`."""
-    drafts: Drafts | None
+    speculator: Speculator | None
     """What its long replies have said so far. None if it cannot check guesses."""
 
     @property

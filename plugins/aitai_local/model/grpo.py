@@ -26,7 +26,7 @@ LOGIT_ROWS = 192
 
 @attrs.frozen
 class Choice:
-    """A sampled token: its place in the sequence, and its odds and options at the time."""
+    """A sampled token: its place in the sequence, and its log-probability and mask at the time."""
 
     position: int
     logprob: float

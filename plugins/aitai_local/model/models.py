@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 import torch
@@ -17,9 +17,8 @@ from aitai_local.model import compute, linear
 from aitai_local.model.forward import Forward, Tokens
 from aitai_local.model.plain import PlainForward
 from aitai_local.model.tree import forward as tree
+from aitai_local.model.tree.layers import Arithmetic, Kernels
 from aitai_local.model.tree.torch_layers import TorchLayers
-from aitai_local.native import library, weights
-from aitai_local.native.layers import NativeLayers
 
 FALLBACK_TEMPLATE = (
     "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}\n{% endfor %}assistant:"
@@ -36,9 +35,9 @@ class Model:
     tokenizer: Any
     stops: frozenset[int]
     context: int
-    packed: weights.BaseWeights | None = None
-    """The weights for our own kernels. None if PyTorch runs the layers."""
-    arithmetic: library.Arithmetic = "float32"
+    kernels: Kernels | None = None
+    """None if PyTorch runs the layers."""
+    arithmetic: Arithmetic = "float32"
     """That of the kernels."""
     lender: "Model | None" = None
     """Kept loaded for as long as this borrows its weights."""
@@ -62,8 +61,8 @@ class Model:
             return PlainForward(self.network)
         kind = tree.WholeForward if whole else tree.TreeForward
         layers = (
-            NativeLayers(self.network, self.packed, self.arithmetic)
-            if self.packed
+            self.kernels.layers(self.network, self.arithmetic)
+            if self.kernels
             else TorchLayers(self.network)
         )
         return kind(self.name, self.network.config, layers)
@@ -98,7 +97,9 @@ def resolve(device: str) -> str:
     return device
 
 
-def borrow(name: str, device: str, *, arithmetic: library.Arithmetic = "float32") -> Model:
+def borrow(
+    name: str, device: str, *, arithmetic: Arithmetic | Literal["auto"] = "float32"
+) -> Model:
     """A model that takes an adapter of its own, on base weights that others share.
 
     It is quicker than one from `load`, but an adapter must never be merged into it.
@@ -106,7 +107,7 @@ def borrow(name: str, device: str, *, arithmetic: library.Arithmetic = "float32"
     with compute.holding(BUILDING):
         key = (name, resolve(device))
         lender = _lenders[key] = _lenders.get(key) or load(*key, pack=True)
-    arithmetic = arithmetic if lender.packed and library.load(arithmetic) else "float32"
+    arithmetic = lender.kernels.arithmetic(arithmetic) if lender.kernels else "float32"
     return attrs.evolve(lender, network=_copy(lender.network), arithmetic=arithmetic, lender=lender)
 
 
@@ -127,17 +128,23 @@ def load(name: str, device: str, *, pack: bool = False) -> Model:
     network = pretrained(transformers.AutoModelForCausalLM, name, dtype="auto" if pack else dtype)
     tokenizer = pretrained(transformers.AutoTokenizer, name)
     network.to(device).eval().requires_grad_(False)
-    pack = pack and tree.supports(network) and weights.supports(network)
-    kernels = library.load("float32") if pack else None
-    packed = weights.BaseWeights(kernels.panel_width()) if kernels else None
-    if device == "cpu" and not packed:
+    kernels = _kernels(network) if pack and tree.supports(network) else None
+    if device == "cpu" and not kernels:
         network.float()
         if tree.supports(network):
             linear.accelerate(network)
     ends = network.generation_config.eos_token_id
     stops = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
     context = getattr(network.config, "max_position_embeddings", None) or 2**20
-    return Model(name, network, tokenizer, frozenset(stops), context, packed)
+    return Model(name, network, tokenizer, frozenset(stops), context, kernels)
+
+
+def _kernels(network: Any) -> Kernels | None:
+    try:
+        from aitai_local.native.layers import kernels_for
+    except ModuleNotFoundError:
+        return None
+    return kernels_for(network)
 
 
 def usable(device: str) -> str:

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from aitai_local.model.forward import Tokens, batches, cost, size
-from aitai_local.model.speculative import Drafts
+from aitai_local.model.speculative import Speculator
 from aitai_local.model.tree.prefix_cache import PrefixCache
 
 
 class PlainForward:
     train_tokens = 512
     sample_tokens = 8192
-    drafts: Drafts | None = None
+    speculator: Speculator | None = None
 
     def __init__(self, model: Any) -> None:
         self._model = model

@@ -12,7 +12,7 @@ from torch import Tensor
 from aitai_local.model import compute
 from aitai_local.model.choosing import Chooser
 from aitai_local.model.forward import Forward, Tokens, batches
-from aitai_local.model.speculative import Drafts
+from aitai_local.model.speculative import Speculator
 
 MAX_ROWS = 256
 LONG = 64
@@ -62,8 +62,8 @@ def generate(
 ) -> None:
     """Fill in the replies. Either all have a guide, or none, and so with an `rng`.
 
-    No token is drawn whose odds are under `min_p` times the likeliest's. The log-probabilities
-    are still those of the whole distribution.
+    No token is drawn whose probability is under `min_p` times the likeliest's. The
+    log-probabilities are still those of the whole distribution.
     """
     chooser = Chooser(temperature, min_p, greedy=all(each.rng is None for each in replies))
     while replies := [reply for reply in replies if _needs_a_choice(reply, stops)]:
@@ -92,17 +92,17 @@ def _needs_a_choice(reply: Generation, stops: Collection[int]) -> bool:
     return is_open()
 
 
-def _drafts(forward: Forward, reply: Generation) -> Drafts | None:
-    return None if reply.guide or reply.max_tokens < LONG else forward.drafts
+def _speculator(forward: Forward, reply: Generation) -> Speculator | None:
+    return None if reply.guide or reply.max_tokens < LONG else forward.speculator
 
 
 def _guesses(forward: Forward, replies: list[Generation]) -> list[list[int]]:
-    if not any(_drafts(forward, each) for each in replies):
+    if not any(_speculator(forward, each) for each in replies):
         return [[] for _ in replies]
     most = min(MAX_ROWS // len({(*each.prompt, *each.tokens) for each in replies}), LONG)
     return [
-        drafts.guess(each.tokens, min(most, each.max_tokens - len(each.tokens)) - 1)
-        if (drafts := _drafts(forward, each))
+        speculator.guess(each.tokens, min(most, each.max_tokens - len(each.tokens)) - 1)
+        if (speculator := _speculator(forward, each))
         else []
         for each in replies
     ]
@@ -123,8 +123,8 @@ def _draw(
     chosen = iter(chooser.choose(logits, masks, rows, draws))
     for reply, guess in guessed:
         for expected, (token, logprob) in list(zip([*guess, None], chosen, strict=False)):
-            if drafts := _drafts(forward, reply):
-                drafts.record(reply.tokens, token, math.exp(logprob))
+            if speculator := _speculator(forward, reply):
+                speculator.record(reply.tokens, token, math.exp(logprob))
             del reply.draws[0]
             reply.tokens.append(token)
             reply.logprobs.append(logprob)

@@ -31,17 +31,17 @@ class Attention {
           keys(arena.take<int32_t>(tree.nodes + 1)), place(arena.take<uint32_t>(tree.nodes)),
           seen_by(arena.take<uint32_t>(tree.nodes + 1)), gathered(arena.take<Item>(SLICE * width)),
           slice(arena.take(SLICE * width)), scores(arena.take(SLICE * QUERIES)),
-          odds(arena.take(SLICE * QUERIES)), result(arena.take(QUERIES * width)),
+          probs(arena.take(SLICE * QUERIES)), result(arena.take(QUERIES * width)),
           queries(tree, arena), gradients(tree, arena) {}
 
-    // The arrays begin at row `first`. `totals` gets the log of each query's total odds.
+    // The arrays begin at row `first`. `totals` gets the log of each query's softmax denominator.
     void forward(long first, long count, const float *q, KeysAndValues<const Item> kv, float *mixed,
                  float *totals) {
         for (long row = 0; row < count; row += rows) {
             next_block(first + row, count - row);
             for (long group = 0; group < tree.groups; group++) {
                 select(row, group);
-                mix(q, group, kv, mixed, totals);
+                attend(q, group, kv, mixed, totals);
             }
         }
     }
@@ -54,7 +54,7 @@ class Attention {
             next_block(first + row, count - row);
             for (long group = 0; group < tree.groups; group++) {
                 select(row, group);
-                unmix(q, group, kv, mixed, totals, of_mixed, of_q, of_kv);
+                attend_backward(q, group, kv, mixed, totals, of_mixed, of_q, of_kv);
             }
         }
     }
@@ -76,7 +76,7 @@ class Attention {
     uint32_t *place;   // Where a node is in `keys`. For other nodes it may hold anything.
     uint32_t *seen_by; // For each of `keys`, a bit for each row that sees it.
     Item *gathered;
-    float *slice, *scores, *odds, *result;
+    float *slice, *scores, *probs, *result;
     PerQuery queries, gradients;
     long rows = 0, key_count = 0, query_count = 0, lanes = 0;
     long head_of[QUERIES];    // Each query's place among all the heads of all rows.
@@ -145,14 +145,14 @@ class Attention {
 
     auto sees(long key, long lane) const { return (read<Bits>(bit_of + lane) & seen_by[key]) != 0; }
 
-    // Turns a slice's scores into odds, for one vector of queries. `top` is their highest so far.
+    // Exponentiates a slice's scores, for one vector of queries. `top` is their highest so far.
     // Meanwhile it fetches a part of the slice's values, and of the next slice's keys.
     Floats weigh(long first, long count, long lane, Floats &top, KeysAndValues<const Item> kv) {
         const Bits own = read<Bits>(bit_of + lane);
         const uint32_t *seen = seen_by + first;
         const int32_t *nodes = keys + first;
         const long stride = tree.groups * width, later = least(SLICE, key_count - first - count);
-        float *from = scores + lane, *to = odds + lane;
+        float *from = scores + lane, *to = probs + lane;
         Floats highest[2] = {top, top}, total = {}; // With two, one need not wait for the other.
         for (long k = 0; k < count; k++) {
             Floats score = (own & seen[k]) == 0 ? all(UNSEEN) : load(from + k * QUERIES);
@@ -160,7 +160,7 @@ class Attention {
             std::swap(highest[0], highest[1]);
         }
         const Floats peak = top = larger(highest[0], highest[1]);
-        auto odds_of = [&](long k) {
+        auto probs_of = [&](long k) {
             __builtin_prefetch(kv.values + nodes[k] * stride, 0, 2);
             __builtin_prefetch(kv.keys + nodes[k + later] * stride, 0, 2);
             Floats each = exponential(load(from + k * QUERIES) - peak);
@@ -169,12 +169,12 @@ class Attention {
             return each;
         };
         for (long k = 0; k < count; k += PAIR)
-            store(to + k / PAIR * QUERIES, interleave(odds_of, k));
+            store(to + k / PAIR * QUERIES, interleave(probs_of, k));
         return total;
     }
 
-    void mix(const float *q, long group, KeysAndValues<const Item> kv, float *mixed,
-             float *totals) {
+    void attend(const float *q, long group, KeysAndValues<const Item> kv, float *mixed,
+                float *totals) {
         float highest[QUERIES], total[QUERIES] = {}, shrink[QUERIES];
         for (long i = 0; i < lanes; i++) highest[i] = UNSEEN;
         take(q, scale, queries);
@@ -200,7 +200,7 @@ class Attention {
                 for (long d = 0, end = width; d < end; d += LANES)
                     store(to + d, interleave([&](long k) { return load(pair[k] + d); }, 0));
             }
-            multiply<ITEMS>({odds, 1, QUERIES}, {slice, width}, query_count, count / PAIR, width,
+            multiply<ITEMS>({probs, 1, QUERIES}, {slice, width}, query_count, count / PAIR, width,
                             {result, width, first > 0});
         }
         for (long i = 0; i < query_count; i++) {
@@ -211,9 +211,9 @@ class Attention {
         }
     }
 
-    void unmix(const float *q, long group, KeysAndValues<const Item> kv, const float *mixed,
-               const float *totals, const float *of_mixed, float *of_q,
-               KeysAndValues<float> of_kv) {
+    void attend_backward(const float *q, long group, KeysAndValues<const Item> kv,
+                         const float *mixed, const float *totals, const float *of_mixed,
+                         float *of_q, KeysAndValues<float> of_kv) {
         float total[QUERIES] = {}, mean[QUERIES] = {};
         take(q, scale, queries);
         take(of_mixed, 1, gradients);
@@ -230,18 +230,18 @@ class Attention {
                     add(slice + k * width, width, at(to, first + k, group));
             };
             score(kv.values, first, count, group, gradients, scores);
-            score(kv.keys, first, count, group, queries, odds);
+            score(kv.keys, first, count, group, queries, probs);
             for (long k = 0; k < count; k++)
                 for (long i = 0, cell = k * QUERIES; i < lanes; i += LANES, cell += LANES) {
-                    Floats share = exponential(load(odds + cell) - load(total + i));
+                    Floats share = exponential(load(probs + cell) - load(total + i));
                     share = sees(first + k, i) ? share : Floats{};
-                    store(odds + cell, share);
+                    store(probs + cell, share);
                     store(scores + cell, share * (load(scores + cell) - load(mean + i)));
                 }
             copy(gathered, count * width, slice);
             multiply<FLOATS>({scores, 1, QUERIES}, {slice, width}, query_count, count, width,
                              {result, width, first > 0});
-            send(odds, gradients, of_kv.values);
+            send(probs, gradients, of_kv.values);
             send(scores, queries, of_kv.keys);
         }
         for (long i = 0; i < query_count; i++)

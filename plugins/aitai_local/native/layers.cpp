@@ -15,13 +15,13 @@ struct Layer {
     const float *q_norm, *k_norm; // Only Qwen3 has these.
 };
 
-struct Pass {
+struct PassArguments {
     Tree tree;
     const Layer *layers;
-    long hidden, inner, narrow; // The widths of a state, of the MLP and of the padded LoRA rank.
+    long hidden, inner, padded_rank; // The widths of a state, of the MLP and of LoRA.
     long first, end;            // The stages.
     long rows, strip, threads;
-    const float *cos, *sin; // By row. See `Layers.turns`.
+    const float *cos, *sin; // By row. See `Layers.rotary_cos_sin`.
     float *x;               // The states, or their gradient. It is changed in place.
     Item *kv;               // By layer, from that of the first stage. Then keys, then values.
     long kv_layer, kv_half; // Its strides.
@@ -49,11 +49,11 @@ struct Saved {
     float *mixed, *totals, *middle, *gate, *up;
 
     // `array` is given the width of each in turn, and says where it is.
-    template <class Array> Saved(const Pass &p, long stage, Array array) {
+    template <class Array> Saved(const PassArguments &p, long stage, Array array) {
         long attends = stage % 2;
         x = array(p.hidden);
         raw = array(attends ? p.q_width() : p.kv_width());
-        for (auto &each : between) each = array(p.narrow);
+        for (auto &each : between) each = array(p.padded_rank);
         mixed = array(attends * p.q_width());
         totals = array(attends * p.tree.heads);
         middle = array(attends * p.hidden);
@@ -63,7 +63,7 @@ struct Saved {
 };
 
 // The tape, from a stage's part of it on.
-Arena tape_at(const Pass &p, long stage) {
+Arena tape_at(const PassArguments &p, long stage) {
     Arena arena{p.tape};
     for (long each = p.first; each < stage; each++)
         Saved(p, each, [&](long width) { return arena.take(p.tape_rows * width); });
@@ -80,8 +80,8 @@ void normalize(const float *x, const float *weight, long rows, long width, float
 }
 
 // Turns the gradient of a norm's output into that of its input.
-void normalize_back(const float *x, const float *weight, long rows, long width, float epsilon,
-                    float *gradient) {
+void normalize_backward(const float *x, const float *weight, long rows, long width, float epsilon,
+                        float *gradient) {
     for (; rows--; x += width, gradient += width) {
         float factor = 1 / sqrtf(dot(x, x, width) / width + epsilon);
         for (long i = 0; i < width; i += LANES)
@@ -97,13 +97,13 @@ Floats sigmoid(Floats x) { return 1 / (1 + exponential(-x)); }
 // One thread's part in a pass.
 class Worker {
   public:
-    Worker(const Pass &p, Arena &arena)
+    Worker(const PassArguments &p, Arena &arena)
         : p(p), attention(p.tree, arena),
           unsaved(p, 1, [&](long width) { return arena.take(p.strip * width); }),
           widest(p.strip * most(most(p.hidden, p.inner), p.q_width())),
-          items(arena.take<Item>(widest)), spare(arena.take<Item>(p.strip * p.narrow)),
-          of_between(arena.take(p.strip * p.narrow)), input(arena.take(widest)),
-          turned(arena.take(p.strip * p.q_width())), of_input(arena.take(widest)),
+          items(arena.take<Item>(widest)), spare(arena.take<Item>(p.strip * p.padded_rank)),
+          of_between(arena.take(p.strip * p.padded_rank)), input(arena.take(widest)),
+          rotated(arena.take(p.strip * p.q_width())), of_input(arena.take(widest)),
           of_output(arena.take(widest)) {}
 
     void forward(long stage, long strip) {
@@ -119,21 +119,21 @@ class Worker {
         Saved saved = select(stage, strip);
         bool goes_on = stage / 2 > p.lowest;
         if (stage % 2 == 0) {
-            make_keys_back(saved, goes_on ? of_input : nullptr);
+            make_keys_backward(saved, goes_on ? of_input : nullptr);
         } else {
-            transform_back(saved);
-            attend_back(saved, goes_on ? of_input : nullptr);
+            transform_backward(saved);
+            attend_backward(saved, goes_on ? of_input : nullptr);
         }
-        if (goes_on) join_back(saved.x, layer->attention_norm);
+        if (goes_on) join_backward(saved.x, layer->attention_norm);
     }
 
   private:
-    const Pass &p;
+    const PassArguments &p;
     Attention attention;
     Saved unsaved;
     const long widest;
     Item *items, *spare;
-    float *of_between, *input, *turned, *of_input, *of_output;
+    float *of_between, *input, *rotated, *of_input, *of_output;
     // The strip and the stage at hand.
     const Layer *layer;
     long first, rows, kv_offset;
@@ -156,32 +156,32 @@ class Worker {
 
     // From `items`.
     void project(const Linear &linear, float *between, float *y, bool adds = false) {
-        long width = linear.forth.outputs;
-        linear.apply(linear.forth, items, rows, between, spare, y, adds);
+        long width = linear.forward.outputs;
+        linear.apply(linear.forward, items, rows, between, spare, y, adds);
         for (long row = 0; linear.bias && row < rows; row++)
             add(linear.bias, width, y + row * width);
     }
 
-    void project_back(const Linear &linear, const float *from, const float *between,
-                      const float *of_y, float *of_from, bool adds = false) {
-        send_back(linear, of_y, of_from, adds);
+    void project_backward(const Linear &linear, const float *from, const float *between,
+                          const float *of_y, float *of_from, bool adds = false) {
+        send_backward(linear, of_y, of_from, adds);
         add_gradients(linear, from, between, of_y);
     }
 
-    void send_back(const Linear &linear, const float *of_y, float *of_from, bool adds = false) {
-        auto rounded = as_items(of_y, rows * linear.back.inputs, items);
-        linear.apply(linear.back, rounded, rows, of_between, spare, of_from, adds);
+    void send_backward(const Linear &linear, const float *of_y, float *of_from, bool adds = false) {
+        auto rounded = as_items(of_y, rows * linear.backward.inputs, items);
+        linear.apply(linear.backward, rounded, rows, of_between, spare, of_from, adds);
     }
 
     // After `send_back`, which leaves `of_between`.
     void add_gradients(const Linear &linear, const float *from, const float *between,
                        const float *of_y) {
         if (linear.gradient < 0) return;
-        long inputs = linear.forth.inputs, outputs = linear.forth.outputs, rank = linear.rank;
+        long inputs = linear.forward.inputs, outputs = linear.forward.outputs, rank = linear.rank;
         float *of_a = p.gradients + omp_get_thread_num() * p.weights + linear.gradient;
-        multiply<FLOATS>({of_between, 1, linear.narrow()}, {from, inputs}, rank, rows, inputs,
+        multiply<FLOATS>({of_between, 1, linear.padded_rank()}, {from, inputs}, rank, rows, inputs,
                          {of_a, inputs, true});
-        multiply<FLOATS>({between, 1, linear.narrow()}, {of_y, outputs}, rank, rows, outputs,
+        multiply<FLOATS>({between, 1, linear.padded_rank()}, {of_y, outputs}, rank, rows, outputs,
                          {of_a + rank * inputs, outputs, true});
     }
 
@@ -200,20 +200,20 @@ class Worker {
         }
     }
 
-    void turn(const float *raw, long heads, const float *norm) {
-        if (norm) normalize(raw, norm, rows * heads, p.tree.width, p.epsilon, turned);
-        else copy(raw, rows * heads * p.tree.width, turned);
-        rotate(turned, heads, 1);
+    void apply_rotary(const float *raw, long heads, const float *norm) {
+        if (norm) normalize(raw, norm, rows * heads, p.tree.width, p.epsilon, rotated);
+        else copy(raw, rows * heads * p.tree.width, rotated);
+        rotate(rotated, heads, 1);
     }
 
-    void turn_back(const float *raw, long heads, const float *norm) {
+    void apply_rotary_backward(const float *raw, long heads, const float *norm) {
         rotate(of_output, heads, -1);
-        if (norm) normalize_back(raw, norm, rows * heads, p.tree.width, p.epsilon, of_output);
+        if (norm) normalize_backward(raw, norm, rows * heads, p.tree.width, p.epsilon, of_output);
     }
 
     // Adds `of_input`, the gradient of a norm's output, to that of the states.
-    void join_back(const float *states, const float *norm) {
-        normalize_back(states, norm, rows, p.hidden, p.epsilon, of_input);
+    void join_backward(const float *states, const float *norm) {
+        normalize_backward(states, norm, rows, p.hidden, p.epsilon, of_input);
         add(of_input, rows * p.hidden, x);
     }
 
@@ -221,43 +221,43 @@ class Worker {
         long width = p.kv_width();
         project(layer->k, saved.between[0], saved.raw);
         project(layer->v, saved.between[1], input);
-        turn(saved.raw, p.tree.groups, layer->k_norm);
+        apply_rotary(saved.raw, p.tree.groups, layer->k_norm);
         for (long row = 0; row < rows; row++) {
-            copy(turned + row * width, width, p.kv + kv_row(row));
+            copy(rotated + row * width, width, p.kv + kv_row(row));
             copy(input + row * width, width, p.kv + kv_row(row) + p.kv_half);
         }
     }
 
-    void make_keys_back(const Saved &saved, float *onward) {
+    void make_keys_backward(const Saved &saved, float *onward) {
         auto fetch = [&, width = p.kv_width()](const float *from) {
             for (long row = 0; row < rows; row++)
                 copy(from + kv_row(row), width, of_output + row * width);
         };
         normalize(saved.x, layer->attention_norm, rows, p.hidden, p.epsilon, input);
         fetch(p.of_kv);
-        turn_back(saved.raw, p.tree.groups, layer->k_norm);
-        project_back(layer->k, input, saved.between[0], of_output, onward);
+        apply_rotary_backward(saved.raw, p.tree.groups, layer->k_norm);
+        project_backward(layer->k, input, saved.between[0], of_output, onward);
         fetch(p.of_kv + p.kv_half);
-        project_back(layer->v, input, saved.between[1], of_output, onward, true);
+        project_backward(layer->v, input, saved.between[1], of_output, onward, true);
     }
 
     void attend(const Saved &saved) {
         project(layer->q, saved.between[0], saved.raw);
-        turn(saved.raw, p.tree.heads, layer->q_norm);
-        attention.forward(first, rows, turned, kv(), saved.mixed, saved.totals);
+        apply_rotary(saved.raw, p.tree.heads, layer->q_norm);
+        attention.forward(first, rows, rotated, kv(), saved.mixed, saved.totals);
         copy(saved.mixed, rows * p.q_width(), items);
         project(layer->o, saved.between[1], x, true);
     }
 
-    void attend_back(const Saved &saved, float *onward) {
+    void attend_backward(const Saved &saved, float *onward) {
         float *own = p.of_own_kv + omp_get_thread_num() * 2 * p.kv_half;
-        project_back(layer->o, saved.mixed, saved.between[1], x, of_input);
-        turn(saved.raw, p.tree.heads, layer->q_norm);
-        attention.backward(first, rows, turned, kv(), saved.mixed, saved.totals, of_input,
+        project_backward(layer->o, saved.mixed, saved.between[1], x, of_input);
+        apply_rotary(saved.raw, p.tree.heads, layer->q_norm);
+        attention.backward(first, rows, rotated, kv(), saved.mixed, saved.totals, of_input,
                            of_output, {own, own + p.kv_half});
-        turn_back(saved.raw, p.tree.heads, layer->q_norm);
+        apply_rotary_backward(saved.raw, p.tree.heads, layer->q_norm);
         normalize(saved.x, layer->attention_norm, rows, p.hidden, p.epsilon, input);
-        project_back(layer->q, input, saved.between[0], of_output, onward);
+        project_backward(layer->q, input, saved.between[0], of_output, onward);
     }
 
     void transform(const Saved &saved) {
@@ -273,8 +273,8 @@ class Worker {
     }
 
     // The gradients of the gate and of what it lets through take their places on the tape.
-    void transform_back(const Saved &saved) {
-        send_back(layer->down, x, of_input);
+    void transform_backward(const Saved &saved) {
+        send_backward(layer->down, x, of_input);
         for (long i = 0, end = rows * p.inner; i < end; i += LANES) {
             Floats gate = load(saved.gate + i), up = load(saved.up + i), open = sigmoid(gate),
                    back = load(of_input + i) * open;
@@ -284,13 +284,13 @@ class Worker {
         }
         add_gradients(layer->down, input, saved.between[4], x);
         normalize(saved.middle, layer->mlp_norm, rows, p.hidden, p.epsilon, input);
-        project_back(layer->gate, input, saved.between[2], saved.gate, of_input);
-        project_back(layer->up, input, saved.between[3], saved.up, of_input, true);
-        join_back(saved.middle, layer->mlp_norm);
+        project_backward(layer->gate, input, saved.between[2], saved.gate, of_input);
+        project_backward(layer->up, input, saved.between[3], saved.up, of_input, true);
+        join_backward(saved.middle, layer->mlp_norm);
     }
 };
 
-Worker worker_for(const Pass &p) {
+Worker worker_for(const PassArguments &p) {
     thread_local Scratch scratch;
     Arena needed;
     Worker(p, needed);
@@ -307,10 +307,10 @@ long panel_width() { return PANEL; }
 
 long padded_rank(long rank) { return round_up(rank, LANES); }
 
-long tape_bytes(const Pass &p) { return tape_at(p, p.end).used; }
+long tape_bytes(const PassArguments &p) { return tape_at(p, p.end).used; }
 
 // Move some rows of the tape to its start. `rows` must rise.
-void keep_rows(const Pass &p, const int64_t *rows, long count) {
+void keep_rows(const PassArguments &p, const int64_t *rows, long count) {
 #pragma omp parallel for num_threads(p.threads)
     for (long stage = p.first; stage < p.end; stage++) {
         Arena tape = tape_at(p, stage);
@@ -331,7 +331,7 @@ void arrange_weights(const Layer *layers, long first, long end, long threads) {
             each->arrange_weights();
 }
 
-void forward(const Pass &p) {
+void forward(const PassArguments &p) {
 #pragma omp parallel num_threads(p.threads)
     {
         Worker worker = worker_for(p);
@@ -342,7 +342,7 @@ void forward(const Pass &p) {
 }
 
 // It uses up the tape. Each strip has a fixed thread, so that sums are rounded alike every time.
-void backward(const Pass &p) {
+void backward(const PassArguments &p) {
 #pragma omp parallel num_threads(p.threads)
     {
         Worker worker = worker_for(p);

@@ -1,7 +1,7 @@
 """Runs the kernels on tensors, and joins their backward pass to PyTorch's."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -9,11 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from aitai_local.model import compute
-from aitai_local.model.tree.layers import Layers
+from aitai_local.model.tree.layers import Arithmetic, Layers
 from aitai_local.model.tree.work import Work
 from aitai_local.native import library
-from aitai_local.native.passes import LONGEST_STRIP, Pass
-from aitai_local.native.weights import BaseWeights, Weights
+from aitai_local.native.passes import LONGEST_STRIP, KernelPass
+from aitai_local.native.weights import BaseWeights, Weights, supports
 
 FEW_ROWS, FEW_TOKENS = 64, 512
 """Up to these, the output layer's result is worth keeping, and its gradient worth thinning."""
@@ -32,12 +32,15 @@ class Run:
         common = owner.description(layers[0])
         common.nodes, common.parents = len(self._parents), self._parents.ctypes.data
         places = torch.tensor([work.nodes, work.depths], dtype=torch.int32)
-        rows = [*places, *(each.contiguous() for each in owner.turns(work.depths))]
+        rows = [*places, *(each.contiguous() for each in owner.rotary_cos_sin(work.depths))]
         first, end = 2 * layers.start, 2 * layers.stop
-        self._every, self._last = Pass(owner.kernels, common, range(first, end - 1), kv, rows), None
+        self._every, self._last = (
+            KernelPass(owner.kernels, common, range(first, end - 1), kv, rows),
+            None,
+        )
         if wanted:
             some = [each[self._wanted] for each in rows]
-            self._last = Pass(owner.kernels, common, range(end - 1, end), kv[-1:], some)
+            self._last = KernelPass(owner.kernels, common, range(end - 1, end), kv[-1:], some)
 
     def record(self) -> None:
         """Have `forward` keep what `backward` needs."""
@@ -71,7 +74,7 @@ class Run:
 class NativeLayers(Layers):
     batch_invariant = True
 
-    def __init__(self, network: Any, base: BaseWeights, arithmetic: library.Arithmetic) -> None:
+    def __init__(self, network: Any, base: BaseWeights, arithmetic: Arithmetic) -> None:
         self.weights = Weights(network, base, arithmetic)
         super().__init__(network, torch.float32, self.weights.item)
         kernels = library.load(arithmetic)
@@ -122,19 +125,19 @@ class NativeLayers(Layers):
             kv[:, :, : given.shape[2]] = given.detach()
         return kv
 
-    def description(self, lowest: int) -> library.Pass:
+    def description(self, lowest: int) -> library.PassArguments:
         """What all passes have in common, with the weights as they are now."""
         if self._arranged < self.depth:
             threads = compute.free_threads()
             self.kernels.arrange_weights(self.weights.layers, self._arranged, self.depth, threads)
         self._arranged, config = self.depth, self._network.config
-        return library.Pass(
+        return library.PassArguments(
             config.num_attention_heads,
             *self.kv_shape,
             layers=self.weights.layers,
             hidden=config.hidden_size,
             inner=config.intermediate_size,
-            narrow=self.kernels.padded_rank(self.weights.rank),
+            padded_rank=self.kernels.padded_rank(self.weights.rank),
             strip=LONGEST_STRIP[self._arithmetic],
             lowest=lowest,
             weights=self.weights.trained_size,
@@ -145,7 +148,7 @@ class NativeLayers(Layers):
         """With replies of one token, training asks for the rows that sampling has just had."""
         before, output = self._last_head
         if not torch.equal(x, before):
-            output = self.head_product(x, back=False)
+            output = self.head_product(x, backward=False)
             if len(x) <= FEW_ROWS:
                 self._last_head = x.detach(), output
         return output.detach()
@@ -159,17 +162,35 @@ class NativeLayers(Layers):
             if len(tokens) <= FEW_TOKENS and (sizes[:, tokens].sum(1) >= least).all():
                 rows: Tensor = self._network.lm_head.weight[tokens]
                 return of_output[:, tokens] @ rows.float()
-        return self.head_product(of_output, back=True)
+        return self.head_product(of_output, backward=True)
 
-    def head_product(self, x: Tensor, *, back: bool) -> Tensor:
+    def head_product(self, x: Tensor, *, backward: bool) -> Tensor:
         head = self._network.lm_head
-        [packed] = self._base.packed([head], self._arithmetic, back=back)
-        inputs, outputs = head.weight.shape if back else head.weight.T.shape
+        [packed] = self._base.packed([head], self._arithmetic, backward=backward)
+        inputs, outputs = head.weight.shape if backward else head.weight.T.shape
         way = packed.describe(library.Direction())
         x = (x if inputs == way.inputs else F.pad(x, (0, way.inputs - inputs))).contiguous()
         y = self.empty(len(x), way.outputs)
         self.kernels.product(way, x.data_ptr(), len(x), compute.free_threads(), y.data_ptr())
         return y[:, :outputs]
+
+
+class NativeKernels:
+    def __init__(self, base: BaseWeights) -> None:
+        self._base = base
+
+    def arithmetic(self, wanted: Arithmetic | Literal["auto"]) -> Arithmetic:
+        arithmetic = library.quickest() if wanted == "auto" else wanted
+        return arithmetic if library.load(arithmetic) else "float32"
+
+    def layers(self, network: Any, arithmetic: Arithmetic) -> NativeLayers:
+        return NativeLayers(network, self._base, arithmetic)
+
+
+def kernels_for(network: Any) -> NativeKernels | None:
+    """None if PyTorch must run this model's layers."""
+    kernels = library.load("float32") if supports(network) else None
+    return NativeKernels(BaseWeights(kernels.panel_width())) if kernels else None
 
 
 class _Recorded(torch.autograd.Function):

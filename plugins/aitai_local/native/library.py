@@ -12,11 +12,12 @@ import sys
 import tempfile
 from ctypes import c_float, c_long, c_void_p
 from pathlib import Path
-from typing import Literal
 
 import platformdirs
 import structlog
 import torch
+
+from aitai_local.model.tree.layers import Arithmetic
 
 log = structlog.get_logger()
 
@@ -29,8 +30,6 @@ INSTRUCTIONS = {
     "AVX512": "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma",
 }
 
-Arithmetic = Literal["float32", "bfloat16", "int16"]
-"""What the inputs of the products with the base model's weights are rounded to."""
 ARITHMETIC_FLAGS = {"float32": "", "bfloat16": "-mavx512bf16", "int16": "-DINT16"}
 DIGEST_BYTES = hashlib.sha256().digest_size
 
@@ -46,13 +45,13 @@ def _fields(kind: type, names: str) -> list[tuple[str, type]]:
 class Direction(ctypes.Structure):
     _fields_ = (
         *_fields(c_long, "inputs outputs"),
-        *_fields(c_void_p, "weight units narrowing widening"),
+        *_fields(c_void_p, "weight units lora_down lora_up"),
     )
 
 
 class Linear(ctypes.Structure):
     _fields_ = (
-        *_fields(Direction, "forth back"),
+        *_fields(Direction, "forward backward"),
         *_fields(c_void_p, "bias a b"),
         *_fields(c_long, "rank gradient"),
         ("scale", c_float),
@@ -66,12 +65,12 @@ class Layer(ctypes.Structure):
     )
 
 
-class Pass(ctypes.Structure):
+class PassArguments(ctypes.Structure):
     _fields_ = (
         *_fields(c_long, "heads groups width nodes"),
         *_fields(c_void_p, "parents node_of depth_of"),
         ("layers", ctypes.POINTER(Layer)),
-        *_fields(c_long, "hidden inner narrow first end rows strip threads"),
+        *_fields(c_long, "hidden inner padded_rank first end rows strip threads"),
         *_fields(c_void_p, "cos sin x kv"),
         *_fields(c_long, "kv_layer kv_half"),
         ("tape", c_void_p),
@@ -88,9 +87,9 @@ def instructions() -> str | None:
     return INSTRUCTIONS.get(capability) if sys.platform == "linux" else None
 
 
-def arithmetic(precision: str) -> Arithmetic:
-    """With "auto", the quickest that the kernels have for this CPU."""
-    if precision != "auto" or not instructions():
+def quickest() -> Arithmetic:
+    """Of those that the kernels have for this CPU."""
+    if not instructions():
         return "float32"
     if instructions() == INSTRUCTIONS["AVX2"]:
         return "int16"
@@ -122,12 +121,12 @@ def _load(flags: str) -> ctypes.CDLL | None:
         )
         return None
     for name in "forward", "backward", "tape_bytes":
-        getattr(library, name).argtypes = [ctypes.POINTER(Pass)]
+        getattr(library, name).argtypes = [ctypes.POINTER(PassArguments)]
     for name in "panel_width", "padded_rank", "tape_bytes":
         getattr(library, name).restype = c_long
     library.padded_rank.argtypes = [c_long]
     library.arrange_weights.argtypes = [ctypes.POINTER(Layer), c_long, c_long, c_long]
-    library.keep_rows.argtypes = [ctypes.POINTER(Pass), c_void_p, c_long]
+    library.keep_rows.argtypes = [ctypes.POINTER(PassArguments), c_void_p, c_long]
     library.product.argtypes = [ctypes.POINTER(Direction), c_void_p, c_long, c_long, c_void_p]
     return library
 

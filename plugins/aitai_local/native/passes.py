@@ -16,20 +16,20 @@ LONGEST_STRIP = {"float32": 72, "bfloat16": 72, "int16": 192}
 """A thread takes a strip of rows at a time, and reads all of a layer's weights for each."""
 
 
-class Pass:
+class KernelPass:
     """Some rows on their way through some stages, two to a layer. It owns what the kernels read."""
 
     def __init__(
         self,
         kernels: ctypes.CDLL,
-        common: library.Pass,
+        common: library.PassArguments,
         stages: range,
         kv: Tensor,
         rows: Sequence[Tensor],
     ) -> None:
-        """`kv` begins at the first stage's layer. `rows` are their nodes, depths and turns."""
+        """`kv` begins at the first stage's layer. `rows` are their nodes, depths, cos and sin."""
         self._kernels, self._kv, self._longest = kernels, kv, common.strip
-        self._described = p = library.Pass.from_buffer_copy(common)
+        self._described = p = library.PassArguments.from_buffer_copy(common)
         p.first, p.end, p.tape_rows = stages.start, stages.stop, len(rows[0])
         p.kv, (p.kv_layer, p.kv_half) = kv.data_ptr(), kv.stride()[:2]
         self._set(rows)

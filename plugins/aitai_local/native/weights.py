@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from aitai_local.model import compute
+from aitai_local.model.tree.layers import Arithmetic
 from aitai_local.native import buffers, library
 
 UNIT = 16
@@ -86,14 +87,14 @@ class BaseWeights:
         """It is here so as to last from job to job, and to go when the model does."""
 
     def packed(
-        self, modules: Sequence[Any], arithmetic: library.Arithmetic, *, back: bool
+        self, modules: Sequence[Any], arithmetic: Arithmetic, *, backward: bool
     ) -> Sequence[Packed]:
-        """The weights of linear layers or, for going `back`, their transposes."""
+        """The weights of linear layers or, for the `backward` pass, their transposes."""
         integers = arithmetic == "int16"
-        if (key := (id(modules[0].weight), back, integers)) not in self._packed:
+        if (key := (id(modules[0].weight), backward, integers)) not in self._packed:
             with compute.holding(self._packing):
                 if key not in self._packed:
-                    weights = [each.weight.T if back else each.weight for each in modules]
+                    weights = [each.weight.T if backward else each.weight for each in modules]
                     self._packed[key] = list(self._pack(weights, integers))
         return self._packed[key]
 
@@ -117,7 +118,7 @@ class BaseWeights:
 class Weights:
     """The kernels' description of a network's layers, with its adapter. It owns what they read."""
 
-    def __init__(self, network: Any, base: BaseWeights, arithmetic: library.Arithmetic) -> None:
+    def __init__(self, network: Any, base: BaseWeights, arithmetic: Arithmetic) -> None:
         self._base, self._arithmetic = base, arithmetic
         self.item = torch.bfloat16 if arithmetic == "bfloat16" else torch.float32
         """The type of the keys and values, and of the LoRA weights once they are arranged."""
@@ -135,16 +136,16 @@ class Weights:
             if hasattr(layer.self_attn, "q_norm"):
                 described.q_norm = self._address(layer.self_attn.q_norm.weight)
                 described.k_norm = self._address(layer.self_attn.k_norm.weight)
-            packed = base.packed(modules, arithmetic, back=False)
+            packed = base.packed(modules, arithmetic, backward=False)
             for each in zip(described.linears, modules, packed, strict=True):
                 self._describe(*each)
 
     def prepare_backward(self, layers: range) -> None:
         for number in layers:
-            if not (described := self.layers[number].linears)[0].back.weight:
-                packed = self._base.packed(self._modules[number], self._arithmetic, back=True)
+            if not (described := self.layers[number].linears)[0].backward.weight:
+                packed = self._base.packed(self._modules[number], self._arithmetic, backward=True)
                 for linear, weight in zip(described, packed, strict=True):
-                    weight.describe(linear.back)
+                    weight.describe(linear.backward)
 
     def _address(self, weight: Tensor) -> int:
         self._kept.append(weight.float())
@@ -152,8 +153,8 @@ class Weights:
 
     def _describe(self, linear: library.Linear, module: Any, packed: Packed) -> None:
         inputs, outputs = module.in_features, module.out_features
-        packed.describe(linear.forth)
-        linear.back, linear.gradient = library.Direction(outputs, inputs), -1
+        packed.describe(linear.forward)
+        linear.backward, linear.gradient = library.Direction(outputs, inputs), -1
         if module.bias is not None:
             linear.bias = self._address(module.bias)
         if isinstance(module, nn.Linear):
@@ -162,12 +163,12 @@ class Weights:
         assert all(each.dtype == torch.float32 and each.is_contiguous() for each in (a, b))
         linear.a, linear.b = a.data_ptr(), b.data_ptr()
         linear.rank, linear.scale = len(a), module.scaling["default"]
-        self.rank, narrow = max(self.rank, len(a)), padded(len(a))
-        arranged = torch.zeros(2, narrow * (inputs + outputs), dtype=self.item)
+        self.rank, padded_rank = max(self.rank, len(a)), padded(len(a))
+        arranged = torch.zeros(2, padded_rank * (inputs + outputs), dtype=self.item)
         self._kept += [a.data, b.data, arranged]
-        for way, row in zip((linear.forth, linear.back), arranged, strict=True):
-            way.narrowing = row.data_ptr()
-            way.widening = row.data_ptr() + narrow * way.inputs * self.item.itemsize
+        for way, row in zip((linear.forward, linear.backward), arranged, strict=True):
+            way.lora_down = row.data_ptr()
+            way.lora_up = row.data_ptr() + padded_rank * way.inputs * self.item.itemsize
         if a.requires_grad:
             linear.gradient = self.trained_size
             self.trained += [a, b]

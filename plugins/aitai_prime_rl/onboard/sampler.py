@@ -36,7 +36,7 @@ class Prompt:
 
 
 @dataclass(frozen=True)
-class Reply:
+class SampledTokens:
     prompt: list[int]
     tokens: list[int]
     logprobs: list[float]
@@ -88,13 +88,13 @@ class Sampler:
             )
         self._adapter_id = uuid.uuid4().hex
 
-    async def sample(self, prompts: Sequence[Prompt], temperature: float) -> list[Reply]:
+    async def sample(self, prompts: Sequence[Prompt], temperature: float) -> list[SampledTokens]:
         """A temperature of 0 gives the greedy reply."""
         connector, patient = aiohttp.TCPConnector(limit=MAX_REQUESTS), aiohttp.ClientTimeout()
         async with aiohttp.ClientSession(connector=connector, timeout=patient) as session:
             return await asyncio.gather(*(self._draw(session, p, temperature) for p in prompts))
 
-    async def _draw(self, session: Any, prompt: Prompt, temperature: float) -> Reply:
+    async def _draw(self, session: Any, prompt: Prompt, temperature: float) -> SampledTokens:
         assert self._model
         answer = await self._post(
             session,
@@ -118,7 +118,7 @@ class Sampler:
         logprobs = [each["logprob"] for each in choice["logprobs"]["content"]]
         if not all(each is not None and NO_LOGPROB < each < math.inf for each in logprobs):
             raise self._not_finite()
-        return Reply(prompt.tokens, choice["token_ids"], logprobs)
+        return SampledTokens(prompt.tokens, choice["token_ids"], logprobs)
 
     async def _post(self, session: Any, route: str, **body: object) -> Any:
         assert self.program

@@ -25,14 +25,14 @@ from . import config, weights
 from .models import Model
 from .programs import Program, free_port
 from .protocol import DIVERGED, Chat, Fault, Said, Spec, Step
-from .sampler import Prompt, Reply, Sampler
+from .sampler import Prompt, SampledTokens, Sampler
 
 START_SECONDS = 300
 POLL_SECONDS = 0.02
 OUT_OF_MEMORY = r"OutOfMemoryError|CUDA (error: )?out of memory"
 
 
-class Training:
+class TrainerSession:
     def __init__(
         self, parent: Path, spec: Spec, model: Model, lead_in: str, seed: int, sampler: Sampler
     ) -> None:
@@ -42,7 +42,7 @@ class Training:
         self._cleanup = contextlib.ExitStack()
         self._folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(dir=parent)))
         self._run = self._folder / "output" / "run_default"
-        self._replies: list[tuple[int, Reply]] = []
+        self._replies: list[tuple[int, SampledTokens]] = []
         self._steps = self._supervised_steps = self._served = 0
 
     async def start(self, gpu: str) -> None:
@@ -136,7 +136,7 @@ class Training:
     async def adapter(self) -> dict[str, bytes]:
         if not self._steps:
             # The trainer writes an adapter only after a step. This one changes nothing.
-            await self._step([self._rl_sample(Reply([0], [0], [0.0]), 0.0)], Step(0, 0, 1))
+            await self._step([self._rl_sample(SampledTokens([0], [0], [0.0]), 0.0)], Step(0, 0, 1))
         settings = json.loads((self._latest / weights.CONFIG).read_bytes())
         settings["base_model_name_or_path"] = self._model.name
         return {
@@ -177,7 +177,7 @@ class Training:
             env_name="job",
         )
 
-    def _rl_sample(self, reply: Reply, advantage: float) -> Any:
+    def _rl_sample(self, reply: SampledTokens, advantage: float) -> Any:
         """Each turn is a sample of its own, with the very tokens that the model saw."""
         before, after = len(reply.prompt), len(reply.tokens)
         return self._transport.TrainingSample(

@@ -17,7 +17,7 @@ from typing import Any, TextIO
 from . import gpus, models, weights
 from .protocol import MAX_LINE_BYTES, PRIME_RL, Chat, Fault, Said, Spec, Step
 from .sampler import Prompt, Sampler
-from .training import Training
+from .training import TrainerSession
 
 
 class Worker:
@@ -29,7 +29,7 @@ class Worker:
         self._adapter.mkdir()
         self._fetch = functools.cache(models.fetch)
         self._sampler: Sampler | None = None
-        self._training: Training | None = None
+        self._training: TrainerSession | None = None
 
     async def survey(self, wanted: list[str]) -> None:
         versions = [each.version for each in importlib.metadata.distributions(name="prime-rl")]
@@ -48,7 +48,9 @@ class Worker:
     async def begin(self, spec: dict[str, Any], lead_in: str, seed: int) -> None:
         assert self._sampler
         model = self._fetch(spec["model"])
-        self._training = Training(self._folder, Spec(**spec), model, lead_in, seed, self._sampler)
+        self._training = TrainerSession(
+            self._folder, Spec(**spec), model, lead_in, seed, self._sampler
+        )
         await self._training.start(self._gpus[-1])
 
     async def sample(self, chats: list[tuple[Chat, list[int]]]) -> list[tuple[int, Said]]:

@@ -196,9 +196,9 @@ def replay(patch, first, replies):
         for reply in asked:
             for token in waiting[reply.prompt].popleft():
                 features, [row] = forward.last([reply.prompt + tuple(reply.tokens)])
-                odds = (forward.logits(features)[row].float() / temperature).log_softmax(-1)
+                table = (forward.logits(features)[row].float() / temperature).log_softmax(-1)
                 reply.tokens.append(token)
-                reply.logprobs.append(odds[token].item())
+                reply.logprobs.append(table[token].item())
             assert reply.tokens[-1] in stops or len(reply.tokens) == reply.max_tokens
             assert len(reply.tokens) <= reply.max_tokens
 

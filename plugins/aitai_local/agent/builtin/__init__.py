@@ -1,4 +1,4 @@
-"""The agents that ship with aitai. docs/learning.md has the command that remakes each."""
+"""The agents that ship with aitai. CONTRIBUTING.md has the command that remakes each."""
 
 from pathlib import Path
 

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from aitai_local.model.tree import shared_prefix
-from aitai_local.model.tree.shared_prefix import Fan
+from aitai_local.model.tree.shared_prefix import PrefixGroup
 from aitai_local.model.tree.work import Piece
 
 CPU_SPREAD, GPU_SPREAD = 64, 192
@@ -39,23 +39,23 @@ class Block:
 
 @attrs.frozen
 class Chunk:
-    """Nodes that go through the layers at once: those of the blocks, then those of the fans."""
+    """Nodes that go through the layers at once: those of the blocks, then of the prefix groups."""
 
     nodes: list[int]
     blocks: Sequence[Block] = ()
-    fans: Sequence[Fan] = ()
+    prefix_groups: Sequence[PrefixGroup] = ()
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        groups: list[Block | Fan] = [*self.blocks, *self.fans]
+        groups: list[Block | PrefixGroup] = [*self.blocks, *self.prefix_groups]
         parts = queries.split_with_sizes([each.size for each in groups])
         mixed = list(map(Block.attend, self.blocks, parts, self._pick(keys), self._pick(values)))
-        for fan, part in zip(self.fans, parts[len(self.blocks) :], strict=True):
-            mixed.append(fan.attend(part, keys, values))
+        for group, part in zip(self.prefix_groups, parts[len(self.blocks) :], strict=True):
+            mixed.append(group.attend(part, keys, values))
         return torch.cat(mixed)
 
     def attend_only(self, rows: Tensor, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """The same for some rows alone, which in a long sequence may be very few."""
-        if self.fans or 2 * len(rows) > len(queries):
+        if self.prefix_groups or 2 * len(rows) > len(queries):
             return self.attend(queries, keys, values)[rows]
         ordered, order = rows.sort()
         blocks, start = [], 0
@@ -100,8 +100,8 @@ def for_decoding(work: Sequence[Piece], like: Tensor, heads: int) -> Chunk:
     if not (steps and like.is_cpu and like.dtype == torch.float32):
         return in_blocks(work, like)
     rest = in_blocks(list(itertools.filterfalse(shared_prefix.suits, work)), like)
-    made = shared_prefix.fans(steps, heads)
-    return Chunk(rest.nodes + [node for fan in made for node in fan.nodes], rest.blocks, made)
+    made = shared_prefix.group(steps, heads)
+    return Chunk(rest.nodes + [node for group in made for node in group.nodes], rest.blocks, made)
 
 
 def _nodes(work: Sequence[Piece]) -> list[int]:

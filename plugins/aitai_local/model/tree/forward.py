@@ -20,7 +20,7 @@ from torch import Tensor
 
 from aitai_local.model import compute
 from aitai_local.model.forward import Tokens, batches, distinct
-from aitai_local.model.speculative import Drafts
+from aitai_local.model.speculative import Speculator
 from aitai_local.model.tree import prefix_cache
 from aitai_local.model.tree.layers import Layers
 from aitai_local.model.tree.prefix_cache import Entry, PrefixCache, Shared
@@ -47,7 +47,7 @@ def supports(model: Any) -> bool:
 
 
 @attrs.frozen
-class Pass:
+class Rehearsal:
     """Features that have their gradients, and the row of each node."""
 
     features: Tensor
@@ -68,10 +68,10 @@ class TreeForward:
         saved = size * (14 * config.hidden_size + 4 * config.intermediate_size)
         self.sample_tokens: int = min(cache_bytes // kept, 2**17)
         self.train_tokens: int = min(activation_bytes // (saved * max(len(self._upper), 1)), 2**13)
-        self._rehearsed: Pass | None = None
+        self._rehearsed: Rehearsal | None = None
         self._trunk: Tensor | None = None
         """A common start's keys and values in the trained layers. Their gradients add up in it."""
-        self.drafts = Drafts() if like.is_cpu else None
+        self.speculator = Speculator() if like.is_cpu else None
         self._forget()
         self._allocate(0)
 
@@ -240,7 +240,7 @@ class TreeForward:
             features = self._whole(self._upper, paths, ends)
             self._top[self._tensor(ends)] = features.detach()
             self._topped.update(ends)
-            self._rehearsed = Pass(features, {node: row for row, node in enumerate(ends)})
+            self._rehearsed = Rehearsal(features, {node: row for row, node in enumerate(ends)})
 
     def _whole(self, layers: range, paths: Sequence[Path], wanted: Sequence[int]) -> Tensor:
         """Some layers' output for the wanted nodes, from nothing but the nodes' input."""

@@ -2,13 +2,25 @@
 
 import abc
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, Protocol
 
 import torch
 from torch import Tensor
 
 from aitai_local.model.forward import cost, size
 from aitai_local.model.tree.work import Work
+
+Arithmetic = Literal["float32", "bfloat16", "int16"]
+"""What the inputs of the products with the base model's weights are rounded to."""
+
+
+class Kernels(Protocol):
+    """A quicker stand-in for the PyTorch layers, on one base model's weights."""
+
+    def arithmetic(self, wanted: Arithmetic | Literal["auto"]) -> Arithmetic:
+        """The wanted one, or with "auto" the quickest. If that cannot run here, float32."""
+
+    def layers(self, network: Any, arithmetic: Arithmetic) -> "Layers": ...
 
 
 class Layers(abc.ABC):
@@ -70,7 +82,7 @@ class Layers(abc.ABC):
         embedded: Tensor = self._body.embed_tokens(tokens)
         return embedded.to(self.like.dtype)
 
-    def turns(self, depths: Sequence[int]) -> tuple[Tensor, Tensor]:
+    def rotary_cos_sin(self, depths: Sequence[int]) -> tuple[Tensor, Tensor]:
         """The rotary factors, for a head's vector and for that with its halves swapped."""
         cos, sin = (
             each[0, :, None] for each in self._body.rotary_emb(self.like, self.index(depths)[None])

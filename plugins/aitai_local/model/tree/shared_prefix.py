@@ -1,7 +1,7 @@
-"""Attention for decoding on a CPU: a few new nodes on each of several paths with a common start.
+"""Shared-prefix attention, to decode on a CPU: a few new nodes on paths with a common start.
 
 All the new nodes attend to the start together, so its keys are read once and never copied. Each
-then attends to the rest of its own path, and the two results are weighed by their total odds.
+then attends to the rest of its own path, and the two results are merged by their log-sum-exps.
 """
 
 import itertools
@@ -15,15 +15,15 @@ from torch import Tensor
 from aitai_local.model.tree.work import Path, Piece, in_common
 
 CALL_KEYS = 300
-"""Another fan costs about as much as copying this many keys."""
+"""Another group costs about as much as copying this many keys."""
 MOST_KEYS = 4096
-"""The most keys that a fan copies, so that they stay in the processor's cache."""
+"""The most keys that a group copies, so that they stay in the processor's cache."""
 LONG_START, MOST_NODES = 256, 128
-"""After a start this long, a fan also takes several nodes of one path, up to so many."""
+"""After a start this long, a group also takes several nodes of one path, up to so many."""
 
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """For queries by path, node, key head and head: the result, and the log of the total odds."""
+    """For queries by path, node, key head and head: the result, and the scores' log-sum-exp."""
     paths, nodes, groups, heads, width = q.shape
     mixed, total = torch._scaled_dot_product_flash_attention_for_cpu(
         q.transpose(1, 2).flatten(2, 3), k.transpose(1, 2), v.transpose(1, 2), attn_mask=mask
@@ -53,7 +53,7 @@ class Branches:
 
 
 @attrs.frozen
-class Fan:
+class PrefixGroup:
     nodes: list[int]
     common: Tensor | slice | None
     branches: Sequence[Branches]
@@ -78,7 +78,7 @@ def suits(piece: Piece) -> bool:
     return len(path) - start <= (MOST_NODES if start >= LONG_START else 1)
 
 
-def fans(work: Sequence[Piece], heads: int) -> list[Fan]:
+def group(work: Sequence[Piece], heads: int) -> list[PrefixGroup]:
     """For pieces in the order of their paths. `heads` is how many share each head of the keys."""
     groups, common, longest = [[work[0]]], [work[0][1]], len(work[0][0])
     for (before, _), (path, start) in itertools.pairwise(work):
@@ -92,10 +92,10 @@ def fans(work: Sequence[Piece], heads: int) -> list[Fan]:
             groups.append([(path, start)])
             common.append(start)
             longest = len(path)
-    return [_fan(group, shared, heads) for group, shared in zip(groups, common, strict=True)]
+    return [_group(each, shared, heads) for each, shared in zip(groups, common, strict=True)]
 
 
-def _fan(group: Sequence[Piece], shared: int, heads: int) -> Fan:
+def _group(group: Sequence[Piece], shared: int, heads: int) -> PrefixGroup:
     by_size: dict[int, list[Path]] = {}
     for path, start in group:
         by_size.setdefault(len(path) - start, []).append(path[shared:])
@@ -104,7 +104,7 @@ def _fan(group: Sequence[Piece], shared: int, heads: int) -> Fan:
         # A node's number is above its parent's.
         is_run = first[-1] - first[0] == shared - 1
         common = slice(first[0], first[-1] + 1) if is_run else torch.from_numpy(np.array(first))
-    return Fan(
+    return PrefixGroup(
         [node for size, paths in by_size.items() for path in paths for node in path[-size:]],
         common,
         [_branches(paths, size, heads) for size, paths in by_size.items()],

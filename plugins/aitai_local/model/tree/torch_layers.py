@@ -69,7 +69,7 @@ class TorchLayers(Layers):
         wanted: Sequence[int],
     ) -> Tensor:
         """The output for the `wanted` rows. Of the last layer, the others need only their keys."""
-        (cos, sin), width, rows = self.turns(depths), self.kv_shape[1], self.index(wanted)
+        (cos, sin), width, rows = self.rotary_cos_sin(depths), self.kv_shape[1], self.index(wanted)
         for number in layers:
             layer = self._layers[number]
             own, mlp, normalized = layer.self_attn, layer.mlp, _norm(layer.input_layernorm, x)

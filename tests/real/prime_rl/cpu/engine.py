@@ -68,11 +68,11 @@ async def generate(request):
     cache, generator = copy.deepcopy(cache), torch.Generator().manual_seed(asked["seed"])
     tokens, logprobs = [], []
     while True:
-        odds = (logits / (asked["temperature"] or 1)).log_softmax(-1)
+        table = (logits / (asked["temperature"] or 1)).log_softmax(-1)
         greedy = asked["temperature"] == 0
-        token = odds.argmax() if greedy else torch.multinomial(odds.exp(), 1, generator=generator)
+        token = table.argmax() if greedy else torch.multinomial(table.exp(), 1, generator=generator)
         tokens.append(token.item())
-        logprobs.append(odds[token].item())
+        logprobs.append(table[token].item())
         if tokens[-1] in asked["stop_token_ids"] or len(tokens) == asked["max_tokens"]:
             break
         logits, cache = forward(model, tokens[-1:], cache)
