@@ -1,7 +1,7 @@
-"""Plays agents and their rivals on the same fresh tasks: the experiment of docs/learning.md.
+"""Plays agents and their baselines on the same fresh tasks: the experiment of docs/results.md.
 
     python benchmarks/learning.py play OUT ARM... [--family F]... [--kind K]... [--tasks N]
-    python benchmarks/learning.py mend OUT AGENT [--kind K]... [--tasks N]
+    python benchmarks/learning.py fix OUT AGENT [--kind K]... [--tasks N]
     python benchmarks/learning.py tune OUT
     python benchmarks/learning_summary.py OUT RUN...
 
@@ -26,9 +26,10 @@ import results
 
 import aitai
 from aitai.blocking import together
+from aitai.run.episodes import Slot
 from aitai_agent import faults, recipes
-from aitai_agent.lessons import submission
-from aitai_agent.rival import FIXED
+from aitai_agent.baseline import FIXED
+from aitai_agent.demonstrations import submission
 
 SETUP = aitai.load_setup()
 HELD_OUT = SETUP.settings["tasks.held_out"]
@@ -100,9 +101,8 @@ class Bench(contextlib.AsyncExitStack):
     async def open(self, agent: str) -> aitai.Orchestrator:
         opened = aitai.Orchestrator(aitai.load_setup(agent=agent), self._tasks, 1)
         self._backend = getattr(self, "_backend", None) or opened.plugins["backend"]
-        opened.plugins = {**opened.plugins, "backend": self._backend}
         scratch = Path(self.enter_context(tempfile.TemporaryDirectory()))
-        await self.enter_async_context(opened.open(scratch))
+        await self.enter_async_context(opened.open(scratch, stand_ins={"backend": self._backend}))
         return opened
 
     def _folder(self, arm: str, given: aitai.TaskInstance) -> Path:
@@ -124,7 +124,7 @@ class Bench(contextlib.AsyncExitStack):
             for given in self._tasks:
                 if not ((folder := self._folder(arm, given)) / results.RESULT).exists():
                     policy = agent if name == arm else Misled(agent, self._other(given))
-                    talk = jobs.conversation(given, folder, policy)
+                    talk = jobs.episodes.conversation(given, folder, policy)
                     talks[arm, given] = talk.play(folder.name, aitai.derive_seed(given.seed, 0))
             drafts |= zip(talks, await together(talks.values()), strict=True)
 
@@ -136,7 +136,8 @@ class Bench(contextlib.AsyncExitStack):
                 episode, _ = await searches[arm].play(given, given.seed, folder)
             else:
                 drafts[arm, given].write(folder)
-                episode, _ = await jobs.finish(given, drafts[arm, given], folder)
+                slot = Slot(task=given, seed=given.seed, folder=folder)
+                episode, _ = await jobs.episodes.finish(slot, drafts[arm, given])
             return row(arm, given, episode)
 
         for given in self._tasks:
@@ -145,21 +146,25 @@ class Bench(contextlib.AsyncExitStack):
             for arm in arms:
                 shutil.rmtree(self._folder(arm, given) / "adapter", ignore_errors=True)
 
-    async def mend(self, agent: str) -> None:
-        """Each task's random job gets one slip, of the kinds that the warm start teaches."""
+    async def fix(self, agent: str) -> None:
+        """Each task's random job gets one error, of the kinds that the warm start teaches."""
         opened, talks = await self.open(agent), []
         for given in self._tasks:
             rng = random.Random(given.seed)
             recipe = recipes.draw(rng)
-            policy = Refused(opened.plugins["policy"], faults.spoiled(recipe, given.task, rng))
-            talks.append(opened.conversation(given, self._out, policy).play("mend", given.seed))
+            policy = Refused(
+                opened.plugins["policy"], faults.with_an_error(recipe, given.task, rng)
+            )
+            talks.append(
+                opened.episodes.conversation(given, self._out, policy).play("fix", given.seed)
+            )
         refused = [each for each in await together(talks) if each.refusals]
         for draft in refused:
-            print("mended" if draft.spec else "NOT mended", *draft.refusals, sep="\n    ")
-        print(f"{sum(bool(each.spec) for each in refused)} of {len(refused)} mended at once")
+            print("fixed" if draft.spec else "NOT fixed", *draft.refusals, sep="\n    ")
+        print(f"{sum(bool(each.spec) for each in refused)} of {len(refused)} fixed at once")
 
     async def tune(self) -> None:
-        """The fixed rival: the largest supervised job, at two learning rates."""
+        """The fixed baseline: the largest supervised job, at two learning rates."""
         jobs, gains = await self.open("rival:fixed"), {"1e-3": [], "3e-3": []}
         for given, lr in itertools.product(self._tasks, gains):
             job = await jobs.validate(given, recipes.job({**FIXED, "lr": lr}, given.task))
@@ -182,7 +187,7 @@ async def main(options: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("command", choices=["play", "mend", "tune"])
+    parser.add_argument("command", choices=["play", "fix", "tune"])
     parser.add_argument("out", type=Path)
     parser.add_argument("arms", nargs="*")
     parser.add_argument("--family", action="append", help="by default, the training families")

@@ -55,12 +55,14 @@ def evaluate_agent(
     out: StrPath | None = None,
     config: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
+    resume: bool = False,
     plugins: Iterable[object] = (),
 ) -> EvaluationReport:
     """Do what `aitai eval` does. `agent` is a run, a checkpoint, an adapter or a server's URL."""
     setup = load_setup(config, settings, agent=agent, plugins=plugins)
     folder = Path(out) if out else new_folder(Path("runs/evals"))
-    return block_on(Evaluation(setup, families, tasks, episodes).run(folder, lambda _: None))
+    work = Evaluation(setup, families, tasks, episodes)
+    return block_on(work.run(folder, lambda _: None, resume=resume))
 
 
 def validate_job(

@@ -19,6 +19,14 @@ class ConfigError(AitaiError):
     """The user's config or usage is wrong. Never retried."""
 
 
+class Halted(AitaiError):
+    """A run cannot go on for now. It is left in `state`, and can be resumed."""
+
+    def __init__(self, state: str, message: str) -> None:
+        super().__init__(message)
+        self.state = state
+
+
 class InfraError(AitaiError):
     """A machine or a service failed. Retried, then left out of the group: never scored."""
 

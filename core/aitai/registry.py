@@ -149,7 +149,8 @@ class Registry:
             self._found[kind, name] = find(kind=kind, name=name, locate=self._locate)
         if not (plugin := self.plugins[kind].get(name) or self._found[kind, name]):
             hint = " ".join([suggest(name, self.plugins[kind]), *self.faults])
-            raise ConfigError(f"There is no {kind.replace('_', ' ')} named {name!r}. {hint}")
+            which = f"named {name!r}" if name else "in the config, and no plugin offers a default"
+            raise ConfigError(f"There is no {kind.replace('_', ' ')} {which}. {hint}")
         return plugin
 
     def _locate(self, path: str) -> Path:
@@ -175,6 +176,10 @@ class Registry:
                 " ".join(["No plugin briefs the agent. Reinstall aitai.", *self.faults])
             )
         return tuple(messages)
+
+    def model_writer(self, folder: Path) -> hookspecs.WriteModel | None:
+        writer: hookspecs.WriteModel | None = self._manager.hook.aitai_export(folder=folder)
+        return writer
 
     def alarms(self, **arguments: Any) -> list[Alarm]:
         found = _observe("a wrapper", lambda: self.collect("aitai_alarms", **arguments))

@@ -6,7 +6,7 @@ import tomli_w
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aitai import JobSpec, Limits, Scheduler, SftSpec
+from aitai import ConfigError, JobSpec, Limits, Scheduler, SftSpec, load_setup
 from aitai.job.spec import read_spec
 from support.plugins import job_keys
 
@@ -166,3 +166,13 @@ def test_whatever_is_set_a_job_is_refused_or_honoured_within_the_limits(changes)
 def test_no_bytes_make_the_reader_raise(noise, place):
     result = read_spec(JOB[:place].encode() + noise + JOB[place:].encode(), LIMITS)
     assert isinstance(result, JobSpec) or all(each.message for each in result)
+
+
+def test_a_run_can_keep_its_jobs_to_rl():
+    def limits(stages):
+        return load_setup(settings={"tasks.stages": stages}).task("triage", 0).task.limits
+
+    assert "sft" in limits(["sft", "rl"]).job_tables
+    assert limits(["rl"]).job_tables == ("trainer.scheduler",)
+    with pytest.raises(ConfigError, match='Add "rl"'):
+        limits(["sft"])

@@ -40,7 +40,7 @@ def test_the_guide_runs_inside_an_event_loop(tmp_path, monkeypatch, capsys):
         )
 
     async def cell():
-        exec("".join(guides.blocks("docs/python.md", "python")), {})
+        exec("".join(guides.blocks("docs/plugins.md", "python", "Call aitai from Python")), {})
 
     asyncio.run(cell())
     first, second, third = capsys.readouterr().out.splitlines()

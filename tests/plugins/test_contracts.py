@@ -37,7 +37,7 @@ def test_the_endpoint(server):
 
 def test_the_local_backend_under_the_guides_wrapper(tiny_model):
     page = {"__name__": __name__}
-    for code in guides.blocks("docs/plugins.md", "python"):
+    for code in guides.blocks("docs/plugins.md", "python", "Write a plugin"):
         exec(code, page)
     page["MODEL"] = tiny_model
     page["test_the_backend_keeps_the_contract"]()

@@ -319,12 +319,12 @@ def test_options_that_could_cost_or_leak_are_refused_before_any_request(options,
 
 
 def test_the_guides_commands_run(aitai, server, tmp_path):
-    [hosted] = guides.blocks("docs/endpoints.md", "toml")
+    [hosted] = guides.blocks("docs/agents.md", "toml", "Use a chat server")
     (tmp_path / "hosted.toml").write_text(hosted.replace("https://api.example.com/v1", server.url))
     server.agent = lambda _: completion(content="I would rather not.")
     quick = sets({"backend.name": "instant", "sandbox.name": "landlock", "episode.max_turns": 1})
     quick += sets({"tasks.held_out": ["triage"]})
-    for _, *words in guides.commands("docs/endpoints.md"):
+    for _, *words in guides.commands("docs/agents.md", "Use a chat server"):
         words = [each.replace("http://localhost:8000/v1", server.url) for each in words]
         printed = aitai(*words, "--tasks", 1, *quick).stdout
         assert "costs about $" in printed if "--dry-run" in words else "95% intervals" in printed

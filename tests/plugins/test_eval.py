@@ -59,6 +59,24 @@ def test_an_agent_that_writes_nothing_scores_zero_and_an_outage_is_not_scored(
         library.evaluate_agent(server.url, tasks=9, out=tmp_path / "b", **options)
 
 
+def test_a_stopped_evaluation_goes_on_without_paying_twice(server, tmp_path, monkeypatch):
+    monkeypatch.setattr("aitai.job.retry.ATTEMPTS", 1)
+    settings = {"backend.name": "instant", "sandbox.name": "landlock", "episode.max_turns": 1}
+    options = {"families": ["echo"], "settings": settings, "plugins": [plugins], "out": tmp_path}
+    refusal = completion(content="No.")
+    server.script, server.agent = [refusal] * 2, lambda _: (200, "Down.")
+    with pytest.raises(library.AitaiError, match="in a row failed"):
+        library.evaluate_agent(server.url, tasks=9, **options)
+    with pytest.raises(library.ConfigError, match="began with another tasks"):
+        library.evaluate_agent(server.url, tasks=8, resume=True, **options)
+    server.requests.clear()
+    server.agent = lambda _: refusal
+    report = library.evaluate_agent(server.url, tasks=9, resume=True, **options)
+    assert (report.infra_failed, report.reward.n, len(server.requests)) == (0, 9, 7)
+    with pytest.raises(library.ConfigError, match="no stopped evaluation"):
+        library.evaluate_agent(server.url, tasks=9, resume=True, **options)
+
+
 def test_a_run_refuses_an_endpoint_before_any_work(aitai, server, tmp_path):
     policy = sets({"policy.name": "endpoint", "policy.url": server.url})
     assert "only samples" in aitai("run", "--out", "run", *policy, code=2).stderr
@@ -95,7 +113,7 @@ def test_the_guides_commands_run(aitai, server, tiny_model, tmp_path):
     quick = plugins.QUICK | small | {"steps": 1, "tasks.held_out": [], "episode.max_retries": 0}
     run = library.train_agent(out=tmp_path / "runs/first", settings=quick, plugins=[plugins])
     shutil.copytree(run.checkpoint, tmp_path / "my-adapter")
-    for _, *words in guides.commands("docs/eval.md"):
+    for _, *words in guides.commands("docs/agents.md", "Score an agent"):
         words = [each.replace("http://localhost:8000/v1", server.url) for each in words]
         models = sets({"tasks.models": [tiny_model], "episode.max_turns": 2})
         printed = aitai(*words, "--tasks", 1, *SIMULATED, *models).stdout

@@ -79,10 +79,11 @@ def run_job_check(tmp_path, replacement):
     """`aitai job check`, with other work in the place of validation."""
     program = f"""
 import aitai.cli, aitai.blocking, aitai.logs, asyncio, structlog
+from aitai.run.single_job import SingleJob
 aitai.logs.SILENCE_SECONDS, aitai.blocking.TICKS_A_MINUTE = 0.1, 1
 async def validate(_):
     {replacement}
-aitai.SingleJob.validate = validate
+SingleJob.validate = validate
 aitai.cli.main()
 """
     command = [sys.executable, "-c", program, "job", "check", ".", "--family", "triage"]
@@ -103,13 +104,14 @@ def test_a_second_signal_stops_at_once():
     program = """
 import asyncio
 import aitai.cli, sys
+from aitai.run.single_job import SingleJob
 async def slow_to_close():
     try:
         print(flush=True)
         await asyncio.sleep(3600)
     finally:
         await asyncio.sleep(3600)
-aitai.SingleJob.validate = lambda _: slow_to_close()
+SingleJob.validate = lambda _: slow_to_close()
 sys.argv = ['aitai', 'job', 'check', '.', '--family', 'triage']
 aitai.cli.main()
 """

@@ -171,6 +171,6 @@ def test_the_examples_of_the_brief_and_the_docs_play(landlock):
     examples = "".join(re.findall(r"```python\n(.*?)```", system, re.DOTALL))
     wrong, right = play(landlock, examples, "2222", "2122")
     assert [(len(each.chat), each.reward) for each in (wrong, right)] == [(8, 0), (4, 1)]
-    talking, calling = guides.blocks("docs/stateful.md", "python")
+    talking, calling = guides.blocks("docs/jobs.md", "python", "Train on several turns")
     assert [each.reward for each in play(landlock, talking, "45", "1111")] == [1, 0]
     assert play(landlock, calling, [add(3, "add"), add(7, "add"), "Done."])[0].reward == 1

@@ -15,6 +15,7 @@ from aitai.blocking import block_on
 from aitai.cli.shared import json_option, print_json, print_table, set_option
 from aitai.errors import AitaiError, redact
 from aitai.hookspecs import Check
+from aitai.run import loop
 from aitai.run.orchestrator import Orchestrator
 from aitai.run.setup import Setup, load_setup
 
@@ -74,7 +75,7 @@ def _folders() -> Iterator[Check]:
 
 async def _sandbox(setup: Setup) -> Check:
     try:
-        instance = setup.task(setup.settings["tasks.train"][0], 0)
+        instance = setup.task(setup.train_families[0], 0)
         orchestrator = Orchestrator(setup, [instance], 1)
         name, _ = await orchestrator.sandbox()
         job = await orchestrator.validate(instance, instance.reference_job)
@@ -88,9 +89,9 @@ async def _sandbox(setup: Setup) -> Check:
 async def _services(setup: Setup) -> AsyncIterator[Check]:
     name = f"{setup.settings['policy.name']} policy, {setup.settings['backend.name']} backend"
     try:
-        orchestrator = Orchestrator.for_run(setup)
-        for problem in await orchestrator.preflight() or [""]:
+        price = loop.plan(setup).price
+        for problem in await price.preflight() or [""]:
             yield Check(name, not problem, problem or "Ready.")
-        orchestrator.require_budget()
+        price.require_budget()
     except AitaiError as error:
         yield Check(name, False, str(error))

@@ -1,5 +1,6 @@
 """`aitai eval`."""
 
+import shlex
 from pathlib import Path
 
 import attrs
@@ -17,9 +18,11 @@ from aitai.cli.shared import (
     set_option,
     task_settings,
 )
+from aitai.errors import ConfigError
 from aitai.run.evaluation import Evaluation, EvaluationReport
 from aitai.run.setup import load_setup
 from aitai.store.folders import new_folder
+from aitai.types.events import Episode
 from aitai.types.tasks import Level
 
 PATH = click.Path(path_type=Path)
@@ -36,6 +39,7 @@ COUNT = click.IntRange(1)
 @click.option("--out", type=PATH, help="Folder to write results to.  [default: runs/evals/TIME]")
 @click.option("--config", type=PATH, help="Run config to take plugins, limits and reward from.")
 @set_option
+@click.option("--resume", is_flag=True, help="Go on with the stopped evaluation in --out.")
 @click.option("--dry-run", is_flag=True, help="Show the work and its cost, and start nothing.")
 @json_option
 def evaluate(
@@ -48,6 +52,7 @@ def evaluate(
     out: Path | None,
     config: Path | None,
     settings: tuple[str, ...],
+    resume: bool,
     dry_run: bool,
     as_json: bool,
 ) -> None:
@@ -58,20 +63,30 @@ def evaluate(
     """
     setup = load_setup(config, settings + task_settings(level, kinds), agent=agent)
     work = Evaluation(setup, family, tasks, episodes)
-    plan, count = work.orchestrator, work.orchestrator.workload.episodes
-    summary = f"{setup.agent}: {count} episodes on {', '.join(work.families)}. {plan.cost}"
+    price, count = work.orchestrator.price, work.orchestrator.workload.episodes
+    summary = f"{setup.agent}: {count} episodes on {', '.join(work.families)}. {price}"
     echo(summary, err=as_json or not dry_run)
     if dry_run:
         if as_json:
-            costs = {"expected_usd": plan.expected_usd, "most_usd": plan.most_usd}
+            costs = {"expected_usd": price.expected_usd, "most_usd": price.most_usd}
             print_json({"episodes": count, **costs})
         return
     out = out or new_folder(Path("runs/evals"))
-    report = block_on(work.run(out, lambda each: echo(f"  {describe_episode(each)}", err=True)))
+    try:
+        report = block_on(work.run(out, _progress, resume=resume))
+    except BaseException as error:
+        if not isinstance(error, ConfigError) and (out / "run.sqlite").exists():
+            again = f"--out {shlex.quote(str(out))} --resume"
+            error.add_note(f"Finished episodes are kept. To go on, give the command with {again}")
+        raise
     if as_json:
         print_json(attrs.asdict(report))
     else:
         _show(report, out)
+
+
+def _progress(episode: Episode) -> None:
+    echo(f"  {describe_episode(episode)}", err=True)
 
 
 def _show(report: EvaluationReport, out: Path) -> None:

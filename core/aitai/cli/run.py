@@ -11,6 +11,7 @@ from aitai.cli.outcome import show_outcome
 from aitai.cli.shared import json_option, print_json, set_option
 from aitai.cli.status import show_status
 from aitai.errors import ConfigError
+from aitai.run import loop
 from aitai.run.orchestrator import Orchestrator
 from aitai.run.results.status import read_run
 from aitai.run.setup import load_setup, resumed_setup
@@ -46,7 +47,7 @@ def run(
     folder = out or new_folder()
     if dry_run:
         setup = resumed_setup(folder, config, settings) if resume else load_setup(config, settings)
-        _show_plan(Orchestrator.for_run(setup), as_json)
+        _show_plan(loop.plan(setup), as_json)
         return
     quoted = shlex.quote(str(folder))
     again = f"aitai run --out {quoted} --resume"
@@ -71,15 +72,15 @@ def run(
 
 
 def _show_plan(plan: Orchestrator, as_json: bool) -> None:
-    config, work = plan.setup.config_table, plan.workload
+    config, work, price = plan.setup.config_table, plan.workload, plan.price
     if as_json:
         print_json(
             {
                 "config": config,
                 "episodes": work.episodes,
-                "expected_usd": plan.expected_usd,
-                "least_budget_usd": plan.most_usd,
-                "quotes": {table: attrs.asdict(quote) for table, quote in plan.quotes.items()},
+                "expected_usd": price.expected_usd,
+                "least_budget_usd": price.most_usd,
+                "quotes": {table: attrs.asdict(quote) for table, quote in price.quotes.items()},
             }
         )
         return
@@ -93,13 +94,13 @@ def _show_plan(plan: Orchestrator, as_json: bool) -> None:
         f"Jobs: {', '.join(work.models)} on {config['backend']['name']}, "
         f"up to {work.job_seconds:g} s each"
     )
-    for table, quote in plan.quotes.items():
+    for table, quote in price.quotes.items():
         click.echo(f"Cost of the {table}: about ${quote.expected_usd:,.2f}. {quote.basis}")
-    if not plan.quotes:
+    if not price.quotes:
         click.echo("Cost: nothing")
         return
     budget = f"${config['budget_usd']:,.2f}" if "budget_usd" in config else "not set"
     click.echo(
-        f"Total: about ${plan.expected_usd:,.2f}. budget_usd is {budget}; the run stops once less "
-        f"than a step's worst case, up to ${plan.most_usd:,.2f}, is left."
+        f"Total: about ${price.expected_usd:,.2f}. budget_usd is {budget}; the run stops once less "
+        f"than a step's worst case, up to ${price.most_usd:,.2f}, is left."
     )

@@ -87,7 +87,7 @@ def smoke(config: Path | None, settings: tuple[str, ...], as_json: bool) -> None
 def _smallest(config: Path | None, settings: Sequence[str]) -> Setup:
     """The config, with one short turn, one base model, a short time limit and the cap."""
     given = load_setup(config, settings)
-    limits = given.task(given.settings["tasks.train"][0], 0).task.limits
+    limits = given.task(given.train_families[0], 0).task.limits
     small = {
         "budget_usd": min(MOST_USD, given.settings.get("budget_usd", MOST_USD)),
         "episode.max_turns": 1,
@@ -100,24 +100,24 @@ def _smallest(config: Path | None, settings: Sequence[str]) -> Setup:
 
 
 async def _pass(setup: Setup, stages: Stages, folder: Path) -> None:
-    instance = setup.task(setup.settings["tasks.train"][0], 0)
+    instance = setup.task(setup.train_families[0], 0)
     orchestrator = Orchestrator(setup, [instance], 1)
     with stages.stage("check keys and cost"):
-        if orchestrator.most_usd > (cap := setup.settings["budget_usd"]):
+        price = orchestrator.price
+        if price.most_usd > (cap := setup.settings["budget_usd"]):
             raise AitaiError(
-                f"The worst case is ${orchestrator.most_usd:.2f}, over the cap of ${cap:.2f}. "
+                f"The worst case is ${price.most_usd:.2f}, over the cap of ${cap:.2f}. "
                 "Lower the backend's prices or deadlines with --set."
             )
-        if problems := await orchestrator.preflight():
+        if problems := await price.preflight():
             raise AitaiError("\n".join(problems))
-    stages.spent = lambda: orchestrator.spent_usd
+    stages.spent = lambda: price.budget.spent
     with stages.stage("validate job"):
         job = await _short_job(orchestrator, instance)
     plugins = orchestrator.plugins
     backend = Staged(plugins["backend"], stages, BACKEND)
     policy = Staged(plugins["policy"], stages, POLICY)
-    orchestrator.plugins = {"backend": backend, "policy": policy}
-    async with orchestrator.open(folder):
+    async with orchestrator.open(folder, stand_ins={"backend": backend, "policy": policy}):
         await orchestrator.play(instance, 0, folder / "agent")
         with stages.stage("sample"):
             if not (turn := policy.results.get("sample")) or not turn.length:

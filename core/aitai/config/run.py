@@ -23,20 +23,22 @@ Settings = Mapping[str, Any] | Sequence[str]
 @attrs.frozen(kw_only=True)
 class TasksConfig:
     level: Level = "small"
-    train: tuple[str, ...]
-    held_out: tuple[str, ...]
+    train: tuple[str, ...] = ()
+    held_out: tuple[str, ...] = ()
     kinds: tuple[str, ...] = attrs.field(default=(PLAIN,), validator=min_len(1))
     """Each task is of one of these, drawn by its seed from those that its family can supply."""
     draw: Literal["in-turn", "by-spread"] = "in-turn"
     """How the training families share the groups."""
     models: tuple[str, ...] | None = attrs.field(default=None, validator=optional(min_len(1)))
     """Base models in place of the families' own."""
+    stages: tuple[Literal["sft", "rl"], ...] = ("sft", "rl")
+    """What a job may use."""
     seconds: float | None = attrs.field(default=None, validator=optional(gt(0)))
     """A limit on a job's training time in place of the families' own."""
 
     def __attrs_post_init__(self) -> None:
-        if not self.train:
-            raise ValueError("tasks.train is empty. Name a family from `aitai family list`.")
+        if "rl" not in self.stages:
+            raise ValueError('Every job has an RL stage. Add "rl" to tasks.stages.')
         if not all(each.strip() for each in self.models or ()):
             raise ValueError("tasks.models has an empty name. Name a model, or a model's folder.")
         if both := set(self.train) & set(self.held_out):
@@ -101,7 +103,7 @@ class Config:
     max_off_policy_steps: int = attrs.field(default=0, validator=ge(0))
     algorithm: Choice
     budget_usd: float | None = attrs.field(default=None, validator=optional(ge(0)))
-    tasks: TasksConfig
+    tasks: TasksConfig = TasksConfig()
     episode: EpisodeConfig = EpisodeConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
     reward: Choice

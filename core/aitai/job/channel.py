@@ -107,6 +107,10 @@ class Taskset:
             raise self._worker.fail(GARBLED)
         return found[:MAX_VALUES]
 
+    async def opened(self, name: str) -> bool:
+        """Whether the job's code has so far opened a file of this name."""
+        return bool(await self._worker.ask("opened", {"name": name}, MAX_ERROR_BYTES, GARBLED))
+
     async def play(
         self, tasks: Sequence[int], sample: Sampler, *, turns: int, lead_in: str
     ) -> list[Rollout]:

@@ -6,6 +6,8 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import attrs
+
 from aitai.errors import JobError, Problem
 from aitai.job import spec
 from aitai.job.channel import Taskset, open_taskset
@@ -28,13 +30,21 @@ FLAT = (
 )
 
 
+@attrs.frozen
+class _Probe:
+    prompts: Sequence[Chat]
+    completions: Mapping[int, str]
+    warnings: tuple[str, ...]
+    read_settings: bool
+
+
 class Validator:
-    """Jobs that differ only in their settings often come close together, and share one probe."""
+    """Jobs that differ only in job.toml share one probe, unless their code opens that file."""
 
     def __init__(self, more: Callable[..., list[Problem]]) -> None:
         """`more` gives the problems that plugins find."""
         self._more, self._sandboxes = more, asyncio.Semaphore(os.cpu_count() or 1)
-        self._probes: Any = functools.lru_cache(KEPT_PROBES)(lambda _: (asyncio.Lock(), []))
+        self._probes: Any = functools.lru_cache(KEPT_PROBES)(lambda _: (asyncio.Lock(), {}))
 
     async def validate(
         self, files: Mapping[str, bytes], task: Task, sandbox: SandboxExecutor
@@ -57,19 +67,17 @@ class Validator:
             return problems
         stages = bool(checked.sft), bool(checked.max_steps)
         rest = {name: data for name, data in files.items() if name != spec.FILE}
-        reads_settings = any(b"toml" in data for name, data in rest.items() if name.endswith(".py"))
-        key = digest((sorted((files if reads_settings else rest).items()), task, stages))
-        lock, found = self._probes(key)
+        lock, probes = self._probes(digest((sorted(rest.items()), task, stages)))
         async with lock, self._sandboxes:
-            if not found:
-                found.append(await _probe(files, task, sandbox, *stages))
-        if isinstance(found[0], Problem):
-            return [found[0]]
-        prompts, completions, warnings = found[0]
-        job = Job(files, checked, warnings)
-        return (
-            _first(await asyncio.to_thread(self._problems, job, task, prompts, completions)) or job
-        )
+            probe = probes.get(None) or probes.get(files[spec.FILE])
+            probe = probe or await _probe(files, task, sandbox, *stages)
+            is_shared = isinstance(probe, _Probe) and not probe.read_settings
+            probes[None if is_shared else files[spec.FILE]] = probe
+        if isinstance(probe, Problem):
+            return [probe]
+        job = Job(files, checked, probe.warnings)
+        found = await asyncio.to_thread(self._problems, job, task, probe.prompts, probe.completions)
+        return _first(found) or job
 
     def _problems(
         self, job: Job, task: Task, prompts: Sequence[Chat], completions: Mapping[int, str]
@@ -83,12 +91,12 @@ class Validator:
 
 async def _probe(
     files: Mapping[str, bytes], task: Task, sandbox: SandboxExecutor, sft: bool, rl: bool
-) -> tuple[Sequence[Chat], Mapping[int, str], tuple[str, ...]] | Problem:
-    """The taskset's prompts and completions, and any warnings."""
+) -> _Probe | Problem:
     try:
         async with open_taskset(files, sandbox, seconds=PROBE_SECONDS, seed=0) as taskset:
             completions = await taskset.completions(task.lead_in) if sft else {}
-            return taskset.prompts, completions, await _try_rewards(taskset, task) if rl else ()
+            warnings = await _try_rewards(taskset, task) if rl else ()
+            return _Probe(taskset.prompts, completions, warnings, await taskset.opened(spec.FILE))
     except JobError as error:
         return error.problem
 

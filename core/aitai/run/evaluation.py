@@ -11,12 +11,16 @@ from typing import Any
 import attrs
 
 from aitai.blocking import together
-from aitai.errors import AitaiError
+from aitai.errors import AitaiError, ConfigError
+from aitai.run.episodes import Slot
 from aitai.run.orchestrator import Orchestrator
 from aitai.run.results import intervals
 from aitai.run.results.intervals import Interval
 from aitai.run.setup import Setup
 from aitai.seeds import derive_seed, digest
+from aitai.store.folders import UNFINISHED, results_folder
+from aitai.store.reader import DATABASE
+from aitai.store.writer import RunWriter, open_store
 from aitai.tasks.instance import TaskInstance
 from aitai.types.events import Episode
 from aitai.types.tasks import Level
@@ -69,7 +73,7 @@ class Evaluation:
         self, setup: Setup, families: Sequence[str] = (), tasks: int = 8, episodes: int = 1
     ) -> None:
         config = setup.config
-        self.families = families or config.tasks.held_out or config.tasks.train
+        self.families = families or config.tasks.held_out or setup.train_families
         self._setup, self._episodes, self._streak = setup, episodes, 0
         self._tasks = [
             setup.task(family, derive_seed(config.seed, "eval", name, i), name=name)
@@ -78,18 +82,34 @@ class Evaluation:
         ]
         self.orchestrator = Orchestrator(setup, self._tasks, len(self._tasks) * episodes)
 
-    async def run(self, out: Path, show: Callable[[Episode], object]) -> EvaluationReport:
+    async def run(
+        self, out: Path, show: Callable[[Episode], object], *, resume: bool = False
+    ) -> EvaluationReport:
         """`show` is given each episode as it ends. The report is also saved as `out`/eval.json."""
         slots = [
-            (task, out / "episodes" / f"{number:03}-{member:02}", member)
+            Slot(
+                task=task,
+                seed=derive_seed(task.seed, member),
+                folder=out / "episodes" / f"{number:03}-{member:02}",
+                resumes=True,
+            )
             for number, task in enumerate(self._tasks)
             for member in range(self._episodes)
         ]
-        async with self.orchestrator.open(out):
-            episodes = await together(self._play(*slot, show) for slot in slots)
-            for place, slot in enumerate(slots):
-                if not episodes[place].reward and self.orchestrator.budget.hold([slot[1].name]):
-                    episodes[place] = await self._play(*slot, show)
+        price = self.orchestrator.price
+        price.require_budget()
+        if resume and not ((out / DATABASE).is_file() and (out / UNFINISHED).is_file()):
+            raise ConfigError(f"{out} holds no stopped evaluation. Leave out --resume.")
+        with (
+            results_folder(out, redone=UNFINISHED if resume else "*"),
+            open_store(out, self._setup.config, is_new=not resume) as store,
+        ):
+            self._require_same(store)
+            async with self.orchestrator.start(store):
+                episodes = await together(self._play(slot, show) for slot in slots)
+                for place, slot in enumerate(slots):
+                    if not episodes[place].reward and price.budget.hold([slot.id]):
+                        episodes[place] = await self._play(slot, show)
         size = self._episodes
         tasks = tuple(
             _task(episodes[i * size : (i + 1) * size], self._conditions(task))
@@ -105,7 +125,7 @@ class Evaluation:
             seed=self._setup.config.seed,
             families={name: _summarise([t for t in tasks if t.family == name]) for name in names},
             infra_failed=sum(each.reward is None for each in episodes),
-            spent_usd=self.orchestrator.spent_usd,
+            spent_usd=price.budget.spent,
             tasks=tasks,
         )
         (out / "eval.json").write_text(json.dumps(attrs.asdict(report), indent=1), "utf-8")
@@ -121,11 +141,26 @@ class Evaluation:
         hidden = digest(tuple((item.prompt, item.answer) for item in task.hidden))[:16]
         return keys | limits | {"hidden items": hidden}
 
-    async def _play(
-        self, task: TaskInstance, folder: Path, member: int, show: Callable[[Episode], object]
-    ) -> Episode:
-        episode, _ = await self.orchestrator.play(task, derive_seed(task.seed, member), folder)
-        shutil.rmtree(folder / "adapter", ignore_errors=True)
+    def _require_same(self, store: RunWriter) -> None:
+        """What a resume adds must be of the same agent, on the same tasks."""
+        setup = self._setup
+        work = setup.fixed_settings | {
+            "agent": str(setup.checkpoint and setup.checkpoint.resolve())
+        }
+        work["tasks"] = digest((self._episodes, [self._conditions(each) for each in self._tasks]))
+        begun = store.fact("evaluation") or work
+        if differing := [key for key in begun | work if begun.get(key) != work.get(key)]:
+            raise ConfigError(
+                f"The evaluation in {store.folder} began with another {', '.join(differing)}. "
+                "Give the same command and hidden key, or another --out."
+            )
+        store.record(evaluation=work)
+
+    async def _play(self, slot: Slot, show: Callable[[Episode], object]) -> Episode:
+        if episode := self.orchestrator.episodes.scored(slot.id):
+            return episode
+        episode, _ = await self.orchestrator.play_slot(slot)
+        shutil.rmtree(slot.folder / "adapter", ignore_errors=True)
         show(episode)
         self._streak = 0 if episode.reward else self._streak + 1
         if self._streak >= LONGEST_STREAK:

@@ -1,6 +1,7 @@
 """Which episodes a run plays. It follows from the config and finished steps, so a resume agrees."""
 
 import random
+import re
 from collections.abc import Mapping, Sequence
 
 import attrs
@@ -16,8 +17,8 @@ LEAST_SPREAD = 0.05
 
 
 @attrs.frozen(kw_only=True)
-class Slot:
-    """An episode that is yet to be played."""
+class Planned:
+    """An episode of a run, whose task is not yet made."""
 
     id: str
     step: int
@@ -27,7 +28,7 @@ class Slot:
     held_out: bool = False
 
 
-def groups(config: Config, step: int, spreads: Mapping[str, float]) -> list[list[Slot]]:
+def groups(config: Config, step: int, spreads: Mapping[str, float]) -> list[list[Planned]]:
     """The training episodes of a step: a group for each fresh task.
 
     The families take turns, unless `spreads` has all of them. Each is then drawn in proportion.
@@ -39,7 +40,7 @@ def groups(config: Config, step: int, spreads: Mapping[str, float]) -> list[list
         families = rng.choices(names, [spreads[each] + LEAST_SPREAD for each in names], k=count)
     return [
         [
-            Slot(
+            Planned(
                 id=f"{step:04}-{group:02}-{member:02}",
                 step=step,
                 family=family,
@@ -52,11 +53,11 @@ def groups(config: Config, step: int, spreads: Mapping[str, float]) -> list[list
     ]
 
 
-def evaluation(config: Config, step: int) -> list[Slot]:
+def evaluation(config: Config, step: int) -> list[Planned]:
     """Held-out episodes. Tasks and random numbers never change: only the agent differs."""
     tasks = [(name, i) for name in config.tasks.held_out for i in range(config.evaluation.tasks)]
     return [
-        Slot(
+        Planned(
             id=f"{step:04}-held-{number:02}",
             step=step,
             family=name,
@@ -101,5 +102,6 @@ def workload(
     )
 
 
-def step_of(episode: str) -> int:
-    return int(episode.partition("-")[0])
+def step_of(episode: str) -> int | None:
+    """None for an episode that is no part of a run."""
+    return int(episode.partition("-")[0]) if re.fullmatch(r"\d+-(\d+|held)-\d+", episode) else None

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +57,17 @@ class Setup:
         return configs.to_keys(self.config)
 
     @property
+    def resumable(self) -> list[str]:
+        """The keys and tables that alter no result so far."""
+        return [*RESUMABLE, *(f"{key}.{o}" for key, each in self.chosen() for o in each.resumable)]
+
+    @property
+    def fixed_settings(self) -> dict[str, Any]:
+        """Those that a resume may not change."""
+        free = tuple(f"{each}." for each in self.resumable)
+        return {key: each for key, each in self.settings.items() if not f"{key}.".startswith(free)}
+
+    @property
     def config_table(self) -> Mapping[str, Any]:
         """The same in nested tables, as a TOML file has them."""
         return configs.to_table(self.config)
@@ -85,7 +96,7 @@ class Setup:
 
     def chosen(self) -> Iterator[tuple[str, Plugin[Any]]]:
         for table, kind in PLUGIN_TABLES.items():
-            if (name := getattr(self.config, table).name) != "auto":
+            if (name := getattr(self.config, table).name) not in ("", "auto"):
                 yield table, self.registry.get(kind, name)
 
     def plugin(self, kind: Kind, name: str) -> Plugin[Any]:
@@ -112,11 +123,18 @@ class Setup:
             self._sound.add(family)
         return instance
 
+    @property
+    def train_families(self) -> Sequence[str]:
+        if not (families := self.config.tasks.train):
+            fix = "tasks.train is empty. Name a family from `aitai family list`."
+            raise ConfigError(" ".join([fix, *self.registry.faults]))
+        return families
+
     def first_tasks(self) -> list[TaskInstance]:
         """One of each training family, then of each held-out one, which must be none of those."""
         tasks, listed = self.config.tasks, self.registry.plugins["task_family"].keys()
         train, held_out = (
-            [self.task(f, 0) for f in each] for each in (tasks.train, tasks.held_out)
+            [self.task(f, 0) for f in each] for each in (self.train_families, tasks.held_out)
         )
         for one, other in itertools.product(train, held_out):
             if not {one.name, other.name} <= listed and one.fingerprint == other.fingerprint:
@@ -148,9 +166,11 @@ class Setup:
 
     def _own_start(self) -> dict[str, str]:
         """The weights that the config names may have moved or changed since the run began."""
+        if not self.first_checkpoint:
+            return {}
         key = self.plugin("policy_trainer", self.config.policy.name).starts_from
-        is_kept = self.first_checkpoint and key in self.config.policy.options
-        return {key: str(self.first_checkpoint)} if key and is_kept else {}
+        is_set = key in self.config.policy.options
+        return {key: str(self.first_checkpoint)} if key and is_set else {}
 
     async def sandbox(self) -> tuple[str, SandboxExecutor]:
         """The config's executor, which has passed the quick checks, and its name."""
@@ -199,6 +219,8 @@ def resumed_setup(
     """The setup for going on with a run: its stored config, with the changes that are allowed."""
     registry = _registry(plugins)
     with RunReader(run) as store:
+        if store.fact("evaluation") or (store.count_episodes() and not store.checkpoint()):
+            raise ConfigError(f"{run} is not from `aitai run`. Give the command that made it.")
         stored, done = configs.to_table(store.config()), store.steps_done()
         registry.paths, first = inputs.paths(store), store.first_checkpoint()
     old = Setup(_resolve(stored, registry), registry)
@@ -208,19 +230,17 @@ def resumed_setup(
     if new.config.steps < done == old.config.steps:
         log.warning("the run has taken more steps than that already", steps=done)
         new = Setup(attrs.evolve(new.config, steps=done), registry)
-    before, after = old.settings, new.settings
-    free = [*RESUMABLE, *(f"{key}.{o}" for key, plugin in old.chosen() for o in plugin.resumable)]
-    raised = ["steps"] * (after["steps"] > before["steps"])
+    before, after = old.fixed_settings, new.fixed_settings
+    before["steps"] = max(before["steps"], after["steps"])
     refused = [
         f"\n  {key}: {before.get(key)!r} -> {after.get(key)!r}"
         for key in {**before, **after}
         if before.get(key) != after.get(key)
-        and not any(f"{key}.".startswith(f"{each}.") for each in free + raised)
     ]
     if refused:
         raise ConfigError(
-            f"A resume may raise steps, and change {', '.join(free)}. Undo these, or start a new "
-            f"run:{''.join(refused)}"
+            f"A resume may raise steps, and change {', '.join(old.resumable)}. Undo these, or "
+            f"start a new run:{''.join(refused)}"
         )
     return attrs.evolve(new, first_checkpoint=first)
 
@@ -262,11 +282,7 @@ def create(registry: Registry, kind: Kind, name: str, table: Mapping[str, Any]) 
 
 def _resolve(table: Mapping[str, Any], registry: Registry) -> Config:
     """Check a config against the plugins, and spell out the defaults of their options."""
-    try:
-        config = configs.from_table(table, registry.defaults)
-    except ConfigError as error:
-        # A plugin that did not load may have held a default.
-        raise ConfigError(" ".join([str(error), *registry.faults])) from error
+    config = configs.from_table(table, registry.defaults)
     for family in (*config.tasks.train, *config.tasks.held_out):
         registry.get("task_family", family)
     for name in config.tasks.kinds:
@@ -275,6 +291,9 @@ def _resolve(table: Mapping[str, Any], registry: Registry) -> Config:
     choices: dict[str, Any] = {}
     for key, kind in PLUGIN_TABLES.items():
         choice = getattr(config, key)
+        if not (choice.name or choice.options):
+            # No plugin offers a default. That is an error only for a command that needs one.
+            continue
         if (key, choice.name) != ("sandbox", "auto"):
             plugin = registry.get(kind, choice.name)
             given = {**plugin.defaults(configs.to_keys(config)), **choice.options}
@@ -310,5 +329,5 @@ def _locate(
     raise ConfigError(
         f"{place} is not an agent. Give a run's folder, one of its checkpoints, a PEFT adapter's "
         "folder with its adapter_config.json, the http(s) URL of a chat server, command:PROGRAM, "
-        "or a name from docs/eval.md, such as builtin:trained."
+        "or a name from docs/agents.md, such as builtin:trained."
     )

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from aitai.run.episodes import Episodes
-from aitai.run.orchestrator import Orchestrator
-from aitai.run.schedule import Slot
+from aitai.run.orchestrator import Orchestrator, Plugins
+from aitai.run.schedule import Planned
 from aitai.run.setup import load_setup, resumed_setup
+from aitai.run.stored_run import open_run
 from aitai.store.reader import DATABASE
 from aitai.types.events import Episode
 
@@ -25,23 +25,25 @@ class SingleEpisode:
             setup = resumed_setup(folder, config, settings, plugins)
         else:
             setup = load_setup(config, settings, plugins=plugins)
-        family, seed = setup.config.tasks.train[0], setup.config.seed
-        self._slot = Slot(id="0001-00-00", step=1, family=family, task_seed=seed, seed=seed)
+        family, seed = setup.train_families[0], setup.config.seed
+        self._plan = Planned(id="0001-00-00", step=1, family=family, task_seed=seed, seed=seed)
         self.orchestrator = Orchestrator(setup, [setup.task(family, seed)], 1)
 
     @property
     def _is_begun(self) -> bool:
         return (self._folder / DATABASE).exists()
 
-    async def run(self) -> Episode:
-        async with self.orchestrator.open_run(self._folder, resume=self._is_begun) as store:
-            if store.checkpoint() is None:
-                store.finish_step(0, None)
-            if not ((episode := store.episode(self._slot.id)) and episode.reward):
-                episodes = Episodes(self.orchestrator, store)
-                with self.orchestrator.budget.spending(self._slot.id):
-                    draft = await episodes.draft(self._slot, keep_turns=True)
-                    episode = await episodes.finish(self._slot, draft)
-            if episode.reward and not store.steps_done():
-                store.finish_step(1, None)
+    async def run(self, stand_ins: Plugins | None = None) -> Episode:
+        opening = open_run(
+            self.orchestrator, self._folder, resume=self._is_begun, stand_ins=stand_ins
+        )
+        async with opening as run:
+            if run.store.checkpoint() is None:
+                run.store.finish_step(0, None)
+            if not (episode := run.episodes.scored(self._plan.id)):
+                with run.price.budget.spending(self._plan.id):
+                    draft = await run.draft(self._plan, keep_turns=True)
+                    episode = await run.finish(self._plan, draft)
+            if episode.reward and not run.store.steps_done():
+                run.store.finish_step(1, None)
             return episode

@@ -48,11 +48,11 @@ class SingleJob:
     async def run(self, out: Path) -> tuple[JobResult, float | None]:
         """The result, and the reward that an episode with this job would earn.
 
-        It leaves `adapter/`, `job/`, `result.json` and `hidden.jsonl` in `out`.
+        It leaves `adapter/`, `job/`, `result.json`, `hidden.jsonl` and its store in `out`.
         """
         if isinstance(job := await self.validate(), list):
             return JobResult(status="invalid", error="\n".join(map(str, job))), 0.0
-        async with self._orchestrator.open(out):
+        async with self._orchestrator.open(out, keep=True):
             log.info("training", model=job.spec.model, steps=job.spec.max_steps)
             episode, outcome = await self._orchestrator.train(self._instance, job, out)
             self._write(outcome, out)

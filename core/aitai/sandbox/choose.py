@@ -23,9 +23,9 @@ async def strongest(registry: Registry) -> tuple[str, SandboxExecutor]:
                 return plugin.name, sandbox
             log.warning("sandbox failed its check", sandbox=plugin.name, reason=fault)
         faults.append(f"\n  {plugin.name}: {fault}")
-    raise AitaiError(
-        f"No sandbox works here, and job code is not run without one. Fix one:{''.join(faults)}"
-    )
+    fix = f"Fix one:{''.join(faults)}" if faults else "Install one, or set sandbox.name."
+    cause = "No sandbox works here, and job code is not run without one."
+    raise AitaiError(" ".join([cause, fix, *registry.faults]))
 
 
 async def first_fault(registry: Registry, sandbox: Any) -> str | None:

@@ -101,6 +101,10 @@ class RunReader:
             return isinstance(error, BlockingIOError)
         return False
 
+    def has_begun(self) -> bool:
+        tables = ("steps", "episodes", "drafts", "charges")
+        return any(self._one(f"SELECT count(*) FROM {each}") for each in tables)
+
     def steps_done(self) -> int:
         return int(self._one("SELECT max(step) FROM steps") or 0)
 
@@ -141,8 +145,8 @@ class RunReader:
         query = "SELECT step, total(usd) FROM charges GROUP BY step ORDER BY step"
         return dict(self._db.execute(query))
 
-    def count_episodes(self) -> int:
-        return int(self._one("SELECT count(*) FROM episodes"))
+    def count_episodes(self, *, scored: bool = False) -> int:
+        return int(self._one(f"SELECT count({'reward' if scored else '*'}) FROM episodes"))
 
     def episode(self, episode: str) -> Episode | None:
         record = self._one("SELECT record FROM episodes WHERE id = ?", episode)

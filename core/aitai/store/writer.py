@@ -4,6 +4,7 @@ Files are written first and a database transaction then makes them count. Whatev
 does not mention is written again when the run resumes.
 """
 
+import asyncio
 import contextlib
 import datetime
 import json
@@ -20,11 +21,13 @@ from pathlib import Path
 
 import filelock
 import tomli_w
+from structlog.contextvars import bound_contextvars
 
+from aitai import logs
 from aitai.config.run import Config, KeepConfig, to_table
-from aitai.errors import ConfigError
+from aitai.errors import ConfigError, Halted, redact
 from aitai.store import schema
-from aitai.store.folders import EARLIER, new_folder
+from aitai.store.folders import EARLIER, UNFINISHED, new_folder
 from aitai.store.reader import DATABASE, LOCK, RunReader, T, checksum, converter
 from aitai.types.events import Alarm, Episode
 from aitai.types.policy import Update
@@ -35,8 +38,8 @@ AT_THE_START = (DATABASE, LOCK, "config.toml", "log.jsonl", INPUTS, "plugins", "
 
 
 @contextlib.contextmanager
-def open_run(folder: Path, config: Config, *, is_new: bool) -> Iterator["RunWriter"]:
-    """Be the one writer of a run."""
+def open_store(folder: Path, config: Config, *, is_new: bool) -> Iterator["RunWriter"]:
+    """Be the one writer of a folder's store."""
     existed = folder.exists()
     if is_new:
         _require_unused(folder)
@@ -55,7 +58,7 @@ def open_run(folder: Path, config: Config, *, is_new: bool) -> Iterator["RunWrit
             try:
                 yield store
             except BaseException:
-                if is_new and store.checkpoint() is None and not store.spending():
+                if is_new and not store.has_begun():
                     # Nothing was done, so leave the name free for a corrected config.
                     _take_back(folder, existed)
                 raise
@@ -74,8 +77,9 @@ def _take_back(folder: Path, existed: bool) -> None:
 def _require_unused(folder: Path) -> None:
     if (folder / DATABASE).exists():
         raise ConfigError(f"{folder} holds a run. Add --resume to go on, or give another --out.")
+    ours = LOCK, PARTIAL, UNFINISHED, EARLIER
     if folder.exists() and not (
-        folder.is_dir() and all(each.name.startswith((LOCK, PARTIAL)) for each in folder.iterdir())
+        folder.is_dir() and all(each.name.startswith(ours) for each in folder.iterdir())
     ):
         raise ConfigError(f"{folder} is not an empty folder. Give another --out.")
 
@@ -99,6 +103,9 @@ def _create(folder: Path, config: Config) -> None:
 
 
 class RunWriter(RunReader):
+    ended: str | None = None
+    """The state in which `running` left it."""
+
     def _upgrade(self) -> None:
         schema.migrate(self._db, self.folder)
 
@@ -107,9 +114,24 @@ class RunWriter(RunReader):
             rows = [(key, json.dumps(value)) for key, value in facts.items()]
             self._db.executemany("REPLACE INTO run VALUES (?, ?)", rows)
 
-    def save_config(self, config: Config) -> None:
-        self.record(config=to_table(config))
-        (self.folder / "config.toml").write_text(tomli_w.dumps(to_table(config)), "utf-8")
+    @contextlib.contextmanager
+    def running(self, config: Config) -> Iterator[None]:
+        """Keep the config and the log of the work inside this, and how it ends."""
+        self.record(state="running", error=None, config=to_table(config))
+        state, cause = "finished", None
+        try:
+            (self.folder / "config.toml").write_text(tomli_w.dumps(to_table(config)), "utf-8")
+            with logs.to_file(self.folder / "log.jsonl"), bound_contextvars(run=self.fact("id")):
+                yield
+        except BaseException as error:
+            stopped = "stopped" if isinstance(error, asyncio.CancelledError) else "failed"
+            state, cause = error.state if isinstance(error, Halted) else stopped, str(error)
+            raise
+        finally:
+            self.ended = state
+            # The disk may be full. The run then shows as crashed, and resumes all the same.
+            with contextlib.suppress(sqlite3.Error):
+                self.record(state=state, error=redact(cause) if cause else None)
 
     def save_draft(self, episode: str, step: int, held_out: bool, draft: object) -> None:
         data = zlib.compress(converter.dumps(draft).encode(), 1)

@@ -35,6 +35,8 @@ class TaskInstance:
         tables = [
             each for each in task.limits.job_tables if job_tables is None or each in job_tables
         ]
+        if "sft" not in config.tasks.stages:
+            tables = [each for each in tables if each != "sft"]
         limits = attrs.evolve(
             task.limits,
             models=config.tasks.models or task.limits.models,
@@ -57,7 +59,7 @@ class TaskInstance:
                 return found
         raise ConfigError(
             f"The family {self.name} has no task of the kind {' or '.join(wanted)}. Add {PLAIN} to "
-            "tasks.kinds, or see docs/task-kinds.md for what a family needs for each kind."
+            "tasks.kinds, or see docs/families.md for what a family needs for each kind."
         )
 
     @property

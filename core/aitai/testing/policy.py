@@ -13,7 +13,7 @@ from aitai.types.policy import Message, Policy, PolicyTrainer, Trajectory, Turn,
 
 async def check(create: Callable[[], Policy], model: str, max_drift: float) -> None:
     setup = load_setup(None, {"episode.max_turns": TURNS, "episode.max_tokens": TOKENS})
-    instance = setup.task(setup.settings["tasks.train"][0], 0)
+    instance = setup.task(setup.train_families[0], 0)
     instance.task = small_task(model)
     request = TurnRequest(
         episode="0001-00-00",

@@ -10,21 +10,23 @@ Tools are offered and called in tagged JSON, so a backend only ever sees chats o
 
 import asyncio
 import contextlib
-import functools
+import decimal
 import inspect
 import json
+import numbers
 import os
 import re
+import reprlib
 from collections.abc import AsyncIterator, Sequence
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
+import numpy
 import verifiers.v1 as vf
 from verifiers.v1.harnesses.utils.compaction import truncate_tool_output
 from verifiers.v1.harnesses.utils.mcp import mcp_content_to_chat_content
 from verifiers.v1.state import state_cls
 from verifiers.v1.trace import ModelCall
-from verifiers.v1.utils import decorators
 from verifiers.v1.utils.decorators import discover_decorated
 from verifiers.v1.utils.generic import concrete_type
 
@@ -71,21 +73,35 @@ NO_USAGE = dict.fromkeys(
 )
 
 
-def quicken_scoring() -> None:
-    """For each reply, verifiers looks up the task's hooks again, and makes a task of each call."""
+class CheckedTrace(vf.Trace):  # type: ignore[misc]
+    """verifiers calls float() on a reward, which would let "1.0" through."""
 
-    async def invoke_all(hooks: list[Any], available: dict[str, Any]) -> Any:
-        if len(hooks) > 1:
-            return await decorators.invoke_all(hooks, available)
-        return [await decorators.invoke(hook, available) for hook in hooks]
+    largest: ClassVar[float]
+    scored: ClassVar[Any] = None
+    """The task whose rewards are being recorded."""
 
-    # A task may not be hashable, but its methods are.
-    find = functools.lru_cache(lambda own, kind: discover_decorated(own.__self__, kind))
-    decorators.inspect = SimpleNamespace(**vars(inspect))
-    decorators.inspect.signature = functools.lru_cache(inspect.signature)
-    scoring = vars(inspect.getmodule(vf.Task))
-    scoring.update(invoke_all=invoke_all, inspect=decorators.inspect)
-    scoring["discover_decorated"] = lambda task, kind: find(task.score, kind)
+    def record_reward(self, name: str, value: Any, weight: Any = 1.0) -> None:
+        self.check(name, value)
+        super().record_reward(name, value, weight)
+
+    @classmethod
+    def check(cls, name: str, value: Any) -> None:
+        if type(value) is numpy.ndarray and not value.ndim:
+            value = value[()]
+        number = isinstance(value, numbers.Real | decimal.Decimal | numpy.bool_)
+        if not (number and value == value and abs(value) <= cls.largest):
+            raise Refusal(
+                f"The reward {name} is {reprlib.repr(value)}. Return a finite number from "
+                f"{-cls.largest:,.0f} to {cls.largest:,.0f}.",
+                getattr(cls.scored, str(name), None),
+            )
+
+
+class LoadedEnv(vf.Env):  # type: ignore[misc]
+    """Goes under a job's `Env`. The library's would import the taskset again, and run an agent."""
+
+    def __init__(self, config: Any) -> None:
+        self.config = config
 
 
 def opening(data: Any) -> list[Any]:
@@ -154,13 +170,7 @@ class LoadedJob:
         for name, value in agent:
             if name != "max_turns" and value != getattr(usual, name):
                 raise Refusal(f"The agent's config may set only max_turns. Remove {name}.")
-
-        # The library's own would import the taskset again, and prepare the agent's program.
-        def begin(env: Any, config: Any) -> None:
-            env.config, env.taskset = config, taskset
-
-        vf.Env.__init__ = begin
-        self.env = kind(config)
+        self.env = type(kind.__name__, (kind, LoadedEnv), {"taskset": taskset})(config)
 
     async def add(self, task: Any) -> Chat:
         """The chat with which every rollout of the task starts."""
@@ -187,6 +197,7 @@ class LoadedJob:
         """What the model is told next, or the reward. A reply of None ends the rollout."""
         if (agent := self._agents.pop(rollout, None)) is None:
             agent = RolloutAgent(self, self.tasks[task], self._openings[task])
+        CheckedTrace.scored = self.tasks[task]
         result = await agent.answer(reply, last)
         if agent.expected:
             raise Refusal(
@@ -259,7 +270,7 @@ class RolloutAgent:
         if self.trace is not None:
             raise Refusal(ONE_RUN)
         self._played = task
-        self.trace = vf.Trace(
+        self.trace = CheckedTrace(
             id=os.urandom(16).hex(),
             task=vf.TraceTask(
                 type=type(task).__name__, data=task.data, key=task.key, hash=task.hash

@@ -8,12 +8,10 @@ A frame is four bytes of length, then JSON.
 
 import asyncio
 import contextlib
-import decimal
 import gc
 import importlib
 import inspect
 import json
-import numbers
 import os
 import random
 import re
@@ -98,7 +96,7 @@ def import_verifiers() -> ModuleType:
     """Most of the import goes on clients of services, which a sandbox could never reach.
 
     verifiers gets placeholders for those. A job that imports one itself gets the real thing.
-    Much of the rest goes on pydantic's validators, so each is built only when it is first used.
+    This saves about five seconds of CPU in each sandbox, or a third of a default run.
     """
     libraries = ["aiohttp", "anthropic", "httpx", "openai", "prime_sandboxes", "renderers"]
     sources = [each.read_bytes() for each in FOLDER.rglob("*.py") if each.is_file()]
@@ -106,15 +104,11 @@ def import_verifiers() -> ModuleType:
         libraries.append("math_verify")
     skip: Any = Skip(libraries)
     sys.meta_path.insert(0, skip)
-    defaults = {}
     try:
-        defaults = importlib.import_module("pydantic._internal._config").config_defaults
-        defaults["defer_build"] = True
         importlib.import_module("verifiers.v1")
     except Exception:
         # Another release may need more of them. It still works, only slower.
         forget(["verifiers"])
-    defaults["defer_build"] = False
     sys.meta_path.remove(skip)
     forget(libraries)
     return importlib.import_module("verifiers.v1")
@@ -123,30 +117,20 @@ def import_verifiers() -> ModuleType:
 class JobHost:
     def __init__(self) -> None:
         self.vf: Any = import_verifiers()
-        self.numpy: Any = importlib.import_module("numpy")
-        importlib.import_module("numpy.random")
+        self.numpy_random: Any = importlib.import_module("numpy.random")
         self.loop = asyncio.new_event_loop()
         self.loaded: Any = None
-        self.scoring: Any = None
-        self.largest = 0.0
-        # verifiers calls float() on a reward, which would let "1.0" through.
-        record = self.vf.Trace.record_reward
-
-        def checked(trace: Any, name: str, value: Any, weight: Any = 1.0) -> None:
-            self.check_reward(name, value)
-            record(trace, name, value, weight)
-
-        self.vf.Trace.record_reward = checked
+        self.files_opened: set[str] = set()
 
     def load(
         self, source: str, seed: int, rows: int, longest: int, characters: int, largest: float
     ) -> list[Any]:
         """Stops just past a limit, for the channel to refuse."""
         exec(compile(source, "rollouts.py", "exec"), vars(rollouts))
-        rollouts.quicken_scoring()
-        self.largest = largest
+        rollouts.CheckedTrace.largest = largest
+        sys.addaudithook(self._audit)
         random.seed(seed)
-        self.numpy.random.seed(seed % 2**32)
+        self.numpy_random.seed(seed % 2**32)
         # Last, so that no file of the job takes the place of a library.
         sys.path.append(str(FOLDER))
         chats: list[Any] = []
@@ -239,10 +223,9 @@ class JobHost:
         async def each() -> list[Any]:
             results = []
             for rollout, task, reply in moves:
-                self.scoring = self.loaded.tasks[task]
                 results.append(await self.loaded.move(rollout, task, reply, last))
                 if not isinstance(results[-1], list):
-                    self.check_reward("times its weight", results[-1])
+                    rollouts.CheckedTrace.check("times its weight", results[-1])
             return results
 
         return self.loop.run_until_complete(each())
@@ -260,17 +243,12 @@ class JobHost:
         own = [value for name, value in data if name not in self.vf.TaskData.model_fields]
         return [str(each)[:200] for each in own if isinstance(each, str | int | float)][:8]
 
-    def check_reward(self, name: str, value: Any) -> None:
-        numpy = self.numpy
-        if type(value) is numpy.ndarray and not value.ndim:
-            value = value[()]
-        number = isinstance(value, numbers.Real | decimal.Decimal | numpy.bool_)
-        if not (number and value == value and abs(value) <= self.largest):
-            raise rollouts.Refusal(
-                f"The reward {name} is {reprlib.repr(value)}. Return a finite number from "
-                f"{-self.largest:,.0f} to {self.largest:,.0f}.",
-                getattr(self.scoring, str(name), None),
-            )
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and not isinstance(arguments[0], int):
+            self.files_opened.add(Path(os.fsdecode(arguments[0])).name)
+
+    def opened(self, name: str) -> bool:
+        return name in self.files_opened
 
 
 def check_hook(hook: Callable[..., Any]) -> None:
