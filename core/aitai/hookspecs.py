@@ -26,6 +26,8 @@ T_co = TypeVar("T_co", covariant=True)
 Kind = Literal[
     "policy_trainer", "gpu_backend", "sandbox_executor", "task_family", "algorithm", "reward"
 ]
+WriteModel = Callable[[Path], None]
+"""Fills an empty folder with one whole model, in the form that `transformers` loads."""
 
 
 @attrs.frozen
@@ -158,6 +160,11 @@ def aitai_alarms(
 @hookspec
 def aitai_event(event: Event) -> None:
     """Watch a run. An exception here is logged, and the run goes on."""
+
+
+@hookspec(firstresult=True)
+def aitai_export(folder: Path) -> WriteModel | None:
+    """How `aitai export` writes the model or the adapter in `folder`, if it is this plugin's."""
 
 
 @hookspec

@@ -1,4 +1,4 @@
-"""Explains and ships runs: reports, rankings, trackers and exports."""
+"""Explains runs: reports, rankings and trackers."""
 
 import click
 
@@ -11,7 +11,7 @@ _trackers = Trackers()
 
 @hookimpl
 def aitai_commands() -> list[click.Command]:
-    return [commands.report, commands.retro, commands.compare, commands.export]
+    return [commands.report, commands.retro, commands.compare]
 
 
 @hookimpl

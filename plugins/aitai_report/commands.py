@@ -1,4 +1,4 @@
-"""`aitai report`, `retro`, `compare` and `export`."""
+"""`aitai report`, `retro` and `compare`."""
 
 import json
 from pathlib import Path
@@ -7,12 +7,10 @@ from typing import Any
 import attrs
 import click
 
-import aitai_table
-from aitai import ConfigError, Episode, Interval, Run, block_on, cli, read_run
+from aitai import ConfigError, Interval, Run, cli, read_run
+from aitai.cli.output import open_output, require_free
 from aitai.run.results import analysis
 from aitai_report import notes, ranking
-from aitai_report.export import Export, push, write_table_model
-from aitai_report.output import require_free, save
 
 PATH = click.Path(path_type=Path)
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -29,10 +27,10 @@ def report(run: Path, out: Path | None, csv: Path | None, as_json: bool) -> None
 
     found, out = read_run(run), out or run / "report.html"
     require_free(out, csv)
-    save(out, page.render(found))
+    _save(out, page.render(found))
     if csv:
         # Excel reads UTF-8 only after a byte-order mark.
-        save(csv, page.spreadsheet(found), "utf-8-sig")
+        _save(csv, page.spreadsheet(found), "utf-8-sig")
     click.echo(json.dumps({"report": out, "csv": csv}, default=str) if as_json else out)
 
 
@@ -57,7 +55,7 @@ def retro(run: Path, out: Path | None, as_json: bool) -> None:
                 f'{out} is not UTF-8 text with a "## Your notes" line, so writing it would lose '
                 "something. Give another --out."
             )
-    save(out, text := notes.write(found, yours))
+    _save(out, text := notes.write(found, yours))
     click.echo(json.dumps({"retro": str(out), "text": text}) if as_json else text)
     click.echo(f"Saved in {out}", err=True)
 
@@ -97,6 +95,11 @@ def compare(runs: tuple[Path, ...], as_json: bool) -> None:
     click.echo("Late is the last third of the steps. Brackets are 95% intervals over tasks.")
 
 
+def _save(path: Path, text: str, encoding: str = "utf-8") -> None:
+    with open_output(path) as file:
+        file.write(text.encode(encoding, "replace"))
+
+
 def _show_ranking(standings: list[ranking.Standing], as_json: bool) -> None:
     if as_json:
         cli.print_json({"evaluations": [attrs.asdict(each) for each in standings]})
@@ -133,64 +136,3 @@ def _results(run: Run) -> dict[str, Any]:
 
 def _cell(value: object) -> str:
     return "-" if value is None else format(value, ".3f" if isinstance(value, Interval) else "")
-
-
-@click.command()
-@click.argument("run", type=PATH)
-@click.option("--out", type=PATH, help="Folder to write to.  [default: RUN/export]")
-@click.option("--merged", is_flag=True, help="Write a whole model in place of an adapter.")
-@click.option("--step", type=int, help="Step of the checkpoint.  [default: the best of three]")
-@click.option(
-    "--tasks",
-    type=click.IntRange(1),
-    default=4,
-    help="Number of tasks on which each checkpoint is scored.  [default: 4]",
-)
-@click.option("--push", "repository", metavar="USER/NAME", help="Upload it to the Hub.")
-@click.option("--public", is_flag=True, help="Allow a public repository, or make one.")
-@cli.set_option
-@cli.json_option
-def export(
-    run: Path,
-    out: Path | None,
-    merged: bool,
-    step: int | None,
-    tasks: int,
-    repository: str | None,
-    public: bool,
-    settings: tuple[str, ...],
-    as_json: bool,
-) -> None:
-    """Write a run's agent as a PEFT adapter with a model card.
-
-    Without --step, the latest checkpoint and the two most promising play the same fresh tasks of
-    the training families. Held-out families are not used to choose the checkpoint.
-
-    RUN may also be a model from `aitai train`, which is always written merged.
-    """
-    cli.require_empty(out := out or run / "export")
-    if aitai_table.is_model(run):
-        if step is not None:
-            raise ConfigError("A model from `aitai train` has no checkpoints. Leave out --step.")
-        write_table_model(run, out)
-        url = repository and push(out, repository, public=public)
-        said = f"The merged model is in {out}{f', and at {url}' if url else ''}"
-        click.echo(json.dumps({"model": str(out), "url": url}) if as_json else said)
-        return
-    work = Export(run)
-    if out.resolve().is_relative_to(run.resolve() / "checkpoints"):
-        raise ConfigError(f"{out} is among the run's checkpoints. Give another --out.")
-    if step is None:
-        step = block_on(work.pick(tasks, settings, _progress))
-    work.require(step)
-    block_on(work.write(step, out, merged=merged))
-    url = repository and push(out, repository, public=public)
-    rewards = {number: each.reward.mean for number, each in work.reports.items()}
-    if as_json:
-        cli.print_json({"adapter": out, "step": step, "rewards": rewards, "url": url})
-    else:
-        click.echo(f"The checkpoint of step {step} is in {out}{f', and at {url}' if url else ''}")
-
-
-def _progress(step: int, episode: Episode) -> None:
-    cli.echo(f"  step {step}: {cli.describe_episode(episode)}", err=True)

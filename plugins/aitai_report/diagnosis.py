@@ -9,9 +9,9 @@ from aitai.run.results import analysis
 ENDINGS = {
     "crashed": ("The process was killed.", "Look for a reboot or a lack of memory, then resume."),
     "stopped": ("It was stopped on request.", "Resume it."),
-    "paused": ("The infrastructure kept failing.", "Mend the fault shown above, then resume."),
+    "paused": ("The infrastructure kept failing.", "Fix the fault shown above, then resume."),
     "out_of_budget": ("The budget ran out.", "Resume with a higher `budget_usd`."),
-    "failed": ("An error ended it.", "Mend the error shown above, then resume."),
+    "failed": ("An error ended it.", "Fix the error shown above, then resume."),
 }
 FEW_UPDATES = 10
 
@@ -35,8 +35,8 @@ def _learning(run: Run, late: Sequence[Episode]) -> Iterator[tuple[str, str]]:
     trained = [each.job for each in late if each.job.status == "ok"]
     if (invalid := _share(late, "invalid")) > 0.5:
         yield (
-            f"{invalid:.0%} of late episodes had no valid job: the agent is on the first rung.",
-            "Mend the commonest failure: more `episode.max_turns` or `episode.max_tokens` if it "
+            f"{invalid:.0%} of late episodes had no valid job.",
+            "Fix the commonest failure: more `episode.max_turns` or `episode.max_tokens` if it "
             "ran out of them, else guided mode or a more capable `policy.model`.",
         )
     if (failed := _share(late, "job_failed")) > 0.25:

@@ -64,7 +64,7 @@ def mark(figures: Sequence[Any], steps: Iterable[int]) -> None:
 
 
 def learning(run: Run) -> list[Any]:
-    """Reward, its two rungs and its parts, by step."""
+    """Reward, valid rate, gain and the reward's parts, by step."""
     steps = analysis.by_step(analysis.training(run))
     held = analysis.by_step(each for each in run.episodes if each.held_out and each.reward)
     figures = [

@@ -15,6 +15,7 @@ from aitai_table.reading.read import Row
 from aitai_table.wording import Wording
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+FULL_MODEL = "Qwen/Qwen3-0.6B"
 ENCODER = "sentence-transformers/all-MiniLM-L12-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 ENCODER_TYPES = ("bert", "roberta", "xlm-roberta", "camembert", "mpnet", "distilbert", "electra")
@@ -34,7 +35,12 @@ class Size:
     """Of all the layers, without the embeddings."""
 
 
-SIZES = {MODEL: Size(30, 106e6), ENCODER: Size(12, 21e6), MULTILINGUAL: Size(12, 21e6)}
+SIZES = {
+    MODEL: Size(30, 106e6),
+    FULL_MODEL: Size(28, 352e6),
+    ENCODER: Size(12, 21e6),
+    MULTILINGUAL: Size(12, 21e6),
+}
 
 
 def choose_model(named: str | None, rows: Sequence[Row], wording: Wording, in_process: bool) -> str:
@@ -109,7 +115,7 @@ def _knows_the_words(tokenizer: Any, rows: Sequence[Row]) -> bool:
 
 def is_encoder(model: str) -> bool:
     if model in SIZES:
-        return model != MODEL
+        return model in (ENCODER, MULTILINGUAL)
     return _config(model).get("model_type") in ENCODER_TYPES
 
 

@@ -17,8 +17,8 @@ class Calibration:
 
     def __call__(self, probability: float) -> float:
         inside = min(max(probability, 1e-9), 1 - 1e-6)
-        odds = self.slope * math.log(inside / (1 - inside)) + self.shift
-        return (1 + math.tanh(odds / 2)) / 2
+        logit = self.slope * math.log(inside / (1 - inside)) + self.shift
+        return (1 + math.tanh(logit / 2)) / 2
 
 
 def calibrate(probabilities: Sequence[float], right: Sequence[bool]) -> Calibration:

@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+from aitai.run.export import base_model_line
 from aitai_table.model import load_model
 from aitai_table.saved import Abbreviated, Saved
 
@@ -82,12 +83,6 @@ def export_model(folder: Path, out: Path) -> None:
         labels=_labels(saved),
     )
     (out / "README.md").write_text(card, "utf-8")
-
-
-def base_model_line(base: str) -> str:
-    """For a card's metadata. The Hub takes only the name of one of its own models there."""
-    is_name = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", base) and not Path(base).is_dir()
-    return f"base_model: {json.dumps(base)}\n" if is_name else ""
 
 
 def _chat(saved: Saved) -> str:

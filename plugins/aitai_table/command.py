@@ -8,18 +8,16 @@ from pathlib import Path
 import click
 
 from aitai import ConfigError, Setup, cli, load_setup
-from aitai_table import cutting, display, folder
+from aitai_table import dataset, display, folder
 from aitai_table.base_model import MODEL, choose_model, is_encoder
 from aitai_table.options import PATH, encoding_option, only_one, sheet_option
 from aitai_table.plan import make_plan
 from aitai_table.reading.columns import Columns
 from aitai_table.reading.read import read_chats, read_table
-from aitai_table.reading.spelling import as_labels, as_numbers
 from aitai_table.saved import Saved
-from aitai_table.split import split
 from aitai_table.task import TableFamily
 from aitai_table.training import Training, is_in_process
-from aitai_table.wording import Answers, choose_wording
+from aitai_table.wording import Answers
 
 
 @click.command()
@@ -68,7 +66,7 @@ from aitai_table.wording import Answers, choose_wording
 @click.option("--steps", type=click.IntRange(1), help="Most steps.  [default: by the data]")
 @click.option(
     "--cut",
-    type=click.IntRange(1, cutting.LONGEST),
+    type=click.IntRange(1, dataset.LONGEST),
     help="Keep only this many characters of each input.  [default: a long one's start and end]",
 )
 @encoding_option
@@ -117,33 +115,18 @@ def train(
         table = read_table(data, Columns(inputs, target), encoding=encoding, sheet=sheet)
     else:
         table = read_chats(data, encoding=encoding, sheet=sheet)
-    tested = test and read_table(test, table.columns, encoding=encoding).spelled_as(
-        table, as_numbers
-    )
-    wording = choose_wording(table, answers)
-    if wording.labels:
-        table, tested = (
-            table.spelled_as(table, as_labels),
-            tested and tested.spelled_as(table, as_labels),
-        )
-    # Inputs are split whole, so that a cut never makes two of them one.
-    parts = split(
-        table.rows,
-        setup.settings["seed"],
-        tested.rows if tested else None,
-        has_labels=bool(wording.labels),
-    )
-    start, end = (cut, 0) if cut else cutting.choose_cut(table.rows, table.columns)
-    parts = parts.mapped(lambda rows: cutting.cut(rows, table.columns, start, end))
+    tested = read_table(test, table.columns, encoding=encoding) if test else None
+    prepared = dataset.prepare(table, tested, setup.settings["seed"], answers, cut)
+    table, parts, wording = prepared.table, prepared.split, prepared.wording
     model = choose_model(model, parts.train, wording, is_in_process(setup))
     plan = make_plan(parts, wording, model, minutes, steps, is_in_process(setup))
     job_plan = make_plan(parts, wording, job_model, minutes, steps, in_process=False)
-    family = TableFamily(parts, wording, job_model, job_plan, steps or job_plan.timely_steps)
+    family = TableFamily(parts, wording, job_plan.limits(job_model, steps))
     saved = Saved(
         base=model,
         columns=table.columns,
-        characters=start,
-        last_characters=end,
+        characters=prepared.characters,
+        last_characters=prepared.last_characters,
         wording=wording,
         is_encoder=is_encoder(model),
         is_literal=True,
@@ -168,14 +151,12 @@ def train(
             click.echo(f"warning: {error}", err=True)
         # The embedded plugins cost nothing, and asking them would load PyTorch.
         is_free = is_in_process(setup) and (not jobs or setup.settings["policy.name"] == "local")
-        priced = None if is_free else training.orchestrator
+        price = None if is_free else training.orchestrator.price
         if as_json:
             expected = {"expected_seconds": round(plan.expected_seconds), "rows_seen": plan.rows}
-            cli.print_json(
-                facts | expected | {"expected_usd": priced.expected_usd if priced else 0}
-            )
-        elif priced:
-            click.echo(priced.cost)
+            cli.print_json(facts | expected | {"expected_usd": price.expected_usd if price else 0})
+        elif price:
+            click.echo(price)
         return
     out = out or folder.default_folder(Path("runs/tables"), training.fingerprint)
     with display.Progress() as progress:

@@ -1,4 +1,4 @@
-"""Finds the labels that are more likely slips than labels. They are kept all the same."""
+"""Finds the labels that are more likely typos than labels. They are kept all the same."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,11 +15,11 @@ def doubts(counts: Mapping[str, int]) -> Iterator[str]:
     spellings: dict[str, str] = {}
     for label in sorted(counts):
         if (other := spellings.setdefault(loosely(label), label)) != label:
-            yield f"{other!r} and {label!r} count as two labels. Is one a slip?"
+            yield f"{other!r} and {label!r} count as two labels. Is one a typo?"
     if single := [label for label, count in counts.items() if count == 1]:
         yield (
-            f"labels with only one row: {named(single)}. If one is a slip, a missing value or "
-            "part of a text, mend its row."
+            f"labels with only one row: {named(single)}. If one is a typo, a missing value or "
+            "part of a text, fix its row."
         )
     if missing := [x for x, count in counts.items() if count > 1 and MISSING.fullmatch(x)]:
         yield f"labels that look like missing values: {named(missing)}. Empty cells are skipped."

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from aitai import cli
+from aitai.store.folders import UNFINISHED
 from aitai_table.saved import ADAPTER, FILE, HEAD, SNIPPET, Saved, is_model
 from aitai_table.snippet import snippet
 
-UNFINISHED, CHECKPOINT, CANDIDATES = ".unfinished", "checkpoint.pt", "candidates"
+CHECKPOINT, CANDIDATES = "checkpoint.pt", "candidates"
 
 
 def default_folder(parent: Path, fingerprint: str) -> Path:

@@ -11,6 +11,7 @@ from typing import Any
 import tomli_w
 
 from aitai import Limits
+from aitai_table import base_model
 from aitai_table.plan import BATCH_SIZE
 
 TRAINED = 0.4
@@ -59,9 +60,10 @@ class Rows(vf.Taskset[RowTask, vf.TasksetConfig]):
 """
 
 
-def built_in_job(limits: Limits, layers: int | None, reply_tokens: int) -> Mapping[str, str]:
+def built_in_job(limits: Limits, reply_tokens: int) -> Mapping[str, str]:
     lora: dict[str, object] = {"rank": 16, "alpha": 32}
-    if layers:
+    if size := base_model.size(limits.models[0]):
+        layers = size.layers
         top = range(layers - max(round(layers * TRAINED), 1), layers)
         lora["target_modules"] = [f"[.]({'|'.join(map(str, top))})[.]"]
     job: dict[str, Any] = {"seq_len": limits.seq_len, "model": {"name": limits.models[0]}}

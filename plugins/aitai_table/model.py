@@ -48,9 +48,9 @@ class TableModel:
             asked = list(dict.fromkeys(filter(None, batch)))
             found = {"": Prediction("", None)}
             replies = self.learner.predict(asked) if asked else []
-            for text, (said, odds) in zip(asked, replies, strict=True):
+            for text, (said, probability) in zip(asked, replies, strict=True):
                 target = said if saved.has_head else saved.wording.read(said)
-                found[text] = Prediction(target, saved.calibration(odds))
+                found[text] = Prediction(target, saved.calibration(probability))
             yield from (found[text] for text in batch)
 
     def _text(self, row: str | Sequence[str]) -> str:

@@ -6,6 +6,7 @@ import statistics
 
 import attrs
 
+from aitai import Limits
 from aitai_table import base_model
 from aitai_table.base_model import MODEL, SIZES, is_encoder
 from aitai_table.split import Split
@@ -14,7 +15,7 @@ from aitai_table.wording import Wording
 BATCH_SIZE = 16
 FEWEST_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 30, 2, 8
 CORE_FLOPS, USEFUL_CORES = 50e9, 8
-START_SECONDS = 15
+START_SECONDS, JOB_SECONDS = 15, 900
 TEMPLATE_TOKENS = 16
 """What the chat template adds to a row, with its share of the start that a batch has in common."""
 
@@ -46,7 +47,12 @@ class Plan:
     """For the whole command."""
     rows: int
     """How many different rows should be trained on."""
-    layers: int | None
+
+    def limits(self, model: str, steps: int | None) -> Limits:
+        """For a job. One that runs out of time is lost, so it gets well over the estimate."""
+        steps = steps or self.timely_steps
+        seconds = round(2 * self.expected_seconds * steps / self.timely_steps)
+        return Limits(models=(model,), max_steps=steps, seconds=max(JOB_SECONDS, seconds))
 
 
 def make_plan(
@@ -78,7 +84,6 @@ def make_plan(
         seconds=seconds,
         expected_seconds=other + row * (seen * work.frozen + timely * BATCH_SIZE * work.trained),
         rows=seen,
-        layers=size.layers if size else None,
     )
 
 

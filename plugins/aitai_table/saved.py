@@ -41,7 +41,7 @@ class Saved:
 
 @attrs.frozen(kw_only=True)
 class Abbreviated(Wording):
-    """The first release taught a word or a number for each label."""
+    """For a model with no `model.json`, which answers with a word or a number for each label."""
 
     pattern: str
     starts: Mapping[str, str]
@@ -86,7 +86,7 @@ def _from_json(table: dict[str, Any]) -> Saved:
 
 
 def _from_snippet(code: str) -> Saved:
-    """The first release kept these facts only in `predict.py`, which is read and never run."""
+    """A model with no `model.json` has these facts in `predict.py`, which is never run."""
     tree = ast.parse(code)
     given = {
         ast.unparse(each.targets[0]): ast.literal_eval(each.value)

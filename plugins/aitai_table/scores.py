@@ -9,7 +9,6 @@ from typing import Literal
 import attrs
 
 from aitai import Interval
-from aitai.run.results.intervals import difference
 from aitai_table.calibration import calibration_error
 from aitai_table.model import Prediction
 from aitai_table.reading.read import Row
@@ -72,17 +71,12 @@ class Scores:
     confusions: tuple[Confusion, ...]
     mistakes: tuple[Mistake, ...]
     """Those that the model was surest of."""
-    gain: Interval
-    """Over the untrained model."""
-
-    def baseline(self, name: str) -> Score:
-        return next(each for each in self.baselines if each.name == name)
 
     @property
     def verdict(self) -> str:
         advice = "More rows, more --minutes or a larger --model may help."
         best = max(self.baselines, key=lambda each: each.score)
-        if not self.baseline(COMMON).beaten:
+        if not next(each for each in self.baselines if each.name == COMMON).beaten:
             return f"warning: the model is not clearly better than the {COMMON}. {advice}"
         if best.score > self.test.score:
             scores = f"{best.score:.3f} against {self.test.score:.3f}"
@@ -108,18 +102,9 @@ class Result:
     folder: Path
 
     def to_json(self) -> dict[str, object]:
-        table, scores = attrs.asdict(self), self.scores
+        table = attrs.asdict(self)
         del table["scores"], table["folder"]
-        base, common = scores.baseline(UNTRAINED), scores.baseline(COMMON)
-        intervals = {"before": base, "after": scores.test, "most_common": common}
-        paths = {"adapter": "adapter", "job": "job", "snippet": "predict.py"}
-        return (
-            table
-            | attrs.asdict(scores)
-            | {key: attrs.asdict(each.interval) for key, each in intervals.items()}
-            | {"beats_base": base.beaten, "beats_most_common": common.beaten}
-            | {key: str(self.folder / name) for key, name in paths.items()}
-        )
+        return table | attrs.asdict(self.scores)
 
 
 def score(
@@ -140,7 +125,7 @@ def score(
         return Score(name=name, score=wins / n, low=low, high=high, n=n, macro_f1=f1, beaten=beaten)
 
     ours = [each.prediction for each in predictions]
-    right, old = mark(ours), mark(baselines[UNTRAINED])
+    right = mark(ours)
     wrong = [
         Mistake(row.input, row.target, *said)
         for row, said, won in zip(rows, predictions, right, strict=True)
@@ -157,7 +142,6 @@ def score(
         calibration_error=calibration_error(confidences, right) if confidences else None,
         confusions=tuple(Confusion(*pair, n) for pair, n in pairs.most_common(SHOWN)),
         mistakes=tuple(sorted(wrong, key=lambda each: -(each.confidence or 0))[:SHOWN]),
-        gain=difference(zip(right, old, strict=True), (0, 1)),
     )
 
 

@@ -1,5 +1,7 @@
-"""A table as a task. Its test is the validation rows: the hidden ones are no part of it."""
+"""A table as a family."""
 
+import functools
+import hashlib
 import json
 import random
 from collections.abc import Mapping, Sequence
@@ -7,13 +9,19 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from aitai import Family, Item, Level, Limits, Task
+from aitai_table.base_model import FULL_MODEL, MODEL
 from aitai_table.job import built_in_job
-from aitai_table.plan import BATCH_SIZE, Plan
+from aitai_table.plan import BATCH_SIZE
 from aitai_table.reading.read import Row
 from aitai_table.split import Split
 from aitai_table.wording import Wording
 
-SECONDS = 900
+LIMITS: Mapping[Level, Limits] = {
+    "small": Limits(models=(MODEL, "HuggingFaceTB/SmolLM2-360M-Instruct")),
+    "full": Limits(models=(FULL_MODEL, "Qwen/Qwen3-1.7B"), lora_rank=32, seconds=1500),
+}
+EXAMPLES: Mapping[Level, int] = {"small": 320, "full": 2000}
+TESTED: Mapping[Level, int] = {"small": 96, "full": 200}
 PUBLIC_BYTES = 12 * 2**20
 """Under the channel's limit on a job's prompts."""
 PUBLIC_ROWS = 40_000
@@ -24,55 +32,83 @@ TEMPLATE_TOKENS = 200
 class TableFamily(Family):
     split: Split
     wording: Wording
-    model: str
-    plan: Plan
-    """That of a job."""
-    steps: int
-    """The most in a job."""
+    limits: Limits | None = None
+    """For the one task of `aitai train`. With none, the level sets them and a seed picks rows."""
+    fixed_test = True
+
+    @functools.cached_property
+    def version(self) -> str:
+        return hashlib.sha256(ascii((self.wording, self._rows)).encode()).hexdigest()[:8]
 
     def task(self, seed: int, level: Level) -> Task:
-        wording, rows = self.wording, (*self.split.train, *self.split.validation)
-        texts = (wording.prompt(row.input) + wording.answer(row.target) for row in rows)
+        wording, split = self.wording, self.split
+        texts = (wording.prompt(row.input) + wording.answer(row.target) for row in self._rows)
         longest = max(len(each.encode()) for each in texts)
-        # A job that runs out of time is lost, so its limit is well above the estimate.
-        seconds = 2 * self.plan.expected_seconds * self.steps / self.plan.timely_steps
+        if self.limits:
+            # As many as a job has the steps to see.
+            examples = split.train[: min(self.limits.max_steps * BATCH_SIZE, PUBLIC_ROWS)]
+        else:
+            examples = _sample(split.train, EXAMPLES[level], random.Random(seed))
         lines = "line is" if wording.lines == 1 else f"{wording.lines} lines are"
         return Task(
             brief=(
                 "Teach a model to answer as the examples do. They come from a user's table. "
                 f"The model is right when its reply's first {lines} exactly the answer."
             ),
-            files={"train.jsonl": "".join(self._public())},
-            limits=Limits(
-                models=(self.model,),
-                max_steps=self.steps,
+            files={"train.jsonl": self._json_lines(examples)},
+            limits=attrs.evolve(
+                self.limits or LIMITS[level],
                 seq_len=longest + TEMPLATE_TOKENS + wording.reply_tokens,
                 max_completion_tokens=max(wording.reply_tokens, 16),
-                seconds=max(SECONDS, round(seconds)),
             ),
             reply_tokens=wording.reply_tokens,
             lead_in=wording.lead_in,
         )
 
-    def _public(self) -> list[str]:
-        """As many training rows as a job has the steps to see."""
+    def _json_lines(self, rows: Sequence[Row]) -> str:
         lines, room = [], PUBLIC_BYTES
-        for row in self.split.train[: min(self.steps * BATCH_SIZE, PUBLIC_ROWS)]:
+        for row in rows:
             prompt, answer = self.wording.prompt(row.input), self.wording.answer(row.target)
             line = json.dumps({"prompt": prompt, "answer": answer}) + "\n"
             if (room := room - len(line)) < 0:
                 break
             lines.append(line)
-        return lines
+        return "".join(lines)
 
     def items(self, rows: Sequence[Row]) -> list[Item]:
         return [Item(self.wording.prompt(row.input), row.target) for row in rows]
 
     def hidden(self, seed: int, level: Level, rng: random.Random) -> Sequence[Item]:
-        return self.items(self.split.validation)
+        rows = self.split.hidden
+        return self.items(rows if self.split.has_test else _sample(rows, TESTED[level], rng))
+
+    def development(self, seed: int, level: Level, rng: random.Random) -> Sequence[Item]:
+        return self.items(_sample(self.split.validation, TESTED[level], rng))
 
     def score(self, item: Item, reply: str) -> float:
-        return float(self.wording.read(reply) == item.answer)
+        """Labels can differ by punctuation alone, as C and C++ do, so whole lines must match."""
+        answer, said = _lines(item.answer), _lines(reply)
+        start, rest = said[: len(answer)], said[len(answer) :]
+        is_right = start in (answer, [*answer[:-1], f"{answer[-1]}."])
+        return float(is_right and self._first_lines.isdisjoint(set(rest) - set(answer)))
+
+    @functools.cached_property
+    def _first_lines(self) -> set[str]:
+        """Of every target. A reply that goes on to give another one is wrong."""
+        return {_lines(row.target)[0] for row in self._rows}
+
+    @property
+    def _rows(self) -> tuple[Row, ...]:
+        return *self.split.train, *self.split.validation, *self.split.hidden
 
     def reference_job(self, task: Task) -> Mapping[str, str]:
-        return built_in_job(task.limits, self.plan.layers, self.wording.reply_tokens)
+        return built_in_job(task.limits, self.wording.reply_tokens)
+
+
+def _sample(rows: Sequence[Row], most: int, rng: random.Random) -> tuple[Row, ...]:
+    return tuple(rng.sample(rows, min(most, len(rows))))
+
+
+def _lines(text: str) -> list[str]:
+    """Case and spaces do not count."""
+    return [" ".join(line.split()) for line in text.casefold().strip().split("\n")]

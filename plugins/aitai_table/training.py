@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 import shutil
+import statistics
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -60,12 +61,14 @@ class Training:
         self, family: TableFamily, saved: Saved, plan: Plan, setup: Setup, jobs: int
     ) -> None:
         self._family, self._plan, self._setup, self._jobs = family, plan, setup, jobs
-        self._saved = saved
-        self._saved_job = attrs.evolve(saved, base=family.model, is_encoder=False, is_literal=False)
-        self._split, self._seed = family.split, setup.settings["seed"]
+        self._split, self._seed, self._saved = family.split, setup.settings["seed"], saved
+        # Jobs are scored on the validation rows. The table's hidden rows are no part of the task.
+        validating = attrs.evolve(self._split, hidden=self._split.validation, has_test=True)
+        family = attrs.evolve(family, split=validating)
         self._instance = setup.task(family, self._seed, name="table", secret="")
-        # The validation rows stand in for both. The table's hidden rows are no part of the task.
         self._instance.development = self._instance.hidden
+        job_model = self._instance.task.limits.models[0]
+        self._saved_job = attrs.evolve(saved, base=job_model, is_encoder=False, is_literal=False)
         self._candidates: list[Candidate] = []
         self._rows_seen: int | None = None
 
@@ -87,12 +90,13 @@ class Training:
         self._out, self._progress = out, progress
         in_process = is_in_process(self._setup)
         if uses_jobs := self._jobs or not in_process:
-            self.orchestrator.require_budget()
+            self.orchestrator.price.require_budget()
         with folder.claimed(out, self.fingerprint):
             built_in = self._fit() if in_process else None
             answers = aitai.block_on(self._run_jobs()) if uses_jobs else None
             before, after = self._answer_here(built_in) if built_in else answers or ([], [])
-            return self._report(before, after, self.orchestrator.spent_usd if uses_jobs else 0.0)
+            spent_usd = self.orchestrator.price.budget.spent if uses_jobs else 0.0
+            return self._report(before, after, spent_usd)
 
     def _fit(self) -> TableModel:
         self._progress.stage(f"Loading {self._saved.base}.")
@@ -185,12 +189,27 @@ class Training:
         if isinstance(job := await self.orchestrator.validate(self._instance, self._job), list):
             raise ConfigError(f"No job can be made from this table: {job[0]} Try a lower --cut.")
         _, outcome = await self.orchestrator.train(self._instance, job, place)
-        self._add(_candidate(place.name, outcome))
+        self._add(self._candidate(place.name, outcome))
 
     async def _agent_job(self, parent: Path, number: int) -> None:
         seed, name = aitai.derive_seed(self._seed, number), f"agent-{number}"
         _, outcome = await self.orchestrator.play(self._instance, seed, parent / name)
-        self._add(_candidate(name, outcome))
+        self._add(self._candidate(name, outcome))
+
+    def _candidate(self, name: str, outcome: JobOutcome) -> Candidate:
+        """Its replies are read as `aitai predict` would read them."""
+        accuracy, rows = None, self._split.validation
+        if outcome.after:
+            said = map(self._family.wording.read, outcome.after.replies)
+            accuracy = statistics.fmean(x == r.target for x, r in zip(said, rows, strict=True))
+        return Candidate(
+            name=name,
+            author="built-in" if name == BUILT_IN else "agent",
+            status=outcome.result.status,
+            validation=accuracy,
+            seconds=outcome.result.seconds,
+            error=outcome.result.error,
+        )
 
     def _add(self, candidate: Candidate) -> None:
         self._candidates.append(candidate)
@@ -209,7 +228,9 @@ class Training:
 
     async def _answer(self, adapter: Path | None) -> list[str]:
         family, items = self._family, self._family.items(self._split.hidden)
-        answers = await self.orchestrator.answer(self._instance, items, family.model, adapter)
+        answers = await self.orchestrator.answer(
+            self._instance, items, self._saved_job.base, adapter
+        )
         return [family.wording.read(each) for each in answers.replies]
 
     def _answer_here(self, built_in: TableModel) -> tuple[list[str], list[Prediction]]:
@@ -245,9 +266,11 @@ class Training:
             folder=self._out.absolute(),
         )
         with (self._out / "hidden.jsonl").open("w", encoding="utf-8") as file:
-            for row, old, (new, odds), other in zip(rows, before, after, lexical, strict=True):
+            for row, old, (new, confidence), other in zip(
+                rows, before, after, lexical, strict=True
+            ):
                 given = {"input": row.input, "target": row.target}
-                said = {"before": old, "after": new, "confidence": odds, "tfidf": other}
+                said = {"before": old, "after": new, "confidence": confidence, "tfidf": other}
                 file.write(json.dumps(given | said, ensure_ascii=False) + "\n")
         (self._out / "result.json").write_text(json.dumps(result.to_json(), indent=1), "utf-8")
         return result
@@ -255,16 +278,3 @@ class Training:
 
 def _calibrated(model: TableModel, line: Sequence[float]) -> TableModel:
     return TableModel(attrs.evolve(model.saved, calibration=Calibration(*line)), model.learner)
-
-
-def _candidate(name: str, outcome: JobOutcome) -> Candidate:
-    # Not `post`, which takes a row for leaked when its text is part of a longer training row.
-    scores = outcome.after and outcome.after.scores
-    return Candidate(
-        name=name,
-        author="built-in" if name == BUILT_IN else "agent",
-        status=outcome.result.status,
-        validation=sum(scores) / len(scores) if scores else None,
-        seconds=outcome.result.seconds,
-        error=outcome.result.error,
-    )

@@ -80,7 +80,7 @@ def choose_wording(table: Table, answers: Answers | None = None) -> Wording:
 
 def _kind(table: Table) -> Answers:
     """The share of rows whose target is their own is the chance that the next row's is new."""
-    if _are_quantities(table):
+    if are_quantities(table):
         raise ConfigError(
             f"The targets look like quantities: there are {len(table.labels):,} different numbers, "
             f"such as {' and '.join(table.labels[:2])}. The model would not know which are close "
@@ -94,7 +94,7 @@ def _kind(table: Table) -> Answers:
     return "labels" if repeats and not is_open else "text"
 
 
-def _are_quantities(table: Table) -> bool:
+def are_quantities(table: Table) -> bool:
     """Not a few grades, nor classes numbered from 0 or 1, nor numbers copied from the input."""
     numbers = {label: found for label in table.labels if (found := NUMBER.fullmatch(label))}
     rows = [row for row in table.rows if row.target in numbers]

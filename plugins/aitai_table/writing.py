@@ -25,14 +25,13 @@ import attrs
 import structlog
 
 from aitai import ConfigError
+from aitai.cli.output import is_stream, open_output, require_free
 from aitai_table.model import Prediction
-from aitai_table.output import is_stream, open_output
 from aitai_table.reading.columns import Record, Typed
 
 log = structlog.get_logger()
 
 FORMS = (".csv", ".tsv", ".jsonl", ".json", ".parquet", ".xlsx")
-OF_A_RUN = ("log.jsonl", "episodes", "checkpoints", "plugins", "export")
 SHEET_ROWS, CELL_CHARACTERS = 2**20 - 1, 32_767
 FORMULA = re.compile(r"\s*[=+\-@]\s*\S")
 NUMBER = re.compile(r"\s*[+-]?[\d.,]+([eE][+-]?\d+)?%?\s*")
@@ -51,11 +50,9 @@ def form_of(out: Path, data: Path | None, model: Path) -> str:
     if out.exists():
         if data and data.exists() and out.samefile(data):
             raise ConfigError(f"{out} is the table that is read. Give another --out.")
-        target = out.resolve()
-        runs = (each for each in target.parents if (each / "run.sqlite").is_file())
-        of_a_run = any(target.relative_to(run).parts[0] in OF_A_RUN for run in runs)
-        if of_a_run or (target.is_relative_to(model.resolve()) and form.startswith(".json")):
-            raise ConfigError(f"{out} may be part of a model or a run. Give another --out.")
+        require_free(out)
+        if out.resolve().is_relative_to(model.resolve()) and form.startswith(".json"):
+            raise ConfigError(f"{out} may be part of the model. Give another --out.")
     return form
 
 

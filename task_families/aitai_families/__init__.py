@@ -1,10 +1,6 @@
 """The bundled task families, and the parts of them that other families may use."""
 
-from collections.abc import Callable
-from pathlib import Path
-
 from aitai import Family, Plugin, TaskKind, hookimpl
-from aitai_families import table
 from aitai_families.arithmetic import Arithmetic
 from aitai_families.extraction import Extraction
 from aitai_families.guessing import Guessing
@@ -39,14 +35,6 @@ def aitai_task_families() -> list[Plugin[Family]]:
 @hookimpl
 def aitai_task_kinds() -> dict[str, TaskKind]:
     return {"write": write, "messy": messy, "repair": repair}
-
-
-@hookimpl
-def aitai_find_plugin(kind: str, name: str, locate: Callable[[str], Path]) -> Plugin[Family] | None:
-    if kind != "task_family" or not name.startswith(table.PREFIX):
-        return None
-    family = table.load(name, locate)
-    return Plugin(name, "Answer as the rows of a table do.", lambda _: family)
 
 
 @hookimpl(trylast=True)

@@ -59,7 +59,7 @@ def test_the_generators_own_verifier_decides_and_part_marks_count_for_nothing():
         (f"{TICKETS}&tset=a.csv", "Write table:FILE"),
         ("table:tickets.csv?input=txet&target=queue", "text"),
         ("table:absent.csv?input=text&target=queue", "Cannot read"),
-        ("table:few.csv?input=text&target=queue", "Add rows"),
+        ("table:few.csv?input=text&target=queue", "needs at least 10"),
     ],
 )
 def test_a_name_that_cannot_work_is_refused_with_the_reason(tables, name, message):
@@ -98,7 +98,25 @@ def test_a_table_passes_the_checks_and_no_task_trains_on_a_row_that_any_task_tes
 def test_an_official_test_is_used_whole_and_its_rows_leave_the_training_set(tables):
     instance = load_setup().task(f"{TICKETS}&test=official.csv", 0)
     assert len(instance.hidden) == 120
-    assert not {text for text, _ in instance.family.train_rows} & {"ticket 295", "ticket 299 again"}
+    assert not {row.input for row in instance.family.split.train} & {
+        "ticket 295",
+        "ticket 299 again",
+    }
+
+
+def test_a_table_as_a_family_is_split_into_the_same_sizes_as_by_aitai_train(tables):
+    command = "train", "tickets.csv", "--input", "text", "--target", "queue", "--dry-run", "--json"
+    sizes = json.loads(call(*command).stdout)["split"]
+    split = create_plugin("task_family", TICKETS).split
+    assert sizes == {name: len(getattr(split, name)) for name in sizes}
+
+
+def test_no_example_differs_from_a_hidden_row_in_punctuation_alone(tables):
+    rows = [f"ticket {n}{end},{n % 2}" for n in range(100) for end in ("", "!")]
+    (tables / "tickets.csv").write_text("\n".join(["text,queue", *rows]))
+    instance = load_setup().task(TICKETS, 0)
+    shown = {each.rstrip("!") for each in public(instance)}
+    assert shown and not shown & {item.prompt.rstrip("!") for item in instance.hidden}
 
 
 def test_a_changed_table_is_a_new_version(tables):
@@ -109,5 +127,5 @@ def test_a_changed_table_is_a_new_version(tables):
 
 def test_the_table_commands_of_the_guide_run(tables, monkeypatch):
     monkeypatch.setattr("aitai.testing.family.SEEDS", [0])
-    for _, _, command, name in commands("docs/outside-families.md")[2:]:
+    for _, _, command, name in commands("docs/families.md", "Use a table as a family"):
         call("family", command, name, "--set", "sandbox.name=landlock")

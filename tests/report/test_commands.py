@@ -142,6 +142,6 @@ def test_the_commands_of_the_guide_run(aitai, story, tmp_path):
     (tmp_path / "runs").mkdir()
     for name in ("first", "second"):
         (tmp_path / "runs" / name).symlink_to(story)
-    for words in guides.commands("docs/reports.md"):
+    for words in guides.commands("docs/runs.md", "Report and compare"):
         aitai(*words[1:])
     assert (story / "report.html").exists() and (story / "retro.md").exists()

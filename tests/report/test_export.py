@@ -104,11 +104,16 @@ def test_an_export_is_picked_on_training_tasks_loads_with_peft_and_uploads(
     assert "hf upload me/agent base" in refused.stderr and (tmp_path / "base/README.md").exists()
 
 
+def test_a_folder_that_no_plugin_takes_is_refused_and_nothing_is_written(tmp_path):
+    assert "no installed plugin takes it" in call("export", tmp_path, code=2).stderr
+    assert not list(tmp_path.iterdir())
+
+
 def test_an_upload_goes_to_a_public_repository_only_with_public(hub, tmp_path):
     environment, seen = hub
     seen["open"] = True
     (tmp_path / "weights.txt").write_text("mine")
-    program = "from aitai_report.export import push; push('.', 'me/agent', public={})"
+    program = "from aitai.run.export import push; push('.', 'me/agent', public={})"
 
     def push(public):
         command = [sys.executable, "-c", program.format(public)]

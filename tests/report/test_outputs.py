@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from aitai_table import open_output
+from aitai.cli.output import open_output
 from run.harness import Harness
 
 

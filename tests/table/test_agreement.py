@@ -12,6 +12,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import aitai_table
+from aitai.run.export import base_model_line
 from support import tiny
 from table.work import call, snippet, tickets, train, write_csv
 
@@ -35,8 +36,8 @@ def plain_model(source, folder):
 
 @pytest.mark.parametrize("kind", [*ENCODERS, "head", "writer", "plain labels", "plain writer"])
 def test_all_three_ways_to_predict_agree(kind, tiny_models, tmp_path, monkeypatch):
-    monkeypatch.setattr("aitai_table.cutting.START", 20)
-    monkeypatch.setattr("aitai_table.cutting.END", 10 if kind in ENCODERS else 300)
+    monkeypatch.setattr("aitai_table.dataset.START", 20)
+    monkeypatch.setattr("aitai_table.dataset.END", 10 if kind in ENCODERS else 300)
     monkeypatch.setattr(transformers, "pipeline", functools.cache(transformers.pipeline))
     if kind in ENCODERS:
         base = tiny.make_encoder(tmp_path / "base", kind)
@@ -81,5 +82,5 @@ def test_a_target_that_looks_like_a_control_token_is_written_whole(tiny_model, t
 def test_a_card_names_a_base_model_that_the_hub_has_and_no_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("models/mine").mkdir(parents=True)
-    lines = map(aitai_table.base_model_line, ["me/model", "models/mine", "/gone/model"])
+    lines = map(base_model_line, ["me/model", "models/mine", "/gone/model"])
     assert list(lines) == ['base_model: "me/model"\n', "", ""]

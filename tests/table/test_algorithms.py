@@ -157,8 +157,11 @@ def test_macro_f1_is_scikit_learns():
 def test_calibration_makes_confidence_match_accuracy_on_other_rows():
     assert calibration_error([0.95, 0.95, 0.25, 0.25], [1, 0, 0, 1]) == pytest.approx(0.35)
     rng = random.Random(0)
-    odds = [rng.random() for _ in range(4000)]
-    boasts, right = [each**0.2 for each in odds], [rng.random() < each for each in odds]
+    probabilities = [rng.random() for _ in range(4000)]
+    boasts, right = (
+        [each**0.2 for each in probabilities],
+        [rng.random() < each for each in probabilities],
+    )
     line = calibrate(boasts[:1000], right[:1000])
     assert calibration_error(boasts[1000:], right[1000:]) > 0.3
     assert calibration_error(list(map(line, boasts[1000:])), right[1000:]) < 0.05

@@ -114,7 +114,9 @@ def test_merged_it_gives_the_same_answers_and_odds_in_plain_transformers(trained
     texts = [*(text for text, _ in tickets(60, seed=5)), *ODD]
     classify = transformers.pipeline("text-classification", str(out), truncation=True)
     ours = list(aitai_table.load_model(trained).predict(texts))
-    expected = [{"label": x, "score": pytest.approx(odds, abs=2e-3)} for x, odds in ours]
+    expected = [
+        {"label": x, "score": pytest.approx(probability, abs=2e-3)} for x, probability in ours
+    ]
     assert classify(texts) == expected
     # As llama.cpp runs it.
     classify.model.bert.pooler.forward = lambda states: states[:, 0]

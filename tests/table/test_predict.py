@@ -106,8 +106,9 @@ def test_no_output_replaces_an_input_and_a_fault_loses_nothing(classifier, tmp_p
     for name in ("run.sqlite", "log.jsonl", "mine.jsonl"):
         (run / name).touch()
     predict(classifier, data, run / "mine.jsonl")
-    owned = classifier / "model.json", run / "log.jsonl"
-    for refused in (data, link, *owned, tmp_path / "out.doc", tmp_path):
+    owned = call("predict", classifier, data, "--out", run / "log.jsonl", code=2)
+    assert "is part of the run" in owned.stderr
+    for refused in (data, link, classifier / "model.json", tmp_path / "out.doc", tmp_path):
         assert "--out" in call("predict", classifier, data, "--out", refused, code=2).stderr
     write_csv(data, [*ROWS, [*"abcdef"]])
     assert "has 6 fields" in call("predict", classifier, data, "--out", out, code=2).stderr
@@ -175,7 +176,7 @@ def test_memory_does_not_grow_with_the_table(classifier, tmp_path, monkeypatch, 
             tracemalloc.stop()
 
     monkeypatch.setattr(Classifier, "predict", lambda _, texts: [("a", 1.0)] * len(texts))
-    monkeypatch.setattr("aitai_table.reading.encoding.SAMPLE", 1000)
+    monkeypatch.setattr("aitai_table.reading.encoding.MAX_BYTES", 1000)
     monkeypatch.setattr("aitai_table.reading.encoding.PIECE", 1000)
     monkeypatch.setattr("aitai_table.reading.columns.SECTION_ROWS", 50)
     monkeypatch.setattr("aitai_table.reading.objects.SECTION_ROWS", 50)
@@ -228,8 +229,8 @@ def test_a_merged_classifier_gives_the_same_answers_and_odds_in_plain_transforme
         )
         reply = network.generate(**given, max_new_tokens=9)[0, given.input_ids.shape[1] :]
         assert tokenizer.decode(reply, skip_special_tokens=True) == said.prediction
-        odds = network(**given).logits[0, -1].softmax(0).max().item()
-        assert odds == pytest.approx(said.confidence, abs=2e-3)
+        probability = network(**given).logits[0, -1].softmax(0).max().item()
+        assert probability == pytest.approx(said.confidence, abs=2e-3)
     # llama.cpp adds up the last layer's values in half precision.
     last, sums = network.model.layers[-1].self_attn, []
     last.v_proj.register_forward_hook(lambda *call: sums.append(call[-1].sum(1).half()))

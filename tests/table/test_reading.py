@@ -18,7 +18,8 @@ from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
 from aitai import ConfigError
-from aitai_table import read_examples
+from aitai_table.reading.columns import Columns
+from aitai_table.reading.read import read_table
 from table.work import call, hidden
 
 ROWS = [
@@ -69,6 +70,11 @@ def calculated(book, value):
     archive = zipfile.ZipFile(io.BytesIO(book))
     parts = {name: archive.read(name).decode() for name in archive.namelist()}
     return zipped({k: re.sub("<v ?/>|<v></v>", f"<v>{value}</v>", v) for k, v in parts.items()})
+
+
+def read_examples(path, inputs, target, **options):
+    table = read_table(path, Columns(tuple(inputs), target), **options)
+    return [(row.input, row.target) for row in table.rows]
 
 
 @pytest.fixture
@@ -278,7 +284,7 @@ def test_columns_that_are_named_too_little_or_too_often_are_refused(save, flags,
     assert cause in call("train", save(delimited()), *flags.split(), code=2).stderr
 
 
-def test_a_rare_slip_in_a_label_is_read_as_the_label_that_was_meant(save):
+def test_a_rare_typo_in_a_label_is_read_as_the_label_that_was_meant(save):
     targets = ["spam", "mW", "Polish", "polish"] * 4 + ["SPAM", "spam.", "\uff53pam", "MW"]
     done = dry_run(save(delimited(enumerate(targets))), "--input", "text")
     assert json.loads(done.stdout)["labels"] == ["MW", "Polish", "mW", "polish", "spam"]
@@ -414,7 +420,7 @@ TWO_SHEETS = xlsx(A=[["text", "label"], ["a", "x"]], B=[["text", "label"], ["b",
         ("t.xlsx", FORMULAS, "such as that in B2, have no saved values"),
         ("t.xlsx", calculated(FORMULAS, 0), "such as that in B2, have no saved values"),
         ("t.json", json.dumps({"a": {"train": RECORDS}, "test": RECORDS}), "'a.train' and 'test'"),
-        ("t.csv", bytes(range(256)), "cannot be read as utf-8 text"),
+        ("t.csv", bytes(range(256)), "It is not text"),
         ("t.xls", bytes.fromhex("d0cf11e0") + bytes(99), "Save it as plain xlsx"),
         ("t.xlsx", TWO_SHEETS[:500], "cannot be unpacked"),
         ("t.xlsx", TWO_SHEETS, "A, B have the columns"),

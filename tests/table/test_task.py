@@ -116,6 +116,11 @@ def test_jobs_see_the_training_rows_and_only_the_best_on_validation_meets_the_hi
     assert "sft" in tomllib.loads((job / "job.toml").read_text())
 
 
+def test_a_dry_run_on_another_backend_gives_its_price(run_jobs, ticket_file):
+    done, _ = run_jobs(ticket_file, {"built-in": 0}, "--dry-run")
+    assert json.loads(done.stdout)["expected_usd"] == 0
+
+
 def test_it_is_an_error_when_no_job_gives_a_model(run_jobs, ticket_file):
     error = run_jobs(ticket_file, {"built-in": None}, code=1)[0].stderr
     assert "No job gave a model" in error and "It crashed" in error

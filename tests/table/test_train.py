@@ -36,7 +36,7 @@ def test_a_dry_run_says_how_the_table_was_read_and_writes_nothing(aitai, ticket_
     assert list(tmp_path.iterdir()) == []
 
 
-def test_labels_that_look_like_slips_stay_apart_with_a_warning(tmp_path):
+def test_labels_that_look_like_typos_stay_apart_with_a_warning(tmp_path):
     labels = ["spam", "spam", "spam", "Spam.", "NA", "NA", "NULL", "NULL"]
     data = write_csv(tmp_path / "t.csv", [("text", "queue"), *enumerate(labels)])
     done = call("train", data, *COLUMNS, "--dry-run")
@@ -46,10 +46,13 @@ def test_labels_that_look_like_slips_stay_apart_with_a_warning(tmp_path):
 
 
 def test_the_page_on_tables_shows_what_its_command_prints(tmp_path, monkeypatch):
-    [table], [session] = (guides.blocks("docs/tables.md", each) for each in ("csv", "console"))
+    [table], [session] = (
+        guides.blocks("docs/your-task.md", each, "How a table is read")
+        for each in ("csv", "console")
+    )
     monkeypatch.chdir(tmp_path)
     (tmp_path / "tickets.csv").write_text(table)
-    [(_, *words)] = guides.commands("docs/tables.md")
+    [(_, *words)] = guides.commands("docs/your-task.md", "How a table is read")
     assert call(*words).output == session.partition("\n")[2]
 
 
@@ -58,12 +61,12 @@ def test_the_commands_of_the_guide_run(ticket_file, tiny_model, tmp_path, monkey
     for name in ("tickets.csv", "new.csv"):
         shutil.copy(ticket_file, name)
     write_csv(tmp_path / "test.csv", [("text", "queue"), *tickets(20, seed=1)])
-    commands = [each[1:] for each in guides.commands("docs/train.md") if each[0] == "aitai"]
-    for words in (each for each in commands if "--agent" not in each):
+    sections = "Train a model", "Use the model without aitai"
+    for _, *words in guides.commands("docs/your-task.md", *sections):
         printed = call(*words, *["--model", tiny_model, "--steps", 3] * (words[0] == "train"))
         if "--test" in words:
             assert "on 20 test rows" in printed.stdout and "TF-IDF" in printed.stdout
-    [program] = guides.blocks("docs/train.md", "python")
+    [program] = guides.blocks("docs/your-task.md", "python")
     exec(program)
     assert (tmp_path / "merged" / "README.md").exists()
 
@@ -130,7 +133,7 @@ def test_an_agent_that_is_named_writes_two_jobs_and_experiments_on_the_validatio
     aitai, ticket_file, tmp_path
 ):
     settings = {"backend.name": "instant", "sandbox.name": "landlock", "episode.experiments": 2}
-    [command] = [each for each in guides.commands("docs/train.md") if "--agent" in each]
+    [command] = guides.commands("docs/your-task.md", "Let an agent try to do better")
     shutil.copy(ticket_file, tmp_path)
     with ChatServer() as server:
         server.agent = research

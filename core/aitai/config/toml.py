@@ -26,8 +26,10 @@ class TextError(ValueError):
 
 def decode(data: bytes) -> str:
     """The text of a file in any encoding that editors save TOML in, with plain line ends."""
+    if not (encoding := chardet.detect(data, include_encodings=ENCODINGS)["encoding"]):
+        raise TextError("This is not text, or it has control characters. Save it as plain UTF-8.")
     try:
-        text = data.decode(chardet.detect(data, include_encodings=ENCODINGS)["encoding"] or "utf-8")
+        text = data.decode(encoding)
     except UnicodeError:
         raise TextError("This is not UTF-8 text. Save the file as UTF-8.") from None
     return re.sub(r"\r\n?", "\n", text)

@@ -22,9 +22,9 @@ from aitai_local.model.models import Model
 from aitai_local.model.tree import forward as tree
 from aitai_table.fit import controls
 from aitai_table.fit.bodies import Body, Encoder, LowerHalf
-from aitai_table.fit.learner import ADAPTER, Check, Example, attach, switched_off
+from aitai_table.fit.learner import Check, Example, attach, switched_off
+from aitai_table.saved import ADAPTER, HEAD
 
-HEAD = "head.safetensors"
 FIRST_ROWS, FIRST_ROWS_A_LABEL = 2000, 40
 """The discriminant reads the larger of these."""
 MARGIN = 6.0
@@ -184,8 +184,8 @@ class Classifier:
     def predict(self, texts: Sequence[str]) -> list[tuple[str, float]]:
         states = self._states(texts)
         logits = states @ self.head.folded().T / (states @ self.head.direction).abs()[:, None]
-        odds, numbers = logits.softmax(1).max(1)
-        return [(self.labels[n], p) for n, p in zip(numbers.tolist(), odds.tolist(), strict=True)]
+        highest, numbers = logits.softmax(1).max(1)
+        return list(zip([self.labels[n] for n in numbers.tolist()], highest.tolist(), strict=True))
 
     def guess(self, texts: Sequence[str], targets: Sequence[str]) -> list[str]:
         """The label whose name is most like the text."""

@@ -14,7 +14,6 @@ from aitai_local.model.forward import Cached
 from aitai_local.model.models import Model
 
 RANK, ALPHA = 16, 32
-ADAPTER = "adapter"
 
 Example = tuple[str, str]
 """A text and its target."""

@@ -13,10 +13,10 @@ from aitai_local.model import grpo, lora, models, sft
 from aitai_local.model.forward import Tokens, batches
 from aitai_local.model.sampling import Generation, generate
 from aitai_table.fit import controls
-from aitai_table.fit.learner import ADAPTER, Check, Example, attach, switched_off
+from aitai_table.fit.learner import Check, Example, attach, switched_off
+from aitai_table.job import TRAINED
+from aitai_table.saved import ADAPTER
 
-TRAINED = 0.4
-"""The share of the layers that is trained."""
 PLACE = "\0"
 
 

@@ -1,6 +1,7 @@
 """Turns a table's bytes into text."""
 
 import contextlib
+import functools
 import io
 import re
 import tempfile
@@ -16,15 +17,21 @@ from aitai_table.reading.files import MAX_BYTES
 log = structlog.get_logger()
 
 CERTAIN = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32", "utf-16-le", "utf-16-be"]
-WINDOWS = [*(f"cp125{n}" for n in range(7)), "cp932", "gb18030", "cp949"]
+ENCODINGS = [*CERTAIN, *(f"cp125{n}" for n in range(7)), "cp932", "gb18030", "cp949"]
 """What spreadsheets save. Among all code pages, a few accents often fit a rare one best."""
-SAMPLE, PIECE = MAX_BYTES, 2**20
+ADVICE = "Name its encoding, as in --encoding cp1251, or save it again as UTF-8."
+PIECE = 2**20
+
+detect = functools.partial(
+    chardet.detect, max_bytes=MAX_BYTES, include_encodings=ENCODINGS, compat_names=False
+)
 
 
 @contextlib.contextmanager
 def decoded(file: IO[bytes], encoding: str | None) -> Iterator[IO[str]]:
     """The text, with plain line ends and no byte-order mark, in a file of its own."""
-    name = encoding or _detect(file.read(SAMPLE))
+    if not (name := encoding or detect(file.read(MAX_BYTES))["encoding"]):
+        raise ConfigError(f"It is not text, or it has control characters. {ADVICE}")
     doubted = not (encoding or name in CERTAIN)
     file.seek(0)
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace", newline="\n") as text:
@@ -37,15 +44,6 @@ def decoded(file: IO[bytes], encoding: str | None) -> Iterator[IO[str]]:
                 # Files that were joined end to end have a mark at the start of each part.
                 text.write(piece.replace("\ufeff", ""))
         except (LookupError, UnicodeError) as error:
-            raise ConfigError(
-                f"It cannot be read as {name} text ({error}). Name its encoding, as in "
-                "--encoding cp1251, or save it again as UTF-8."
-            ) from None
+            raise ConfigError(f"It cannot be read as {name} text ({error}). {ADVICE}") from None
         text.seek(0)
         yield text
-
-
-def _detect(data: bytes) -> str:
-    among = [*CERTAIN, *WINDOWS]
-    found = chardet.detect(data, max_bytes=SAMPLE, include_encodings=among, compat_names=False)
-    return found["encoding"] or "utf-8"

@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable
 
 from aitai_table.reading.columns import fold
 
-SLIPS, SHORTEST_WORD = 0.25, 3
-"""A rarer spelling is a slip if it has at most this share of the usual one's rows.
+TYPO_SHARE, SHORTEST_WORD = 0.25, 3
+"""A rarer spelling is a typo if it has at most this share of the usual one's rows.
 
 Short labels such as m and M, or mW and MW, may well differ in nothing but case.
 """
@@ -24,21 +24,21 @@ def as_numbers(counts: Counter[str]) -> Spell:
 
 
 def as_labels(counts: Counter[str]) -> Spell:
-    """Without slips, and with one order for a list of labels that also stand alone."""
+    """Without typos, and with one order for a list of labels that also stand alone."""
     by_use = sorted(counts, key=lambda each: (-counts[each], each))
     usual = _first(by_use, loosely)
 
-    def without_slip(label: str) -> str:
+    def without_typo(label: str) -> str:
         meant = usual(label)
-        is_slip = len(meant) >= SHORTEST_WORD and counts[label] <= SLIPS * counts[meant]
-        return meant if is_slip else label
+        is_typo = len(meant) >= SHORTEST_WORD and counts[label] <= TYPO_SHARE * counts[meant]
+        return meant if is_typo else label
 
     def as_set(label: str) -> Hashable:
         parts = frozenset(each.strip() for each in re.split(r"[,;|+]", label))
         return parts if len(parts) > 1 and all(each in counts for each in parts) else label
 
     in_order = _first(by_use, as_set)
-    return lambda label: in_order(without_slip(label))
+    return lambda label: in_order(without_typo(label))
 
 
 def loosely(label: str) -> str:
