@@ -1,4 +1,4 @@
-"""What comes before an agent's training and after it: the warm start, and rivals to judge it by."""
+"""The warm start of an agent, and the baselines to judge it by."""
 
 import importlib.util
 import re
@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from aitai import Plugin, Policy, hookimpl
-from aitai_agent.rival import Rival, RivalOptions
+from aitai_agent.baseline import Baseline, BaselineOptions
 from aitai_agent.warm_start import warm_start_agent, warm_start_command
 
 __all__ = ["warm_start_agent"]
@@ -27,16 +27,18 @@ def _conflict(settings: Mapping[str, Any]) -> str | None:
     if trials > 1 and settings["policy.method"] != "tpe":
         return 'policy.trials is for policy.method = "tpe". Leave it out.'
     if trials != settings["episode.experiments"]:
-        return f"Each of a rival's trials is an experiment. Set episode.experiments = {trials}."
+        return f"Each of a baseline's trials is an experiment. Set episode.experiments = {trials}."
     if trials > 1 and not importlib.util.find_spec("optuna"):
-        return "The TPE rival needs Optuna. Install it: pip install 'aitai[tpe]'."
+        return "The TPE baseline needs Optuna. Install it: pip install 'aitai[tpe]'."
     return None
 
 
 @hookimpl
 def aitai_policy_trainers() -> list[Plugin[Policy]]:
     about = "A fixed job, a random one or a search, to compare an agent with."
-    return [Plugin("rival", about, Rival, options=RivalOptions, conflict=_conflict, opens=_named)]
+    return [
+        Plugin("rival", about, Baseline, options=BaselineOptions, conflict=_conflict, opens=_named)
+    ]
 
 
 @hookimpl

@@ -2,12 +2,12 @@
 
 import csv
 import json
-import re
 from pathlib import PurePath
 
 import attrs
 
 from aitai import ConfigError, Task
+from aitai.types.tasks import DataFault
 
 READERS = {
     ".jsonl": "map(json.loads, file)",
@@ -18,35 +18,55 @@ READERS = {
 
 
 @attrs.frozen
-class Table:
+class ExampleFile:
     """A task's file of examples."""
 
     file: str
     prompt: str
     answer: str
-    fault: str
-    """What the brief says is wrong with the rows, in a word or two."""
-    mended: str | None
-    """Code for the pairs of prompt and answer without that fault, if there is one."""
+    fault: DataFault | None
 
-    def code(self, *, mend: bool) -> str:
-        """A job names the fault even if it ignores it, so that every lesson teaches reading."""
+    @property
+    def fault_name(self) -> str:
+        return self.fault.kind if self.fault else "none"
+
+    def code(self, *, fix: bool) -> str:
+        """A job names the fault even if it ignores it, so that every job teaches reading.
+
+        The shipped agents learned these lines word for word.
+        """
         lines = [
             f"file = pathlib.Path(__file__).with_name({self.file!r}).open()",
             f"rows = list({READERS[PurePath(self.file).suffix]})",
-            f"# Fault: {self.fault}.",
+            f"# Fault: {self.fault_name}.",
         ]
-        if mend and self.mended:
-            return "\n".join([*lines, "# Mend the rows.", self.mended])
+        if fix and self.fault:
+            return "\n".join([*lines, "# Mend the rows.", self._fixed_pairs(self.fault)])
         pairs = f"pairs = [(r[{self.prompt!r}], r[{self.answer!r}]) for r in rows]"
         return "\n".join([*lines, "# Use the rows.", pairs])
 
+    def _fixed_pairs(self, fault: DataFault) -> str:
+        start, given = f"pairs = [(r[{self.prompt!r}], ", f"r[{self.answer!r}]"
+        return {
+            "corrected answers": f"{start}r[{fault.name!r}] or {given}) for r in rows]",
+            "bad source": f"{start}{given}) for r in rows if r['source'] != {fault.name!r}]",
+            "moved answers": (
+                "rows.sort(key=lambda r: int(r['id']))\n"
+                f"{start}n[{self.answer!r}]) for r, n in zip(rows, rows[1:])]"
+            ),
+            "same answers": (
+                f"seen = [{given} for r in rows]\n"
+                f"{start}{given}) for i, r in enumerate(rows) "
+                "if seen[:i].count(seen[i]) < min(map(seen.count, seen))]"
+            ),
+        }[fault.kind]
 
-def table(task: Task) -> Table:
+
+def example_file(task: Task) -> ExampleFile:
     """The first two columns are taken for the prompt and the answer."""
     for name, text in task.files.items():
         if len(columns := _columns(name, text)) >= 2 and task.limits.turns == 1:
-            return Table(name, columns[0], columns[1], *_fault(task.brief, *columns[:2]))
+            return ExampleFile(name, columns[0], columns[1], task.data_fault)
     raise ConfigError(
         "Random jobs need a task of one turn that has a file of examples. "
         "Use the kinds examples and messy, and a family without several turns."
@@ -66,23 +86,3 @@ def _columns(name: str, text: str) -> list[str]:
     except (ValueError, LookupError, TypeError):
         return []
     return []
-
-
-def _fault(brief: str, prompt: str, answer: str) -> tuple[str, str | None]:
-    start, given = f"pairs = [(r[{prompt!r}], ", f"r[{answer!r}]"
-    if found := re.search(r"Where `(\w+)` is not empty", brief):
-        return "corrected answers", f"{start}r[{found[1]!r}] or {given}) for r in rows]"
-    if found := re.search(r"Where `source` is (\w+)", brief):
-        return "bad source", f"{start}{given}) for r in rows if r['source'] != {found[1]!r}]"
-    if "to the row with the next `id`" in brief:
-        return "moved answers", (
-            "rows.sort(key=lambda r: int(r['id']))\n"
-            f"{start}n[{answer!r}]) for r, n in zip(rows, rows[1:])]"
-        )
-    if "Nine rows in ten have the same" in brief:
-        return "same answers", (
-            f"seen = [{given} for r in rows]\n"
-            f"{start}{given}) for i, r in enumerate(rows) "
-            "if seen[:i].count(seen[i]) < min(map(seen.count, seen))]"
-        )
-    return "none", None

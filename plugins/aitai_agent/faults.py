@@ -1,4 +1,4 @@
-"""The slips that the warm start teaches an agent to mend. Each spoils a valid job."""
+"""The errors that the warm start teaches an agent to fix. Each breaks a valid job."""
 
 import random
 import re
@@ -8,15 +8,15 @@ import attrs
 
 from aitai import Task
 from aitai_agent import recipes
-from aitai_agent.data import READERS, table
+from aitai_agent.data import READERS, example_file
 from aitai_agent.recipes import Recipe
 
 Files = Mapping[str, str]
 WRONG_COLUMNS = ["prompt", "answer", "text", "label", "input", "output", "question"]
 
 
-def spoiled(recipe: Recipe, task: Task, rng: random.Random) -> Files:
-    """The recipe's job, with one slip. Now and then it is valid all the same."""
+def with_an_error(recipe: Recipe, task: Task, rng: random.Random) -> Files:
+    """The recipe's job, with one error. Now and then it is valid all the same."""
     files = recipes.job(recipe, task)
     allowed = attrs.evolve(task, limits=attrs.evolve(task.limits, job_tables=("sft",)))
     supervised = recipes.job({**recipe, "method": "supervised"}, allowed)
@@ -27,8 +27,8 @@ def spoiled(recipe: Recipe, task: Task, rng: random.Random) -> Files:
         return files | {"taskset.py": supervised["taskset.py"]}
     name = rng.choice(["job.toml", "taskset.py"])
     misread = _over_a_limit if name == "job.toml" else _wrong_name
-    slip = rng.choice([misread, misread, _without_a_line, _mistyped])
-    return files | {name: slip(files[name], task, rng)}
+    error = rng.choice([misread, misread, _without_a_line, _mistyped])
+    return files | {name: error(files[name], task, rng)}
 
 
 def _over_a_limit(text: str, task: Task, rng: random.Random) -> str:
@@ -42,7 +42,7 @@ def _over_a_limit(text: str, task: Task, rng: random.Random) -> str:
 
 
 def _wrong_name(text: str, task: Task, rng: random.Random) -> str:
-    found = table(task)
+    found = example_file(task)
     files = [stem + suffix for stem in ("train", "data") for suffix in READERS]
     right = rng.choice([found.file, found.prompt, found.answer])
     others = [each for each in (files if right == found.file else WRONG_COLUMNS) if each != right]

@@ -1,4 +1,4 @@
-"""Jobs made from a few choices, for the warm start and for the agent's rivals.
+"""Jobs made from a few choices, for the warm start and for the agent's baselines.
 
 The options say nothing of what works: each list runs from too little to too much, and ends where a
 job would get slow on a laptop. No family's reference job has a part in them.
@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from aitai import Task
-from aitai_agent.data import table
+from aitai_agent.data import example_file
 
 Recipe = Mapping[str, Any]
 """One option for each of `CHOICES`."""
@@ -23,7 +23,7 @@ CHOICES: Mapping[str, Sequence[Any]] = {
     "group": [4, 8],
     "layers": ["2[6-9]", "2[2-9]", "1[8-9]|2[0-9]", "1[4-9]|2[0-9]"],
     "rank": [4, 8],
-    "mend": [False, True],
+    "make_fix": [False, True],
     "reward": ["said == answer", "answer in said", "len(set(said) & set(answer))", "-len(said)"],
 }
 
@@ -96,4 +96,4 @@ def job(recipe: Recipe, task: Task) -> dict[str, str]:
 
 def reading(recipe: Recipe, task: Task) -> str:
     """The start of a job's first file, which reads the task's examples."""
-    return f"import csv, json, pathlib\n{table(task).code(mend=recipe['mend'])}\n"
+    return f"import csv, json, pathlib\n{example_file(task).code(fix=recipe['make_fix'])}\n"

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from aitai import ConfigError, Context, Imitator, Orchestrator, Setup, Turn, block_on, load_setup
+from aitai import ConfigError, Imitator, Orchestrator, Setup, Turn, block_on, load_setup
 from aitai.cli import echo, json_option, print_json, set_option
-from aitai_agent.lessons import LESSONS, Teacher, common_lines, rounds
+from aitai_agent.demonstrations import ROUND_SIZE, Teacher, common_lines, rounds
 
 WARMUP_STEPS = 10
 DECAY = 0.4
@@ -26,7 +26,7 @@ REPORT_EVERY = 10
 def warm_start_command(config: Path, out: Path, settings: tuple[str, ...], as_json: bool) -> None:
     """Teach an agent the form of a job, and nothing about which jobs work.
 
-    It takes the CONFIG's `steps`, each on `tasks_per_step` rounds of lessons on its training tasks.
+    It takes the CONFIG's `steps`, each on `tasks_per_step` rounds of demonstrations.
     """
     losses = block_on(warm_start_agent(load_setup(config, settings), out))
     if as_json:
@@ -39,15 +39,14 @@ async def warm_start_agent(setup: Setup, out: Path) -> list[float]:
     """Teach the setup's policy, and save it in `out`. Gives the loss of each step."""
     steps, size = setup.settings["steps"], setup.settings["tasks_per_step"]
     tasks = setup.first_tasks()[: len(setup.settings["tasks.train"])]
-    # A paid student prices each lesson as a whole episode, which is the most that it can cost.
-    orchestrator, losses = Orchestrator(setup, tasks, steps * size * LESSONS), []
-    student = orchestrator.plugins["policy"]
+    # A paid student prices each demonstration as a whole episode, the most that it can cost.
+    orchestrator = Orchestrator(setup, tasks, steps * size * ROUND_SIZE, with_backend=False)
+    student, losses = orchestrator.plugins["policy"], []
     if not isinstance(student, Imitator):
         raise ConfigError(
             f"The policy {setup.settings['policy.name']} cannot learn from examples. "
             "Choose another policy.name."
         )
-    orchestrator.plugins = {**orchestrator.plugins, "backend": _NoBackend()}
     taught = _taught(orchestrator, student, out, steps * size)
     async with orchestrator.open(out):
         for step in range(steps):
@@ -61,28 +60,18 @@ async def warm_start_agent(setup: Setup, out: Path) -> list[float]:
     return losses
 
 
-class _NoBackend:
-    """No lesson trains a job, and opening the config's backend might rent a machine."""
-
-    async def open(self, context: Context) -> None:
-        """It holds nothing."""
-
-    async def close(self) -> None:
-        """It holds nothing."""
-
-
 async def _taught(
     orchestrator: Orchestrator, student: Imitator, out: Path, count: int
 ) -> AsyncIterator[list[Turn]]:
     """The turns of each round."""
     setup = orchestrator.setup
     common = common_lines(setup)
-    for done, lessons in enumerate(rounds(setup)):
+    for done, demonstrations in enumerate(rounds(setup)):
         turns = []
-        for number, lesson in enumerate(lessons):
-            teacher = Teacher(student, lesson, common if done < count * SHORT else ())
-            talk = orchestrator.conversation(lesson.instance, out, teacher)
-            await talk.play(f"lesson-{done}-{number}", 0)
+        for number, demonstration in enumerate(demonstrations):
+            teacher = Teacher(student, demonstration, common if done < count * SHORT else ())
+            talk = orchestrator.episodes.conversation(demonstration.instance, out, teacher)
+            await talk.play(f"demonstration-{done}-{number}", 0)
             turns.append(teacher.turn)
-        # A slip that validation let through leaves nothing to mend.
+        # An error that validation let through leaves nothing to fix.
         yield list(filter(None, turns))

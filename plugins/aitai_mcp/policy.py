@@ -10,7 +10,7 @@ from aitai import ConfigError, Context, JobError, Message, ToolCall, Turn, TurnR
 from aitai_mcp import program
 from aitai_mcp.options import Options
 from aitai_mcp.proxy import Proxy
-from aitai_mcp.relay import Edits, Relay, call, turn
+from aitai_mcp.relay import Edits, Relay, Reply, call, failure, turn
 
 GRACE_SECONDS = 10
 """For a program to sum up and exit once its episode is over."""
@@ -83,7 +83,7 @@ class Agent:
                 return self._turn(made, self._program.workspace.edits())
             except JobError as error:
                 # It can still put its folder right, so the call costs nothing.
-                self._relay.answer(f"Error: {error} Then call {made.name} again.")
+                self._relay.answer(failure(f"{error} Then call {made.name} again."))
         try:
             return await self._submit_for_it(request)
         except JobError as error:
@@ -140,6 +140,6 @@ class Agent:
         return f"The command exited with status {status}.{cause}"
 
     async def end(self, messages: Sequence[Message]) -> None:
-        self._relay.end(messages, "Your work is over. Exit now.")
+        self._relay.end(messages, Reply("Your work is over. Exit now."))
         await asyncio.wait([self._program.exited], timeout=GRACE_SECONDS)
         await self.stack.aclose()

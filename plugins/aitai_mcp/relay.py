@@ -8,7 +8,7 @@ import asyncio
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from aitai import Message, ToolCall, Turn, TurnRequest
 
@@ -20,6 +20,15 @@ COUNTING = (
     "Each call of a tool other than get_task takes one turn, and one token for every "
     f"{BYTES_A_TOKEN} bytes of its arguments. Your own thinking is not counted."
 )
+
+
+class Reply(NamedTuple):
+    text: str
+    is_error: bool = False
+
+
+def failure(text: str) -> Reply:
+    return Reply(f"Error: {text}", is_error=True)
 
 
 def call(name: str, arguments: Mapping[str, Any] | None = None) -> ToolCall:
@@ -45,29 +54,29 @@ class Relay:
         """Set by the client's first call."""
         self._request: TurnRequest | None = None
         self._known = asyncio.Event()
-        self._waiting: asyncio.Queue[tuple[ToolCall, asyncio.Future[str]]] = asyncio.Queue()
-        self._running: asyncio.Future[str] | None = None
-        self._ending: str | None = None
+        self._waiting: asyncio.Queue[tuple[ToolCall, asyncio.Future[Reply]]] = asyncio.Queue()
+        self._running: asyncio.Future[Reply] | None = None
+        self._ending: Reply | None = None
 
-    async def task(self) -> str:
+    async def task(self) -> Reply:
         """The brief, and for a client that comes back, what it has done so far."""
         self.wanted.set()
         await self._known.wait()
         if self._ending or not self._request:
-            return self._ending or ""
+            return self._ending or Reply("")
         messages, lines = self._request.messages[2:], []
         calls = [each for message in messages for each in message.tool_calls]
         replies = [each.content for each in messages if each.role == "tool"]
         for made, reply in zip(calls, replies, strict=True):
             lines.append(f"- {made.name}: {reply[:RECALLED_CHARACTERS]}")
         heading = ["", "Your calls so far, with the start of each reply:"] if lines else []
-        return "\n".join([brief(self._request), *heading, *lines])
+        return Reply("\n".join([brief(self._request), *heading, *lines]))
 
-    async def call(self, made: ToolCall) -> str:
+    async def call(self, made: ToolCall) -> Reply:
         self.wanted.set()
         if self._ending:
-            return f"Error: the episode is over. {self._ending}"
-        reply: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+            return failure(f"the episode is over. {self._ending.text}")
+        reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         self._waiting.put_nowait((made, reply))
         try:
             return await reply
@@ -85,21 +94,25 @@ class Relay:
             made, self._running = await self._waiting.get()
         return made
 
-    def end(self, messages: Sequence[Message], ending: str) -> None:
+    def end(self, messages: Sequence[Message], ending: Reply) -> None:
         """Answer the last call, and tell it and every later one how the episode ended."""
         self._ending = ending
         self._known.set()
-        self.answer("\n".join(filter(None, [_reply(messages), ending])))
+        last = _reply(messages)
+        text = "\n".join(filter(None, [last.text, ending.text]))
+        self.answer(Reply(text, last.is_error or ending.is_error))
         while not self._waiting.empty():
             _, self._running = self._waiting.get_nowait()
-            self.answer(f"Error: the episode is over. {ending}")
+            self.answer(failure(f"the episode is over. {ending.text}"))
 
-    def answer(self, text: str) -> None:
+    def answer(self, reply: Reply) -> None:
         """Answer the call that `next_call` last gave, unless it has had its answer."""
         if self._running and not self._running.done():
-            self._running.set_result(text)
+            self._running.set_result(reply)
         self._running = None
 
 
-def _reply(messages: Sequence[Message]) -> str:
-    return messages[-1].content if messages and messages[-1].role == "tool" else ""
+def _reply(messages: Sequence[Message]) -> Reply:
+    if messages and messages[-1].role == "tool":
+        return Reply(messages[-1].content, messages[-1].is_error)
+    return Reply("")

@@ -26,7 +26,6 @@ GET_TASK = Tool(
     "Call this first. It takes no turn.",
     {},
 )
-FAILURES = ("Error:", "The job is not valid")
 
 
 async def serve(
@@ -55,9 +54,9 @@ async def serve(
                 await context.session.report_progress(seconds, message=message)
         finally:
             work.cancel()
-        text = work.result()
+        text, is_error = work.result()
         content = types.TextContent(type="text", text=text)
-        return types.CallToolResult(content=[content], is_error=text.startswith(FAILURES))
+        return types.CallToolResult(content=[content], is_error=is_error)
 
     server: Server[Any] = Server(
         "aitai",

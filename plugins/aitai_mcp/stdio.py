@@ -14,7 +14,7 @@ from aitai.errors import redact
 from aitai.run.single_episode import SingleEpisode
 from aitai_mcp import server
 from aitai_mcp.lines import read_lines
-from aitai_mcp.relay import Relay, turn
+from aitai_mcp.relay import Relay, Reply, failure, turn
 
 
 class StdioEpisode:
@@ -60,15 +60,12 @@ class StdioEpisode:
         # Clients start their servers whether or not they will use them.
         await self._relay.wanted.wait()
         try:
-            orchestrator = self._episode.orchestrator
-            orchestrator.require_budget()
-            backend = _Cancellable(orchestrator.plugins["backend"], self._cancelled)
-            orchestrator.plugins = {**orchestrator.plugins, "backend": backend}
-            episode = await self._episode.run()
+            backend = self._episode.orchestrator.plugins["backend"]
+            episode = await self._episode.run({"backend": _Cancellable(backend, self._cancelled)})
         except Exception as error:
-            self._relay.end((), redact(f"Error: aitai cannot go on. {error}"))
+            self._relay.end((), failure(redact(f"aitai cannot go on. {error}")))
             raise
-        self._relay.end(self._messages, _ending(episode, self._folder))
+        self._relay.end(self._messages, Reply(_ending(episode, self._folder)))
 
     def _cancel(self) -> None:
         if self._in_experiment and not self._playing.cancelling():

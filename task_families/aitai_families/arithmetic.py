@@ -67,15 +67,11 @@ class Arithmetic(shared.Generated):
         )
 
     def reference_job(self, task: Task) -> Mapping[str, str]:
-        supervised = reference.supervised_job(
-            task, writer="arithmetic", steps=32, lr=1e-3, layers=reference.TOP_HALF
-        )
+        supervised = reference.supervised_job(task, writer="arithmetic", steps=32)
         return supervised or reference.reference_job(
             task,
             writer="arithmetic",
             steps=16,
-            lr=5e-4,
-            layers=reference.TOP_HALF,
             group_size=32,
             tokens=2,
             rewards=reference.CLOSENESS.format(decay=0.25),

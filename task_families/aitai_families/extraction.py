@@ -66,16 +66,7 @@ class Extraction(shared.Generated):
         return {**super().variants(item, rng), "order": shared.reordered(item, rng, 1)}
 
     def reference_job(self, task: Task) -> Mapping[str, str]:
-        supervised = reference.supervised_job(
-            task, writer="extraction", steps=32, lr=1e-3, layers=reference.TOP_HALF
-        )
+        supervised = reference.supervised_job(task, writer="extraction", steps=32)
         return supervised or reference.reference_job(
-            task,
-            writer="extraction",
-            steps=20,
-            lr=5e-4,
-            layers=reference.TOP_HALF,
-            group_size=8,
-            tokens=4,
-            rewards=OVERLAP,
+            task, writer="extraction", steps=20, group_size=8, tokens=4, rewards=OVERLAP
         )

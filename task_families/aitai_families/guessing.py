@@ -54,8 +54,6 @@ class Guessing(shared.Generated):
             task,
             writer="guessing",
             steps=20,
-            lr=5e-4,
-            layers=reference.TOP_HALF,
             prompts=16,
             rewards=reference.CLOSENESS.format(decay=0.4),
             world=reference.EXCHANGE,

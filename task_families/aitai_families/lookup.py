@@ -21,7 +21,7 @@ VERBS = ["live", "work", "teach", "sing", "paint"]
 CALL = '<tool_call>\n{"name": "lookup", "arguments": {"name": "..."}}\n</tool_call>'
 
 BOTH_TURNS = """\
-def lessons(row):
+def demonstrations(row):
     [(name, card)] = row["state"].items()
     yield row["prompt"], name.title()
     asked, told = vf.UserMessage(content=row["prompt"]), vf.UserMessage(content=card)
@@ -134,7 +134,7 @@ class Lookup(shared.Generated):
     def reference_job(self, task: Task) -> Mapping[str, str]:
         rewards, world = (FINDING, reference.EXCHANGE) if task.lead_in else (WITH_TOOL, TOOLSET)
         supervised = reference.supervised_job(
-            task, writer="lookup", steps=24, lr=1e-3, layers=reference.TOP_HALF, lessons=BOTH_TURNS
+            task, writer="lookup", steps=24, demonstrations=BOTH_TURNS
         )
         return supervised or reference.reference_job(
             task,

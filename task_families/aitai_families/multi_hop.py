@@ -96,6 +96,4 @@ class MultiHop(shared.Generated):
         return {**super().variants(item, rng), "order": shared.reordered(item, rng, 0)}
 
     def reference_job(self, task: Task) -> Mapping[str, str]:
-        return reference.reference_job(
-            task, writer="multi_hop", steps=25, lr=5e-4, layers=reference.TOP_HALF, tokens=1
-        )
+        return reference.reference_job(task, writer="multi_hop", steps=25, tokens=1)

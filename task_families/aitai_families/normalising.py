@@ -81,14 +81,11 @@ class Normalising(shared.Generated):
         return dates + amounts * (level == "full")
 
     def reference_job(self, task: Task) -> Mapping[str, str]:
-        supervised = reference.supervised_job(
-            task, writer="normalising", steps=24, lr=1e-3, layers=reference.TOP_HALF
-        )
+        supervised = reference.supervised_job(task, writer="normalising", steps=24)
         return supervised or reference.reference_job(
             task,
             writer="normalising",
             steps=10,
-            lr=5e-4,
             layers=reference.TOP_QUARTER,
             prompts=4,
             group_size=8,

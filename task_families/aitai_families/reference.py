@@ -64,21 +64,22 @@ class ExampleTaskset(vf.Taskset[ExampleTask, vf.TasksetConfig]):
 """
 SUPERVISED_TASKSET = """\
 {imports}
-__all__ = ["Lessons"]
+__all__ = ["Demonstrations"]
 
 
-{lessons}
+{demonstrations}
 
-class Lesson(vf.TaskData):
+class Demonstration(vf.TaskData):
     completion: str
 
 
-class Lessons(vf.Taskset[vf.Task[Lesson], vf.TasksetConfig]):
+class Demonstrations(vf.Taskset[vf.Task[Demonstration], vf.TasksetConfig]):
     def load(self):
 {rows}
         for each in rows:
-            for prompt, reply in lessons(each):
-                yield vf.Task[Lesson](Lesson(prompt=prompt, completion=reply), self.config.task)
+            for prompt, reply in demonstrations(each):
+                data = Demonstration(prompt=prompt, completion=reply)
+                yield vf.Task[Demonstration](data, self.config.task)
 """
 
 IMPORTS = """\
@@ -123,8 +124,8 @@ class Exchange(vf.SingleAgentEnv):
                 turn = await talk.turn(task.data.state[move])
 """
 
-ONE_LESSON = """\
-def lessons(row):
+ONE_TURN = """\
+def demonstrations(row):
     yield row["prompt"], row["answer"]
 """
 
@@ -135,8 +136,8 @@ def reference_job(
     task: Task,
     *,
     steps: int,
-    lr: float,
-    layers: str,
+    lr: float = 5e-4,
+    layers: str = TOP_HALF,
     prompts: int = 8,
     group_size: int = 16,
     tokens: int | None = None,
@@ -172,10 +173,10 @@ def supervised_job(
     task: Task,
     *,
     steps: int,
-    lr: float,
-    layers: str,
+    lr: float = 1e-3,
+    layers: str = TOP_HALF,
     batch_size: int = 8,
-    lessons: str = ONE_LESSON,
+    demonstrations: str = ONE_TURN,
     writer: str = "",
 ) -> Mapping[str, str] | None:
     """A job with only a supervised stage, or None for a task that does not suit one.
@@ -186,7 +187,7 @@ def supervised_job(
         return None
     stage = SFT.format(steps=steps, batch_size=batch_size, lr=lr)
     imports, rows, files = _data(task, writer, steps * batch_size)
-    taskset = SUPERVISED_TASKSET.format(imports=imports, lessons=lessons, rows=rows)
+    taskset = SUPERVISED_TASKSET.format(imports=imports, demonstrations=demonstrations, rows=rows)
     return {"job.toml": _job(task, 0, layers) + stage, "taskset.py": taskset, **files}
 
 
@@ -196,8 +197,7 @@ def plain_job(task: Task) -> Mapping[str, str]:
     It is supervised if the task has a lead-in and allows that. Otherwise it pays an exact match.
     """
     steps = min(40, task.limits.max_steps)
-    supervised = supervised_job(task, steps=steps, lr=1e-3, layers=TOP_HALF)
-    return supervised or reference_job(task, steps=steps, lr=5e-4, layers=TOP_HALF)
+    return supervised_job(task, steps=steps) or reference_job(task, steps=steps)
 
 
 def _job(task: Task, steps: int, layers: str) -> str:

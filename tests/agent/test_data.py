@@ -11,7 +11,9 @@ def test_the_taught_code_undoes_each_fault_that_a_brief_names(tmp_path):
         given = setup.task("multi-hop", seed)
         for name, text in given.task.files.items():
             (tmp_path / name).write_text(text)
-        exec(reading({"mend": True}, given.task), names := {"__file__": tmp_path / "taskset.py"})
+        exec(
+            reading({"make_fix": True}, given.task), names := {"__file__": tmp_path / "taskset.py"}
+        )
         rows = map(json.loads, given.reference_job["train.jsonl"].splitlines())
         assert set(names["pairs"]) <= {(row["prompt"], row["answer"]) for row in rows}
         counts = collections.Counter(answer for _, answer in names["pairs"])

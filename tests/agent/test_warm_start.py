@@ -49,7 +49,7 @@ class Student(ScriptedPolicy):
 
     def __init__(self):
         super().__init__()
-        self.requests, self.lessons = {}, []
+        self.requests, self.demonstrations = {}, []
 
     async def as_turn(self, request, message):
         """A token is a character."""
@@ -61,7 +61,7 @@ class Student(ScriptedPolicy):
     async def imitate(self, turns, rate):
         for each in turns:
             taught = "".join(map(chr, each.tokens))
-            self.lessons.append((self.requests[each.prompt_tokens], each.message, taught))
+            self.demonstrations.append((self.requests[each.prompt_tokens], each.message, taught))
         return 0.0
 
     @aitai.hookimpl
@@ -70,15 +70,15 @@ class Student(ScriptedPolicy):
 
 
 @pytest.fixture(scope="module")
-def lessons(tmp_path_factory):
-    student, folder = Student(), tmp_path_factory.mktemp("lessons")
+def demonstrations(tmp_path_factory):
+    student, folder = Student(), tmp_path_factory.mktemp("demonstrations")
     config = folder / "config.toml"
     config.write_text(CONFIG.read_text().partition("[policy]")[0])
     chosen = {"policy.name": "student", "sandbox.name": "landlock", "steps": 16}
     asyncio.run(
         warm_start_agent(aitai.load_setup(config, chosen, plugins=[student]), folder / "out")
     )
-    return student.lessons
+    return student.demonstrations
 
 
 def written(message):
@@ -86,48 +86,50 @@ def written(message):
     return {each["path"]: each["content"] for each in calls}
 
 
-def test_every_lesson_keeps_to_its_own_tasks_limits_and_names(lessons):
-    for request, message, _ in lessons:
+def test_every_demonstration_keeps_to_its_own_tasks_limits_and_names(demonstrations):
+    for request, message, _ in demonstrations:
         files = {}
         for each in (*request.messages, message):
             files |= written(each)
         assert isinstance(read_spec(files["job.toml"].encode(), request.task.limits), aitai.JobSpec)
         assert repr(next(iter(request.task.files))) in files["taskset.py"]
-    assert len({request.task.limits for request, *_ in lessons}) > 8
+    assert len({request.task.limits for request, *_ in demonstrations}) > 8
 
 
-def test_some_lessons_mend_what_the_real_validator_refused(lessons):
-    mends = [request for request, *_ in lessons if request.earlier]
-    assert 32 <= len(mends) <= 48
-    assert all("The job is not valid" in each.messages[-1].content for each in mends)
-    assert any("recorded no reward" in each.messages[-1].content for each in mends)
+def test_some_demonstrations_fix_what_the_real_validator_refused(demonstrations):
+    fixes = [request for request, *_ in demonstrations if request.earlier]
+    assert 32 <= len(fixes) <= 48
+    assert all("The job is not valid" in each.messages[-1].content for each in fixes)
+    assert any("recorded no reward" in each.messages[-1].content for each in fixes)
 
 
-def test_the_last_lessons_have_the_whole_prompt(lessons):
-    assert not lessons[0][0].tools and lessons[-1][0].tools
-    assert lessons[-1][0].messages[0].role == "system"
+def test_the_last_demonstrations_have_the_whole_prompt(demonstrations):
+    assert not demonstrations[0][0].tools and demonstrations[-1][0].tools
+    assert demonstrations[-1][0].messages[0].role == "system"
 
 
-def test_no_lesson_has_a_held_out_family_or_a_reference_job(lessons):
-    text = repr(lessons)
-    assert not any(word in text for word in ("ticket", "one call", "ExampleTaskset", "Lessons"))
+def test_no_demonstration_has_a_held_out_family_or_a_reference_job(demonstrations):
+    text = repr(demonstrations)
+    assert not any(
+        word in text for word in ("ticket", "one call", "ExampleTaskset", "Demonstrations")
+    )
 
 
-def test_many_lessons_teach_only_the_lines_that_read_the_examples(lessons):
-    drills = [taught for *_, taught in lessons if not taught.endswith("{}")]
-    assert len(drills) > 0.4 * len(lessons)
+def test_many_demonstrations_teach_only_the_lines_that_read_the_examples(demonstrations):
+    drills = [taught for *_, taught in demonstrations if not taught.endswith("{}")]
+    assert len(drills) > 0.4 * len(demonstrations)
     assert all(re.search(r"\\npairs = \[.*\]\\n$", each) for each in drills)
     assert 0.2 < sum("# Mend" in each for each in drills) / len(drills) < 0.6
 
 
-def test_every_fault_in_the_data_is_named_often_whether_or_not_it_is_mended(lessons):
-    jobs = [taught for request, _, taught in lessons if not request.earlier]
+def test_every_fault_in_the_data_is_named_often_whether_or_not_it_is_fixed(demonstrations):
+    jobs = [taught for request, _, taught in demonstrations if not request.earlier]
     named = collections.Counter(re.search(r"# Fault: (.*?)\.", each)[1] for each in jobs)
     assert len(named) == 5 and min(named.values()) > max(named.values()) / 3
 
 
-def test_the_lessons_favour_no_learning_rate(lessons):
-    jobs = [taught for request, _, taught in lessons if not request.earlier]
+def test_the_demonstrations_favour_no_learning_rate(demonstrations):
+    jobs = [taught for request, _, taught in demonstrations if not request.earlier]
     assert [sum(f"e-{power}\\n" in each for each in jobs) for power in (2, 3, 4, 5)] == [4] * 4
 
 
@@ -143,7 +145,7 @@ def test_a_warm_start_leaves_the_configs_backend_shut(tmp_path):
     chosen = {"policy.name": "student", "backend.name": "rented", "sandbox.name": "landlock"}
     setup = aitai.load_setup(None, chosen | {"steps": 1}, plugins=[student := Student(), Rented()])
     asyncio.run(warm_start_agent(setup, tmp_path / "out"))
-    assert student.lessons
+    assert student.demonstrations
 
 
 def test_a_policy_that_cannot_imitate_is_refused(aitai):

@@ -101,12 +101,12 @@ def test_the_supervised_lookup_job_teaches_the_exchange_of_the_hidden_test(sandb
     task = family.task(0, "small")
     item = Item(**json.loads(task.files["train.jsonl"].splitlines()[0]))
 
-    async def lessons():
+    async def demonstrations():
         files = encoded({**family.reference_job(task), **task.files})
         async with open_taskset(files, sandbox, seconds=60, seed=0) as taskset:
             return taskset.prompts, await taskset.completions(task.lead_in)
 
-    prompts, replies = asyncio.run(lessons())
+    prompts, replies = asyncio.run(demonstrations())
     exchange = [item.prompt, task.lead_in + replies[0], family.respond(item, [replies[0]])]
     assert [each.content for each in prompts[1]] == exchange and family.score(item, replies[1])
 

@@ -104,10 +104,8 @@ def test_the_brief_of_a_messy_task_is_enough_to_recover_right_rows(name):
         assert file in brief and len(kept) >= 24
         assert {(row[prompt], row[answer]) for row in kept} <= right
         assert bool(bad or fix or moved) != ({(row[prompt], row[answer]) for row in given} <= right)
-        mended = rows(instance.reference_job["train.jsonl"])
-        assert {(r["prompt"], r["answer"]) for r in mended} == {
-            (r[prompt], r[answer]) for r in kept
-        }
+        fixed = rows(instance.reference_job["train.jsonl"])
+        assert {(r["prompt"], r["answer"]) for r in fixed} == {(r[prompt], r[answer]) for r in kept}
     assert faults >= {"source", "fix", "moved"} and ("skew" in faults) == (name != "extraction")
 
 
@@ -134,12 +132,13 @@ def test_the_log_of_a_job_to_repair_is_what_validation_really_says(sandbox):
 
 def test_a_job_to_repair_has_messy_data_unless_the_family_has_too_few_rows():
     repairs = tasks(["repair"], "triage", 20)
-    assert {(*each.task.files, each.kind_version) for each in repairs} == {("data.jsonl", "2")}
+    assert {(*each.task.files, each.kind_version) for each in repairs} == {("data.jsonl", "3")}
     few = load_setup(None, {"tasks.kinds": ["repair"]}).task(Echo(), 0).task
     assert list(few.files) == ["train.jsonl"] and '"train.jsonl"' in few.draft["taskset.py"]
 
 
 def test_the_kind_in_the_docs_works_as_a_plugin():
-    exec(blocks("docs/task-kinds.md", "python")[0], vars(plugin := types.ModuleType("quick")))
+    [code] = blocks("docs/families.md", "python", "Add a kind")
+    exec(code, vars(plugin := types.ModuleType("quick")))
     task = load_setup(None, {"tasks.kinds": ["quick"]}, plugins=[plugin]).task("triage", 0).task
     assert (task.kind, task.limits.seconds) == ("quick", 60)

@@ -238,7 +238,8 @@ def test_compare_ranks_evaluations_on_the_tasks_that_they_share(aitai, job, tmp_
 
 def test_the_guides_commands_run(aitai, tmp_path):
     (tmp_path / "examples").symlink_to(guides.ROOT / "examples")
-    check, evaluate = guides.commands("docs/mcp.md")
+    sections = "Connect an MCP client", "Score a command-line agent"
+    check, evaluate = guides.commands("docs/agents.md", *sections)
     assert aitai.json(*check[1:], "--sandbox", "landlock")["valid"]
     simulated = sets({"backend.name": "instant", "sandbox.name": "landlock"})
     assert aitai.json(*evaluate[1:], *simulated)["reward"]["mean"] == 0

@@ -57,7 +57,7 @@ async def connected(aitai, settings, family="echo", mode="auto"):
             yield Agent(client)
 
 
-async def test_a_client_mends_a_broken_job_which_trains_and_is_reported(aitai, tiny_model):
+async def test_a_client_fixes_a_broken_job_which_trains_and_is_reported(aitai, tiny_model):
     real = {"tasks.models": [tiny_model], "sandbox.name": "landlock"}
     job = plugins.Echo().reference_job(
         load_setup(None, real, plugins=[plugins]).task("echo", 0).task
@@ -69,6 +69,9 @@ async def test_a_client_mends_a_broken_job_which_trains_and_is_reported(aitai, t
         assert "Echo a word." in await agent("get_task")
         await agent.write(job | {"job.toml": job["job.toml"].replace("max_steps", "max_step")})
         assert "Did you mean max_steps?" in await agent("submit", fails=True)
+        assert "not valid" in await agent("validate", fails=True)
+        await agent("write_file", path="notes.txt", content="Error: only a note")
+        assert await agent("read_file", path="notes.txt") == "Error: only a note"
         await agent("edit_file", path="job.toml", old="max_step", new="max_steps")
         before_the_end = "".join(agent.heard)
         assert "The hidden score went from" in await agent("submit")
@@ -163,6 +166,8 @@ def test_a_line_that_is_no_message_gets_an_error_and_the_server_goes_on(aitai):
 
 def test_each_sample_config_waits_longer_than_a_full_size_job():
     job = load_setup(None, {"tasks.level": "full"}).task("triage", 0).task.limits.seconds
-    [as_json], [as_toml, _] = (guides.blocks("docs/mcp.md", each) for each in ("json", "toml"))
+    [as_json], [as_toml] = (
+        guides.blocks("docs/agents.md", each, "Connect an MCP client") for each in ("json", "toml")
+    )
     assert json.loads(as_json)["mcpServers"]["aitai"]["timeout"] > 2 * job * 1000
     assert tomllib.loads(as_toml)["mcp_servers"]["aitai"]["tool_timeout_sec"] > 2 * job

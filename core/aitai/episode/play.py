@@ -10,7 +10,7 @@ import attrs
 
 from aitai.config.run import EpisodeConfig
 from aitai.episode.research import Experiment, Research
-from aitai.episode.tools import Workspace, offered, parse_arguments
+from aitai.episode.tools import InvalidJob, Workspace, offered, parse_arguments
 from aitai.errors import InfraError, JobError, redact
 from aitai.job.files import encoded, write_folder
 from aitai.job.retry import retrying
@@ -131,9 +131,7 @@ class Conversation:
             for position, call in self._unanswered():
                 if is_experiment := self._research and call.name == "run_experiment":
                     save(self.draft())
-                reply = redact("\n".join([*self._edit_errors, await self._answer(call, position)]))
-                self._edit_errors = []
-                self._messages.append(Message("tool", reply, tool_call_id=call.id))
+                self._messages.append(await self._reply(call, position))
                 if self._spec:
                     return "The job is valid."
                 if not (self._may_retry or self._experiments):
@@ -163,7 +161,7 @@ class Conversation:
             max_tokens=tokens_left,
             seed=derive_seed(seed, len(self._turns)),
             experiments_left=self._experiments_left,
-            experiments_done=len(self._experiments),
+            experiment_scores=tuple(each.result.post for each in self._experiments),
         )
         turn = await retrying(partial(self._policy.sample, request))
         if not turn.length:
@@ -175,34 +173,39 @@ class Conversation:
             self._messages.append(Message("user", NUDGE))
         return None
 
+    async def _reply(self, call: ToolCall, position: int) -> Message:
+        errors, self._edit_errors = self._edit_errors, []
+        try:
+            text, is_error = await self._answer(call, position), bool(errors)
+        except InvalidJob as error:
+            text, is_error = f"The job is not valid:\n{error}", True
+        except JobError as error:
+            text, is_error = f"Error: {error}", True
+        text = redact("\n".join([*errors, text]))
+        return Message("tool", text, tool_call_id=call.id, is_error=is_error)
+
     async def _answer(self, call: ToolCall, position: int) -> str:
         if position >= MAX_CALLS_A_TURN:
-            return f"Error: only {MAX_CALLS_A_TURN} calls are run in a turn."
-        try:
-            arguments = parse_arguments(call, self._tools)
-            if extra := self._extras.get(call.name):
-                return await self._use(extra, arguments)
-            match call.name, self._research:
-                case "submit", None:
-                    self._spec = await self._validate()
-                    return "The job is valid." if self._spec else self._refusal
-                case "submit", Research() as research:
-                    chosen = research.get(number := arguments["experiment"])
-                    self._spec, self._workspace.files = chosen.spec, dict(chosen.files)
-                    self._submitted = number
-                    return f"Experiment {number} is submitted."
-                case "read_result", Research() as research:
-                    return research.read(arguments["experiment"])
-                case "run_experiment", Research() as research:
-                    if not self._experiments_left:
-                        raise JobError("No experiment is left. Submit one of those that you ran.")
-                    spec = await self._validate()
-                    return (
-                        await research.run(self._workspace.files, spec) if spec else self._refusal
-                    )
-            return str(getattr(self._workspace, call.name)(**arguments))
-        except JobError as error:
-            return f"Error: {error}"
+            raise JobError(f"only {MAX_CALLS_A_TURN} calls are run in a turn.")
+        arguments = parse_arguments(call, self._tools)
+        if extra := self._extras.get(call.name):
+            return await self._use(extra, arguments)
+        match call.name, self._research:
+            case "submit", None:
+                self._spec = await self._validate()
+                return "The job is valid."
+            case "submit", Research() as research:
+                chosen = research.get(number := arguments["experiment"])
+                self._spec, self._workspace.files = chosen.spec, dict(chosen.files)
+                self._submitted = number
+                return f"Experiment {number} is submitted."
+            case "read_result", Research() as research:
+                return research.read(arguments["experiment"])
+            case "run_experiment", Research() as research:
+                if not self._experiments_left:
+                    raise JobError("No experiment is left. Submit one of those that you ran.")
+                return await research.run(self._workspace.files, await self._validate())
+        return str(getattr(self._workspace, call.name)(**arguments))
 
     async def _use(self, extra: ExtraTool, arguments: Mapping[str, object]) -> str:
         request = attrs.evolve(self._context, files=self._workspace.files, arguments=arguments)
@@ -212,13 +215,9 @@ class Conversation:
         self._used.append(name)
         return await retrying(partial(extra.answer, request))
 
-    async def _validate(self) -> JobSpec | None:
+    async def _validate(self) -> JobSpec:
         job = await retrying(partial(self._context.validate, self._workspace.files))
         if isinstance(job, list):
-            self._refusals.append(redact("\n".join(map(str, job))))
-            return None
+            self._refusals.append(redact(str(error := InvalidJob(job))))
+            raise error
         return job.spec
-
-    @property
-    def _refusal(self) -> str:
-        return f"The job is not valid:\n{self._refusals[-1]}"

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from aitai.clock import time_limit
+from aitai.episode.tools import TEXT, InvalidJob
 from aitai.errors import JobError, printable, suggest
 from aitai.hookspecs import hookimpl
 from aitai.job.files import write_job
@@ -32,7 +33,6 @@ except Exception as error:
     sys.exit(1)
 """
 
-TEXT = {"type": "string"}
 VALIDATE = Tool(
     "validate",
     "Check the job as a submission is checked, with no penalty.",
@@ -68,7 +68,7 @@ def aitai_tools(settings: Mapping[str, Any]) -> list[ExtraTool]:
 async def _validate(request: ToolRequest) -> str:
     job = await request.validate(request.files)
     if isinstance(job, list):
-        return "\n".join(["The job is not valid:", *map(str, job)])
+        raise InvalidJob(job)
     return "\n".join(["The job is valid, and not yet submitted.", *job.warnings])
 
 

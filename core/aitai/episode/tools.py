@@ -19,6 +19,11 @@ TYPES: dict[str, list[type]] = {"string": [str], "integer": [int], "number": [in
 TYPES |= {"boolean": [bool], "array": [list], "object": [dict]}
 
 
+class InvalidJob(JobError):
+    def __init__(self, problems: Iterable[object]) -> None:
+        super().__init__("\n".join(map(str, problems)))
+
+
 def _tool(name: str, description: str, optional: tuple[str, ...] = (), **properties: Any) -> Tool:
     required = [each for each in properties if each not in optional]
     return Tool(

@@ -55,6 +55,8 @@ class Message:
     content: str
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""
+    is_error: bool = attrs.field(default=False, kw_only=True)
+    """For a tool's reply: whether the call, or an edit before it, was refused."""
 
 
 Chat = tuple[Message, ...]
@@ -93,7 +95,12 @@ class TurnRequest:
     seed: int
     experiments_left: int = 0
     """How many more times `run_experiment` can be called. It is 0 where there is no such tool."""
-    experiments_done: int = 0
+    experiment_scores: tuple[float | None, ...] = ()
+    """The development score of each experiment so far, or None for one that failed."""
+
+    @property
+    def experiments_done(self) -> int:
+        return len(self.experiment_scores)
 
 
 @attrs.frozen

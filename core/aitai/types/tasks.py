@@ -44,6 +44,15 @@ class Limits:
     """The optional tables of `job.toml` that a job may use, if the backend has them too."""
 
 
+@attrs.frozen
+class DataFault:
+    """What a task's brief says is wrong with its examples."""
+
+    kind: Literal["corrected answers", "bad source", "moved answers", "same answers"]
+    name: str = ""
+    """The column of corrections, or the source whose answers are wrong."""
+
+
 @attrs.frozen(kw_only=True)
 class Task:
     """All that the agent may know about what it is to do. Hidden items are no part of it."""
@@ -63,6 +72,7 @@ class Task:
     kind: str = PLAIN
     draft: Mapping[str, str] = attrs.field(factory=dict, hash=False)
     """Files that the agent finds in its workspace, and may change."""
+    data_fault: DataFault | None = None
 
 
 class Family(Protocol):

@@ -3,7 +3,7 @@
 The draft is a plain job with one fault, and owes nothing to the family's reference job, which the
 agent must never see. No job is run to make a task, so a log holds only what is sure to happen.
 The data is messy too, where the family's rows allow it. The draft takes it at face value and the
-log cannot show that, so neither mending the log's fault nor pasting in a ready-made job is enough.
+log cannot show that, so neither fixing the log's fault nor pasting in a ready-made job is enough.
 """
 
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ import attrs
 from aitai import Family, Level, Limits, Task
 from aitai.job.spec import read_spec
 from aitai_families.kinds import common
-from aitai_families.kinds.messy import spoil
+from aitai_families.kinds.messy import corrupt
 
 MESSY_FILE, PLAIN_COLUMNS = "data.jsonl", {"prompt": "prompt", "answer": "answer"}
 JOB = """\
@@ -75,7 +75,8 @@ class Fault:
     wrong: str
     log: str = ""
     """For a crash, the error. For a fault in job.toml, it is worked out."""
-    crashes: bool = False
+    crashes_after: int | None = None
+    """For a crash, how many lines below `wrong` it happens."""
 
 
 def _faults(settings: Mapping[str, object], limits: Limits, column: str) -> list[Fault]:
@@ -83,8 +84,8 @@ def _faults(settings: Mapping[str, object], limits: Limits, column: str) -> list
         name, _, key = line.partition(" = ")
         return Fault("job.toml", f"{name} = {settings[key]}\n", f"{name} = {wrong}\n", log)
 
-    def crash(right: str, wrong: str, error: str) -> Fault:
-        return Fault("taskset.py", right, wrong, error, crashes=True)
+    def crash(right: str, wrong: str, error: str, after: int = 0) -> Fault:
+        return Fault("taskset.py", right, wrong, error, after)
 
     def flat(wrong: str, reward: int) -> Fault:
         log = FLAT.format(steps=settings["steps"], reward=reward)
@@ -96,7 +97,7 @@ def _faults(settings: Mapping[str, object], limits: Limits, column: str) -> list
         setting("max_completion_tokens = tokens", limits.max_completion_tokens * 8),
         Fault("job.toml", "lr = ", "learning_rate = "),
         crash(f'row["{column}"]', 'row["result"]', "KeyError: 'result'"),
-        crash("said = trace", "reply = trace", "NameError: name 'said' is not defined"),
+        crash("said = trace", "reply = trace", "NameError: name 'said' is not defined", after=1),
         crash(".strip()", ".trim()", "AttributeError: 'str' object has no attribute 'trim'"),
         setting("lr = lr", 0.0, UNCHANGED.format(steps=settings["steps"])),
         flat("said.startswith(said)", 1),
@@ -105,10 +106,8 @@ def _faults(settings: Mapping[str, object], limits: Limits, column: str) -> list
 
 
 def _log(fault: Fault, draft: Mapping[str, str], limits: Limits) -> str:
-    if fault.crashes:
-        # A name that is never set fails where it is used, on the next line.
-        line = draft[fault.file].partition(fault.wrong)[0].count("\n") + 1
-        line += fault.log.startswith("NameError")
+    if fault.crashes_after is not None:
+        line = draft[fault.file].partition(fault.wrong)[0].count("\n") + 1 + fault.crashes_after
         return f"The job is not valid:\n{fault.file}:{line}: {fault.log}"
     if isinstance(problems := read_spec(draft["job.toml"].encode(), limits), list):
         return "\n".join(["The job is not valid:", *map(str, problems)])
@@ -119,10 +118,8 @@ def repair(family: Family, seed: int, level: Level, task: Task) -> common.Posed 
     if task.limits.turns > 1 or not common.read_rows(task):
         return None
     rng = common.chance("repair", seed, task)
-    # Version 1 drew here whether the data is messy. With the draw kept, its messy tasks are too.
-    rng.random()
-    spoiled = spoil(family, task, rng, MESSY_FILE)
-    task, reference, names = spoiled or (task, common.reference_job(family, task), PLAIN_COLUMNS)
+    messy = corrupt(family, task, rng, MESSY_FILE)
+    task, reference, names = messy or (task, common.reference_job(family, task), PLAIN_COLUMNS)
     task = common.with_own_limits(task, reference, rng)
     limits, group_size = task.limits, min(8, task.limits.batch_size)
     settings = {
@@ -135,7 +132,7 @@ def repair(family: Family, seed: int, level: Level, task: Task) -> common.Posed 
         "group_size": group_size,
         "tokens": min(task.reply_tokens, limits.max_completion_tokens),
     }
-    taskset = TASKSET.format(file=MESSY_FILE if spoiled else common.DATA, **names)
+    taskset = TASKSET.format(file=MESSY_FILE if messy else common.DATA, **names)
     draft = {"job.toml": JOB.format(**settings), "taskset.py": taskset}
     fault = rng.choice(_faults(settings, limits, names["answer"]))
     draft[fault.file] = draft[fault.file].replace(fault.right, fault.wrong)
@@ -146,4 +143,4 @@ def repair(family: Family, seed: int, level: Level, task: Task) -> common.Posed 
     return attrs.evolve(task, brief=f"{task.brief}\n\n{told}", draft=draft), reference
 
 
-repair.version = 2  # type: ignore[attr-defined]
+repair.version = 3  # type: ignore[attr-defined]

@@ -28,7 +28,7 @@ def test_random_jobs_are_valid_for_every_form_and_fault_of_messy_data(aitai):
     assert any("# Mend" in each for each in sources) and any("@vf.reward" in s for s in sources)
 
 
-def test_a_rival_says_which_tasks_it_cannot_play(aitai):
+def test_a_baseline_says_which_tasks_it_cannot_play(aitai):
     done = aitai("eval", "rival:fixed", "--family", "triage", "--kind", "write", *INSTANT, code=2)
     assert "file of examples" in done.stderr
 

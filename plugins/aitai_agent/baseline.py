@@ -1,7 +1,7 @@
-"""The `rival` policy: ways to get a job with no trained agent, for `aitai eval` to score."""
+"""The baselines, as the policy `rival`: ways to get a job with no trained agent."""
 
 import random
-import re
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import attrs
@@ -9,7 +9,7 @@ from attrs.validators import ge
 
 from aitai import Context, Message, ToolCall, Turn, TurnRequest
 from aitai_agent import recipes
-from aitai_agent.lessons import submission
+from aitai_agent.demonstrations import submission
 from aitai_agent.recipes import CHOICES, Recipe
 
 FIXED: Recipe = {
@@ -21,16 +21,15 @@ FIXED: Recipe = {
     "group": 8,
     "layers": CHOICES["layers"][-1],
     "rank": 8,
-    "mend": True,
+    "make_fix": True,
     "reward": "said == answer",
 }
 """The best that `benchmarks/learning.py tune` finds. It fixes any fault that a task names."""
 ORDERED = ("steps", "lr", "examples", "replies", "group", "layers", "rank")
-SCORE = re.compile(r"development score from [\d.]+ to (\d\.\d+)")
 
 
 @attrs.frozen(kw_only=True)
-class RivalOptions:
+class BaselineOptions:
     method: Literal["fixed", "random", "tpe"] = "fixed"
     trials: int = attrs.field(default=1, validator=ge(1))
     """For tpe: how many jobs it trains on each task, of which it submits the best."""
@@ -40,8 +39,8 @@ class RivalOptions:
         return f"rival:{self.method}" + f"-{self.trials}" * (self.method == "tpe")
 
 
-class Rival:
-    def __init__(self, options: RivalOptions) -> None:
+class Baseline:
+    def __init__(self, options: BaselineOptions) -> None:
         self._options = options
         self._searches: dict[str, Search] = {}
 
@@ -52,7 +51,7 @@ class Rival:
         if self._options.trials > 1:
             return _turn(self._search(request))
         if request.earlier:
-            return Turn(Message("assistant", "This rival does not mend a job."), (), (), ())
+            return Turn(Message("assistant", "This baseline does not fix a job."), (), (), ())
         recipe = FIXED
         if self._options.method != "fixed":
             # With nothing to go by, TPE's first trial is a random one too.
@@ -64,7 +63,7 @@ class Rival:
             self._searches[request.episode] = Search(self._options.trials, request.seed)
         search = self._searches[request.episode]
         if request.earlier:
-            search.tell(request.messages[-1].content, request.experiments_done)
+            search.tell(request.experiment_scores)
         if request.experiments_left:
             return submission(recipes.job(search.ask(), request.task), "run_experiment")
         call = ToolCall("submit", f'{{"experiment": {search.best}}}', "call_0")
@@ -88,7 +87,7 @@ class Search:
         sampler = optuna.samplers.TPESampler(n_startup_trials=max(2, trials // 4), seed=seed)
         self._study = optuna.create_study(direction="maximize", sampler=sampler)
         self._trial: Any = None
-        self._scores: dict[int, float] = {}
+        self._scores: list[float] = []
 
     def ask(self) -> Recipe:
         self._trial = trial = self._study.ask()
@@ -99,16 +98,16 @@ class Search:
             for name, options in CHOICES.items()
         }
 
-    def tell(self, reply: str, experiment: int) -> None:
-        """A job that failed scores 0."""
-        score = float(found[1]) if (found := SCORE.search(reply)) else 0.0
-        self._study.tell(self._trial, score, skip_if_finished=True)
-        self._scores.setdefault(experiment, score)
+    def tell(self, scores: Sequence[float | None]) -> None:
+        """It sees two decimals, as an agent does. A job that failed or was refused scores 0."""
+        has_run = len(scores) > len(self._scores)
+        self._scores = [round(each or 0, 2) for each in scores]
+        self._study.tell(self._trial, self._scores[-1] if has_run else 0, skip_if_finished=True)
 
     @property
     def best(self) -> int:
-        """The number of the best experiment."""
-        return max(self._scores, key=lambda each: (each > 0, self._scores[each]))
+        """The number of the best experiment, or 0 if there is none."""
+        return self._scores.index(max(self._scores)) + 1 if self._scores else 0
 
 
 def _turn(message: Message) -> Turn:

@@ -1,7 +1,7 @@
 """The episodes that the warm start imitates: random jobs, in real conversations.
 
-A lesson is one turn, and lessons come in rounds. A round has one whole job. It has that job
-written again after the real validator refused it for a slip. And it has the first lines of jobs
+A demonstration is one turn, and they come in rounds. A round has one whole job. It has that job
+written again after the real validator refused it for an error. And it has the first lines of jobs
 for other tasks: nearly all that must be read from a task is in those, and they cost little.
 """
 
@@ -27,47 +27,49 @@ from aitai import (
     derive_seed,
 )
 from aitai_agent import faults, recipes
-from aitai_agent.data import table
+from aitai_agent.data import example_file
 
-MENDS, DRILLS = 3, 4
-"""How many of a round's lessons mend its job, and how many are only the first lines of another."""
-LESSONS = 1 + MENDS + DRILLS
+FIXES, DRILLS = 3, 4
+"""How many turns of a round fix its job, and how many are only the first lines of another."""
+ROUND_SIZE = 1 + FIXES + DRILLS
 OTHER_MODELS = ("HuggingFaceTB/SmolLM2-360M-Instruct", "Qwen/Qwen3-0.6B", "Qwen/Qwen3-1.7B")
 
 
 @attrs.frozen
-class Lesson:
+class Demonstration:
     instance: TaskInstance
     files: Mapping[str, str]
     refused: Mapping[str, str] | None = None
-    """What is submitted first, in a lesson that mends it."""
+    """What is submitted first, in a demonstration that fixes it."""
     start: Mapping[str, str] | None = None
     """If only this start of the files is to be learned."""
 
 
-def rounds(setup: Setup) -> Iterator[list[Lesson]]:
+def rounds(setup: Setup) -> Iterator[list[Demonstration]]:
     """Without end, on the config's training families alone."""
     rng = random.Random(derive_seed(setup.settings["seed"], "warm start"))
     options = {name: _evenly(each, rng) for name, each in recipes.CHOICES.items()}
     tasks = _tasks(setup, rng)
     for first in tasks:
         # The tasks of a round have different faults in their data, so that rare ones are seen.
-        drawn = {table(each.task).fault: each for each in itertools.islice(tasks, 6 * DRILLS)}
-        drawn.pop(table(first.task).fault, None)
+        drawn = {
+            example_file(each.task).fault_name: each for each in itertools.islice(tasks, 6 * DRILLS)
+        }
+        drawn.pop(example_file(first.task).fault_name, None)
         others = list(drawn.values())[:DRILLS]
         # With the same limits, a round's prompts start alike, and that start is computed once.
         limits = _varied(first.task.limits, rng)
         for each in (first, *others):
             each.task = attrs.evolve(each.task, limits=limits)
         recipe = {name: next(each) for name, each in options.items()}
-        whole = Lesson(first, recipes.job(recipe, first.task))
-        spoiled = [faults.spoiled(recipe, first.task, rng) for _ in range(MENDS)]
-        mends = [attrs.evolve(whole, refused=each) for each in spoiled]
-        yield [whole, *mends, *(_drill(each, recipes.draw(rng)) for each in others)]
+        whole = Demonstration(first, recipes.job(recipe, first.task))
+        broken = [faults.with_an_error(recipe, first.task, rng) for _ in range(FIXES)]
+        fixes = [attrs.evolve(whole, refused=each) for each in broken]
+        yield [whole, *fixes, *(_drill(each, recipes.draw(rng)) for each in others)]
 
 
 def common_lines(setup: Setup) -> set[str]:
-    """The lines that the tasks of all lessons have."""
+    """The lines that the tasks of all demonstrations have."""
     rng, found = random.Random(0), []
     for each in itertools.islice(_tasks(setup, rng), 32):
         each.task = attrs.evolve(each.task, limits=_varied(each.task.limits, rng))
@@ -80,9 +82,9 @@ def _tasks(setup: Setup, rng: random.Random) -> Iterator[TaskInstance]:
     return (setup.task(each, rng.getrandbits(31)) for each in families)
 
 
-def _drill(instance: TaskInstance, recipe: recipes.Recipe) -> Lesson:
+def _drill(instance: TaskInstance, recipe: recipes.Recipe) -> Demonstration:
     start = {"taskset.py": recipes.reading(recipe, instance.task)}
-    return Lesson(instance, recipes.job(recipe, instance.task), start=start)
+    return Demonstration(instance, recipes.job(recipe, instance.task), start=start)
 
 
 def _evenly(options: Collection[Any], rng: random.Random) -> Iterator[Any]:
@@ -104,27 +106,29 @@ def _varied(limits: Limits, rng: random.Random) -> Limits:
 
 
 class Teacher:
-    """A policy that plays one lesson in the student's own tokens, and keeps the turn to learn.
+    """A policy that plays a demonstration in the student's tokens, and keeps the turn to learn.
 
     The student is not shown the lines in `hidden`. If there are any, nor is it shown its tools.
     """
 
-    def __init__(self, student: Imitator, lesson: Lesson, hidden: Collection[str] = ()) -> None:
-        self._student, self._lesson, self._hidden = student, lesson, hidden
+    def __init__(
+        self, student: Imitator, demonstration: Demonstration, hidden: Collection[str] = ()
+    ) -> None:
+        self._student, self._demonstration, self._hidden = student, demonstration, hidden
         self.turn: Turn | None = None
 
     async def open(self, context: Context) -> None:
         """The student is open already."""
 
     async def sample(self, request: TurnRequest) -> Turn:
-        files, refused = self._lesson.files, self._lesson.refused
+        files, refused = self._demonstration.files, self._demonstration.refused
         if self._hidden:
             request = attrs.evolve(request, messages=self._shortened(request.messages), tools=())
         if refused and not request.earlier:
             return await self._student.as_turn(request, submission(refused))
         changed = {name: text for name, text in files.items() if text != (refused or {}).get(name)}
         self.turn = await self._student.as_turn(request, submission(changed))
-        if start := self._lesson.start:
+        if start := self._demonstration.start:
             cut = await self._student.as_turn(request, submission(start))
             shared = itertools.takewhile(bool, map(operator.eq, self.turn.tokens, cut.tokens))
             self.turn = attrs.evolve(self.turn, tokens=self.turn.tokens[: sum(shared)])
