@@ -92,10 +92,10 @@ class Meter:
         named(policy.LocalPolicy, "sample", "agent's sampling")
         named(policy.LocalPolicy, "update", "agent's update")
         named(backend.LocalBackend, "train", "inner update")
+        named(training.LocalTrainer, "sample", "inner sampling")
         named(backend.LocalBackend, "generate", "evaluation")
         named(validate.Validator, "validate", "validation")
         for owner, method, name in [
-            (training.Training, "sample", "inner sampling"),
             (lora.Adapter, "__init__", "attaching an adapter"),
             (models, "borrow", "attaching an adapter"),
         ]:

@@ -28,6 +28,9 @@ from aitai.job.adapter import check_adapter as check_adapter
 from aitai.job.channel import Taskset as Taskset
 from aitai.job.channel import open_taskset as open_taskset
 from aitai.job.files import write_job as write_job
+from aitai.job.inner import Example as Example
+from aitai.job.inner import InnerTrainer as InnerTrainer
+from aitai.job.inner import run_inner_loop as run_inner_loop
 from aitai.run.evaluation import EvaluationReport as EvaluationReport
 from aitai.run.orchestrator import Orchestrator as Orchestrator
 from aitai.run.results.intervals import Interval as Interval

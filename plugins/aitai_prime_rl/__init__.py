@@ -13,12 +13,11 @@ import attrs
 from aitai import Backend, Check, Plugin, hookimpl
 from aitai_prime_rl.cloud import Cloud, Offer, Pod, Refused
 from aitai_prime_rl.options import PrimeRlOptions, RentalOptions, SshOptions
-from aitai_prime_rl.targets import target_layers
 
 if TYPE_CHECKING:
     from aitai_prime_rl.hosts import HostsBackend
 
-__all__ = ["Cloud", "Offer", "Pod", "Refused", "RentalOptions", "rented_backend", "target_layers"]
+__all__ = ["Cloud", "Offer", "Pod", "Refused", "RentalOptions", "rented_backend"]
 
 
 def rented_backend(cloud: Cloud, options: RentalOptions) -> Backend:

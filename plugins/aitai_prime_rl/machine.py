@@ -16,13 +16,16 @@ from aitai import (
     Trained,
     TrainRequest,
     open_taskset,
+    run_inner_loop,
     time_limit,
 )
-from aitai_prime_rl import grpo, limits
+from aitai.job.inner import all_steps
+from aitai.job.problems import matching
+from aitai_prime_rl import limits
 from aitai_prime_rl.link import Link
 from aitai_prime_rl.onboard.protocol import Spec
 from aitai_prime_rl.onboard.weights import CONFIG, WEIGHTS
-from aitai_prime_rl.targets import target_layers
+from aitai_prime_rl.trainer import RemoteTrainer, as_json
 
 
 def _digest(adapter: Mapping[str, bytes]) -> list[bytes]:
@@ -65,11 +68,11 @@ class Machine:
         ready_by = now() + limits.TRAIN_OVERHEAD_SECONDS - limits.END_SECONDS
         needed = Spec(
             model=spec.model,
-            max_steps=grpo.all_steps(spec),
+            max_steps=all_steps(spec),
             seq_len=spec.seq_len,
             rank=spec.rank,
             alpha=spec.alpha,
-            target_modules=target_layers(self._layers[spec.model], spec.target_modules),
+            target_modules=matching(self._layers[spec.model], spec.target_modules, spec.model),
             temperature=spec.temperature,
             max_completion_tokens=spec.max_completion_tokens,
         )
@@ -86,7 +89,7 @@ class Machine:
             try:
                 # The job's clock stops while its code waits for a core. A pod's bill does not.
                 async with time_limit(ready_by + request.seconds - now()):
-                    trained = await grpo.train(self._link, taskset, request)
+                    trained = await run_inner_loop(RemoteTrainer(self._link), taskset, request)
             except TimeoutError:
                 raise JobError("The job ran far past its time limit.", "taskset.py") from None
         encoded = await self._link.call("adapter", ready_by + request.seconds - now())
@@ -121,7 +124,7 @@ class Machine:
             limits.GENERATE_SECONDS,
             name=request.model,
             adapter=upload,
-            chats=[grpo.as_json(chat) for chat in request.chats],
+            chats=[as_json(chat) for chat in request.chats],
             lead_in=request.lead_in,
             limit=request.max_tokens,
         )

@@ -44,8 +44,6 @@ class SshOptions:
     """Each runs one job at a time. After `#` come the one or two GPUs to use."""
     python: str = "python"
     """The Python of prime-rl's environment on those machines."""
-    allow_weak_isolation: bool = False
-    """Has no effect, since job code never runs on a GPU machine. Older configs still set it."""
 
 
 @attrs.frozen(kw_only=True)

@@ -12,16 +12,15 @@ from aitai_local.model.sampling import Generation, generate
 from aitai_local.model.tree import attention, shared_prefix
 from aitai_local.model.tree import forward as tree
 from aitai_local.model.tree.prefix_cache import PrefixCache
-from local import naive
+from local import driving, naive
 
 
 def chats(*prompts):
     return [(Message("user", each),) for each in prompts]
 
 
-def sample(trainer):
-    first_turns = {i: CHATS[task] for i, task in enumerate(trainer.next_tasks())}
-    return [(rollout, reply.text) for rollout, reply in trainer.sample(first_turns).items()]
+def sample(steps):
+    return [(n, reply.text) for n, reply in steps.sample(steps.first_turns()).items()]
 
 
 CHATS = chats("my bill", "my bill is high", "the app", "a" * 90)
@@ -42,7 +41,7 @@ ARCHITECTURES = ["llama", "qwen3", "gpt2", "16-bit"]
 def start(folder, cache=None, **changes):
     model, spec = models.borrow(folder, "cpu"), attrs.evolve(SPEC, **changes)
     adapter = training.attach(model, spec, 0)
-    return model, training.Training(adapter, spec, CHATS, "It is", 0, cache or PrefixCache(2**30))
+    return model, driving.Steps(adapter, spec, CHATS, "It is", cache or PrefixCache(2**30))
 
 
 def squeeze(monkeypatch):
@@ -70,19 +69,19 @@ def test_logprobs_and_gradient_match_the_naive_ones(
     if squeezed:
         squeeze(monkeypatch)
     settings = {"target_modules": layers, "max_completion_tokens": tokens}
-    model, trainer = start(tiny_models[architecture], **settings)
+    model, steps = start(tiny_models[architecture], **settings)
     assert isinstance(model.forward(), tree.TreeForward) == (architecture != "gpt2")
-    naive.disturb(trainer.adapter)
+    naive.disturb(steps.adapter)
     rng = random.Random(0)
     # After a real step, whatever was cached from the old weights must not be used.
-    trainer.learn([rng.random() for _ in sample(trainer)])
-    sample(trainer)
-    replies = [reply for _, reply in trainer._replies]
+    steps.learn([rng.random() for _ in sample(steps)])
+    sample(steps)
+    replies = [reply for _, reply in steps.trainer._replies]
     rewards = [0.35] * 4 + [rng.random() for _ in range(12)]
-    ours = naive.catch_gradient(monkeypatch, trainer.adapter)
-    trainer.learn(rewards)
+    ours = naive.catch_gradient(monkeypatch, steps.adapter)
+    steps.learn(rewards)
 
-    trainer.adapter.save(tmp_path)
+    steps.adapter.save(tmp_path)
     network, terms = naive.load(tiny_models[architecture], tmp_path), []
     for index, reply in enumerate(replies):
         now = naive.logprobs(network, reply.prompt, reply.tokens, SPEC.temperature)
@@ -94,13 +93,13 @@ def test_logprobs_and_gradient_match_the_naive_ones(
 
 
 def test_one_pass_samples_and_trains_one_token_replies(tiny_model):
-    model, trainer = start(tiny_model, max_completion_tokens=1)
+    model, steps = start(tiny_model, max_completion_tokens=1)
     passes, counts = [], []
     model.network.model.layers[-1].mlp.act_fn.register_forward_hook(lambda *_: passes.append(1))
     for learning in (4, 1, 0):
         passes.clear()
-        sample(trainer)
-        trainer.learn([0.0, 1.0, 0.0, 1.0] * learning + [0.0] * 4 * (4 - learning))
+        sample(steps)
+        steps.learn([0.0, 1.0, 0.0, 1.0] * learning + [0.0] * 4 * (4 - learning))
         counts.append(len(passes))
     assert counts == [1, 1, 1]
 
@@ -109,19 +108,20 @@ def test_one_pass_samples_and_trains_one_token_replies(tiny_model):
 def test_over_several_turns_only_the_replies_bear_a_loss(
     tiny_models, tmp_path, monkeypatch, architecture
 ):
-    model, trainer = start(tiny_models[architecture], batch_size=4)
-    naive.disturb(trainer.adapter)
-    first = {i: CHATS[task] for i, task in enumerate(trainer.next_tasks())}
-    said, hint = trainer.sample(first), Message("user", "Again.")
+    model, steps = start(tiny_models[architecture], batch_size=4)
+    naive.disturb(steps.adapter)
+    first = steps.first_turns()
+    said, hint = steps.sample(first), Message("user", "Again.")
     second = {i: (*first[i], Message("assistant", f"It is{said[i].text}"), hint) for i in (0, 2)}
-    assert list(trainer.sample(second | {3: chats("a" * 999)[0]})) == [0, 2]
-    ours, rewards = naive.catch_gradient(monkeypatch, trainer.adapter), [1.0, 0.0, 0.25, 0.75]
-    trainer.learn(rewards)
+    assert list(steps.sample(second | {3: chats("a" * 999)[0]})) == [0, 2]
+    ours, rewards = naive.catch_gradient(monkeypatch, steps.adapter), [1.0, 0.0, 0.25, 0.75]
+    replies = steps.trainer._replies
+    steps.learn(rewards)
 
-    trainer.adapter.save(tmp_path)
+    steps.adapter.save(tmp_path)
     network, terms = naive.load(tiny_models[architecture], tmp_path), []
     turns = [*first.items(), *second.items()]
-    for (rollout, chat), (_, reply) in zip(turns, trainer._replies, strict=True):
+    for (rollout, chat), (_, reply) in zip(turns, replies, strict=True):
         prompt = model.encode(model.render(chat) + "It is")
         now = naive.logprobs(network, prompt, reply.tokens, SPEC.temperature)
         terms.append((rewards[rollout] - 0.5, now, reply.logprobs))
@@ -224,16 +224,16 @@ def test_a_full_tree_keeps_its_newer_half(tiny_model, monkeypatch):
 
 
 def test_a_rewarded_token_becomes_likely(tiny_model):
-    _, trainer = start(tiny_model, max_completion_tokens=1, batch_size=128, group_size=32)
-    curve = [trainer.learn([float("e" in text) for _, text in sample(trainer)]) for _ in range(25)]
+    _, steps = start(tiny_model, max_completion_tokens=1, batch_size=128, group_size=32)
+    curve = [steps.learn([float("e" in text) for _, text in sample(steps)]) for _ in range(25)]
     assert curve[-1] > curve[0] + 0.3
 
 
 def test_equal_rewards_leave_the_weights_exactly_as_they_were(tiny_model):
-    _, trainer = start(tiny_model, group_size=8)
-    before = {name: weight.clone() for name, weight in trainer.adapter.weights.items()}
-    trainer.learn([0.35 for _ in sample(trainer)])
-    assert all(weight.equal(before[name]) for name, weight in trainer.adapter.weights.items())
+    _, steps = start(tiny_model, group_size=8)
+    before = {name: weight.clone() for name, weight in steps.adapter.weights.items()}
+    steps.learn([0.35 for _ in sample(steps)])
+    assert all(weight.equal(before[name]) for name, weight in steps.adapter.weights.items())
 
 
 @pytest.mark.parametrize(
@@ -255,12 +255,12 @@ def test_equal_rewards_leave_the_weights_exactly_as_they_were(tiny_model):
 )
 def test_every_key_of_a_job_changes_the_result(tiny_model, change):
     def train(**changes):
-        model, trainer = start(tiny_model, **changes)
+        model, steps = start(tiny_model, **changes)
         if "seq_len" in changes:
             longest = len(model.encode(model.render(CHATS[-1]) + "It is"))
-            _, trainer = start(tiny_model, seq_len=longest + 1)
-        trainer.learn([float(len(text)) for _, text in sample(trainer)])
-        return [weight.tolist() for weight in trainer.adapter.weights.values()]
+            _, steps = start(tiny_model, seq_len=longest + 1)
+        driving.train(steps.trainer, steps.spec, driving.Lengths(CHATS))
+        return [weight.tolist() for weight in steps.adapter.weights.values()]
 
     assert train() == train() != train(**change)
 
@@ -278,10 +278,10 @@ def test_a_target_that_matches_nothing_is_refused(tiny_model):
 def test_a_job_leaves_nothing_on_the_shared_model(tiny_model):
     model, cache = models.load(tiny_model, "cpu"), PrefixCache(2**30)
     before = training.answer(model, chats("my bill"), "", 20, cache)
-    trainer = training.Training(
-        training.attach(model, SPEC, 0), attrs.evolve(SPEC, lr=0.5), CHATS, "", 0, cache
+    steps = driving.Steps(
+        training.attach(model, SPEC, 0), attrs.evolve(SPEC, lr=0.5), CHATS, "", cache
     )
-    trainer.learn([float(len(text)) for _, text in sample(trainer)])
+    steps.learn([float(len(text)) for _, text in sample(steps)])
     assert training.answer(model, chats("my bill"), "", 20, cache) != before
     lora.detach(model)
     assert training.answer(model, chats("my bill"), "", 20, cache) == before
@@ -320,12 +320,12 @@ def test_a_job_gives_the_same_numbers_whatever_ran_before_it(
 
     def job(cache, layer, prompts):
         settings = {"target_modules": (rf"\.{layer}\.",), "batch_size": 4 * prompts}
-        model, trainer = start(folder, cache, **settings)
-        naive.disturb(trainer.adapter)
-        gradient = naive.catch_gradient(monkeypatch, trainer.adapter)
-        trainer.learn([float(len(text)) for _, text in sample(trainer)])
+        model, steps = start(folder, cache, **settings)
+        naive.disturb(steps.adapter)
+        gradient = naive.catch_gradient(monkeypatch, steps.adapter)
+        steps.learn([float(len(text)) for _, text in sample(steps)])
         replies = training.answer(model, chats("my bill", "b" * 70), "", 9, cache)
-        return gradient, replies, trainer.nominal_seconds
+        return gradient, replies, steps.trainer.nominal_seconds
 
     shared = PrefixCache(capacity)
     # Hidden states are kept below layers 2, 4 and 5.
@@ -348,9 +348,9 @@ def test_the_frozen_layers_run_once_on_a_reply_that_two_models_give(tiny_models,
 
 def test_training_never_finds_the_work_on_a_hidden_prompt(tiny_model):
     cache, sizes = PrefixCache(2**30), []
-    model, trainer = start(tiny_model, cache, target_modules=(r"\.1\.",))
+    model, steps = start(tiny_model, cache, target_modules=(r"\.1\.",))
     for work in [lambda: training.answer(model, CHATS, "It is", 1, cache)] * 2 + [
-        lambda: sample(trainer)
+        lambda: sample(steps)
     ]:
         work()
         sizes.append(cache.size)
@@ -379,15 +379,10 @@ def test_the_start_that_different_prompts_share_is_trained_once(tiny_models, arc
 def test_a_half_precision_model_trains_full_precision_weights(tiny_model):
     model = models.load(tiny_model, "cpu")
     model.network.to(torch.bfloat16)
-    trainer = training.Training(
-        training.attach(model, SPEC, 0),
-        attrs.evolve(SPEC, lr=1e-6),
-        CHATS,
-        "",
-        0,
-        PrefixCache(2**30),
+    steps = driving.Steps(
+        training.attach(model, SPEC, 0), attrs.evolve(SPEC, lr=1e-6), CHATS, "", PrefixCache(2**30)
     )
-    naive.disturb(trainer.adapter)
-    before = {name: weight.clone() for name, weight in trainer.adapter.weights.items()}
-    trainer.learn([float(len(text)) for _, text in sample(trainer)])
-    assert all((w != before[n]).float().mean() > 0.9 for n, w in trainer.adapter.weights.items())
+    naive.disturb(steps.adapter)
+    before = {name: weight.clone() for name, weight in steps.adapter.weights.items()}
+    steps.learn([float(len(text)) for _, text in sample(steps)])
+    assert all((w != before[n]).float().mean() > 0.9 for n, w in steps.adapter.weights.items())

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from aitai import ConfigError, Message, Trajectory, Turn, TurnRequest, create_plugin
 from aitai.job.spec import read_spec
 from aitai_local.agent import chat, guide
+from aitai_local.model import lora, models
 from local import naive
 from support.plugins import Echo, encoded
 from support.steered import first_request, validate
@@ -96,22 +97,7 @@ def test_the_guided_gradient_matches_the_naive_one_under_the_same_mask(
     naive.assert_same(ours, naive.gradient(network, terms))
 
 
-def test_further_epochs_bring_each_token_to_the_probabilities_that_its_advantage_asks_for(
-    tiny_model, context, tmp_path
-):
-    policy = opened(context, tiny_model, mode="free", epochs=80, lr=3e-3)
-    turns = [ask(policy, context, seed, max_tokens=1) for seed in range(3)]
-    assert len({turn.tokens for turn in turns}) == 3
-    batch = [Trajectory("", (t,), a) for t, a in zip(turns, [1, 0.2, -0.5], strict=True)]
-    assert asyncio.run(policy.update(batch)).drift < 1e-4
-
-    asyncio.run(policy.save(tmp_path))
-    network = naive.load(tiny_model, tmp_path)
-    changes = [naive.logprobs(network, t.prompt_tokens, t.tokens, 1) - t.logprobs[0] for t in turns]
-    assert [each.exp().item() for each in changes] == pytest.approx([2, 1.2, 0.5], rel=0.1)
-
-
-def test_a_warm_agent_moves_probability_only_to_what_did_better(tiny_model, context, tmp_path):
+def test_self_distillation_moves_probability_only_to_what_did_better(tiny_model, context, tmp_path):
     first = opened(context, tiny_model, mode="free", lr=0.02)
     prompt = ask(first, context, 0).prompt_tokens
     turns = [Turn(Message("assistant", ""), prompt, (token,), ()) for token in (10, 11, 12)]
@@ -142,13 +128,29 @@ def test_a_warm_agent_moves_probability_only_to_what_did_better(tiny_model, cont
     assert kl == pytest.approx((r := after / before[second]) - 1 - math.log(r), rel=0.01)
 
 
-def test_a_sure_token_counts_only_if_it_is_a_choice_on_another_task(tiny_model, context, tmp_path):
-    first = opened(context, tiny_model, mode="free")
-    asyncio.run(first.imitate([ask(first, context, 0)], 1))
-    asyncio.run(first.save(tmp_path))
+def test_self_distillation_learns_under_a_grammar_too(tiny_model, context):
+    policy = opened(context, tiny_model, loss="self-distillation", epochs=3, lr=0.01)
+    turn = ask(policy, context, 0, max_tokens=4000)
+    update = asyncio.run(policy.update([Trajectory("", (turn,), 1.0)]))
+    assert update.applied and update.kl > 0
 
+
+def test_an_adapter_trains_the_layers_that_the_config_says(tiny_models, context, tmp_path):
+    model = models.borrow(tiny_models["deep"], "cpu")
+    lora.Adapter(model, lora.matching(model, [r"\.[23]\."]), 4, 8).save(tmp_path)
+
+    def trained(layers):
+        weights = opened(context, model.name, adapter=str(tmp_path), layers=layers)._adapter.weights
+        return {name.split(".")[4] for name, each in weights.items() if each.requires_grad}
+
+    assert (trained(3), trained(0)) == ({"3"}, {"2", "3"})
+    with pytest.raises(ConfigError, match=r"no weights on the top 2 layers.*policy\.layers = 0"):
+        trained(2)
+
+
+def test_a_sure_token_counts_only_if_it_is_a_choice_on_another_task(tiny_model, context):
     def tokens(*prompts):
-        policy = opened(context, tiny_model, adapter=str(tmp_path))
+        policy = opened(context, tiny_model, mode="free", loss="self-distillation")
         # After 10, the first episode chose 20. The second is sure of it there, and after 11.
         said = [((10, 20), (0.0, -1.0)), ((10, 20, 11, 20), (0.0,) * 4)]
         turns = [Turn(Message("assistant", ""), p, *s) for p, s in zip(prompts, said, strict=True)]
@@ -206,13 +208,13 @@ def test_a_checkpoint_restores_the_weights_and_the_optimizer(tiny_model, context
     asyncio.run(first.save(tmp_path))
     asyncio.run(second.load(tmp_path))
     assert learn(first, 1) == learn(second, 1) != saved
-    started = opened(context, tiny_model, mode="free", adapter=str(tmp_path))
+    started = opened(context, tiny_model, adapter=str(tmp_path), temperature=1.0, min_p=0.0)
     assert ask(started, context, 99).logprobs == saved
 
 
 def test_a_saved_agent_writes_its_first_reply_in_fewer_passes(tiny_model, context, tmp_path):
     def first_reply(**options):
-        policy = opened(context, tiny_model, mode="free", temperature=0.01, **options)
+        policy = opened(context, tiny_model, mode="free", temperature=0.01, min_p=0.0, **options)
         passes, last = [], policy._forward.last
         policy._forward.last = lambda *given: passes.append(1) or last(*given)
         return policy, ask(policy, context, 0, max_tokens=80).tokens, len(passes)

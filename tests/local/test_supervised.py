@@ -12,7 +12,7 @@ from aitai_local.inner import training
 from aitai_local.model import models
 from aitai_local.model.tree import forward as tree
 from aitai_local.model.tree.prefix_cache import PrefixCache
-from local import naive
+from local import driving, naive
 
 CHATS = [(Message("user", each),) for each in ("my bill", "my bill is high", "the app", "a" * 40)]
 COMPLETIONS = {0: " billing", 1: " billing, urgent", 3: " zq 7"}
@@ -44,11 +44,10 @@ class Pairs(vf.Taskset[vf.Task[Pair], vf.TasksetConfig]):
 """
 
 
-def start(folder, **changes):
-    model, spec = models.borrow(folder, "cpu"), attrs.evolve(SPEC, **changes)
-    return model, training.Training(
-        training.attach(model, spec, 0), spec, CHATS, "It is", 0, PrefixCache(2**30)
-    )
+def train(adapter, spec, cache=None):
+    """The losses of the supervised stage."""
+    trainer = training.LocalTrainer(adapter, spec, "It is", 0, cache or PrefixCache(2**30))
+    return driving.train(trainer, spec, driving.Lengths(CHATS, COMPLETIONS)).losses
 
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen3", "gpt2", "16-bit"])
@@ -58,13 +57,14 @@ def test_the_loss_and_gradient_are_those_of_plain_cross_entropy(
 ):
     monkeypatch.setattr(tree, "CPU_CACHE_BYTES", room)
     monkeypatch.setattr(tree, "CPU_ACTIVATION_BYTES", room * 20)
-    model, trainer = start(tiny_models[architecture], target_modules=(r"\.1\.",))
-    naive.disturb(trainer.adapter)
-    ours = naive.catch_gradient(monkeypatch, trainer.adapter)
+    model = models.borrow(tiny_models[architecture], "cpu")
+    spec = attrs.evolve(SPEC, max_steps=0, target_modules=(r"\.1\.",))
+    naive.disturb(adapter := training.attach(model, spec, 0))
+    ours = naive.catch_gradient(monkeypatch, adapter)
     # The last step takes the frozen layers' output from the first.
-    *_, loss = trainer.supervise(COMPLETIONS)
+    *_, loss = train(adapter, spec)
 
-    trainer.adapter.save(tmp_path)
+    adapter.save(tmp_path)
     network, logprobs = naive.load(tiny_models[architecture], tmp_path), []
     for index, text in COMPLETIONS.items():
         prompt = model.encode(model.render(CHATS[index]) + "It is")
@@ -82,12 +82,8 @@ def test_a_later_job_reuses_the_frozen_layers_and_gets_the_same_numbers(tiny_mod
             lambda *_, x=passes: x.append(1)
         )
         stage = attrs.evolve(SFT, max_steps=steps, batch_size=1)
-        spec = attrs.evolve(SPEC, sft=stage, target_modules=(r"\.1\.",))
-        losses = list(
-            training.Training(training.attach(model, spec, 0), spec, CHATS, "", 0, cache).supervise(
-                COMPLETIONS
-            )
-        )
+        spec = attrs.evolve(SPEC, max_steps=0, sft=stage, target_modules=(r"\.1\.",))
+        losses = train(training.attach(model, spec, 0), spec, cache)
         results.append((losses, len(passes)))
     losses = results[-1][0]
     assert results == [(losses[:2], 2), (losses[:1], 0), (losses, 1)]
@@ -97,18 +93,16 @@ COSINE = Scheduler(type="cosine", warmup_steps=1)
 
 
 def test_every_key_of_the_stage_and_of_a_schedule_changes_the_result(tiny_model):
-    def train(**changes):
-        _, trainer = start(tiny_model, **changes)
-        list(trainer.supervise(COMPLETIONS))
-        chats = {i: CHATS[task] for i, task in enumerate(trainer.next_tasks())}
-        trainer.learn([float(len(each.text)) for each in trainer.sample(chats).values()])
-        return str([weight.tolist() for weight in trainer.adapter.weights.values()])
+    def weights(**changes):
+        spec = attrs.evolve(SPEC, **changes)
+        train(adapter := training.attach(models.borrow(tiny_model, "cpu"), spec, 0), spec)
+        return str([weight.tolist() for weight in adapter.weights.values()])
 
     changes = [{"max_steps": 2}, {"batch_size": 2}, {"lr": 0.02}, {"weight_decay": 0.9}]
     changes += [{"max_norm": 1e-6}, {"scheduler": COSINE}, {}]
-    results = [train(sft=attrs.evolve(SFT, **each)) for each in changes]
-    assert train() == results[-1]
-    assert len({*results, train(scheduler=COSINE)}) == len(changes) + 1
+    results = [weights(sft=attrs.evolve(SFT, **each)) for each in changes]
+    assert weights() == results[-1]
+    assert len({*results, weights(scheduler=COSINE)}) == len(changes) + 1
 
 
 def task_for(model):

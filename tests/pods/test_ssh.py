@@ -62,7 +62,7 @@ def inside(server):
 
 async def test_two_gpus_serve_and_closing_mid_job_leaves_nothing(image, model, tmp_path):
     image.gpus(8000, 8000, 8000, 8000)
-    async with host(image, "#2,3", allow_weak_isolation=True) as (backend, server):
+    async with host(image, "#2,3") as (backend, server):
         async with opened(backend, context(tmp_path, model)):
             (image.control / "trainer waits").touch()
             job = asyncio.create_task(backend.train(training(tmp_path, model)))

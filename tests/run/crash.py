@@ -31,7 +31,7 @@ POINTS = {
         "aitai.store.writer:RunWriter.save_draft": 3,
     },
     "training": {
-        "aitai_local.inner.training:Training.learn": 8,
+        "aitai_local.inner.training:grpo.accumulate": 8,
         "aitai.job.runner:check_adapter": 2,
     },
     "scoring": {

@@ -19,7 +19,8 @@ def aitai_policy_trainers() -> list[aitai.Plugin[aitai.Policy]]:
 
 @aitai.hookimpl
 def aitai_gpu_backends() -> list[aitai.Plugin[aitai.Backend]]:
-    return [aitai.Plugin("peft", "GRPO in plain transformers and peft.", _backend)]
+    about, tables = "GRPO in plain transformers and peft.", ("sft", "trainer.scheduler")
+    return [aitai.Plugin("peft", about, _backend, job_tables=tables)]
 
 
 @aitai.hookimpl

@@ -2,20 +2,21 @@
 
 import asyncio
 import json
-import random
 import re
-import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import peft
 import safetensors.torch
 import torch
+import torch.nn.functional as F
 import transformers
 
 import aitai
 
 WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
+
+Chat = tuple[aitai.Message, ...]
 
 
 class Model:
@@ -25,37 +26,35 @@ class Model:
         self.network.to("cuda" if torch.cuda.is_available() else "cpu")
         self.lead_in, self.stop = lead_in, self.tokenizer.eos_token_id
 
-    def encode(self, chat: Sequence[aitai.Message]) -> torch.Tensor:
+    def encode(self, text: str) -> list[int]:
+        return list(self.tokenizer.encode(text, add_special_tokens=False))
+
+    def prompt(self, chat: Chat) -> list[int]:
         text = self.tokenizer.apply_chat_template(
             [{"role": each.role, "content": each.content} for each in chat],
             add_generation_prompt=True,
             enable_thinking=False,
             tokenize=False,
         )
-        tokens = self.tokenizer.encode(text + self.lead_in, add_special_tokens=False)
-        return torch.tensor([tokens], device=self.network.device)
+        return self.encode(text + self.lead_in)
 
-    def extend(self, prompts: torch.Tensor, tokens: int, **sampling: Any) -> torch.Tensor:
-        """The replies. Whatever the model's own defaults, only `sampling` shapes them."""
+    def extend(self, prompt: list[int], count: int, tokens: int, **sampling: Any) -> list[Any]:
+        """`count` replies. Whatever the model's own defaults, only `sampling` shapes them."""
         settings = {"do_sample": False, "repetition_penalty": 1.0, "max_new_tokens": tokens}
-        stops = {"eos_token_id": self.stop, "pad_token_id": self.stop}
-        mask = torch.ones_like(prompts)
-        whole = self.network.generate(prompts, attention_mask=mask, **settings | stops | sampling)
-        return whole[:, prompts.shape[1] :]
+        settings |= {"eos_token_id": self.stop, "pad_token_id": self.stop, **sampling}
+        prompts = torch.tensor([prompt] * count, device=self.network.device)
+        whole = self.network.generate(prompts, attention_mask=torch.ones_like(prompts), **settings)
+        padded = whole[:, len(prompt) :].tolist()
+        return [each[: each.index(self.stop) + 1] if self.stop in each else each for each in padded]
 
-    def decode(self, prompts: torch.Tensor, replies: torch.Tensor) -> list[aitai.Completion]:
-        return [
-            aitai.Completion(
-                self.tokenizer.decode(reply, skip_special_tokens=True),
-                prompt_tokens=prompts.shape[1],
-                tokens=reply.index(self.stop) + 1 if self.stop in reply else len(reply),
-                truncated=self.stop not in reply,
-            )
-            for reply in replies.tolist()
-        ]
+    def decode(self, prompt: list[int], reply: list[int]) -> aitai.Completion:
+        text, cut = self.tokenizer.decode(reply, skip_special_tokens=True), self.stop not in reply
+        return aitai.Completion(text, prompt_tokens=len(prompt), tokens=len(reply), truncated=cut)
 
 
-class Training:
+class Trainer:
+    """An `aitai.InnerTrainer`. aitai's inner loop orders the tasks, and scores the replies."""
+
     def __init__(self, request: aitai.TrainRequest) -> None:
         self.spec = spec = request.job.spec
         self.model = Model(spec.model, request.lead_in)
@@ -63,7 +62,7 @@ class Training:
         config = peft.LoraConfig(r=spec.rank, lora_alpha=spec.alpha, target_modules=self._targets())
         self.wrapped = peft.get_peft_model(self.model.network, config)
         self.weights = [each for each in self.wrapped.parameters() if each.requires_grad]
-        self.optimizer = torch.optim.AdamW(self.weights, spec.lr, weight_decay=spec.weight_decay)
+        self.sampled: list[tuple[int, list[int], list[int]]] = []
 
     def _targets(self) -> list[str]:
         names = [
@@ -76,27 +75,51 @@ class Training:
             raise aitai.JobError("target_modules matches no linear layer.", "job.toml")
         return names
 
-    def sample(self, chat: Sequence[aitai.Message]) -> tuple[torch.Tensor, torch.Tensor]:
-        spec, prompts = self.spec, self.model.encode(chat).repeat(self.spec.group_size, 1)
-        if (room := min(spec.max_completion_tokens, spec.seq_len - prompts.shape[1])) < 1:
-            raise aitai.JobError("A prompt leaves no room for a reply. Raise seq_len.", "job.toml")
+    async def begin(self, stage: aitai.SftSpec | aitai.JobSpec, examples: object) -> None:
+        self.max_norm = stage.max_norm
+        self.optimizer = torch.optim.AdamW(self.weights, weight_decay=stage.weight_decay)
+
+    async def imitate(self, batch: Sequence[aitai.Example], lr: float) -> float:
+        model = self.model
+        samples = [
+            (1.0, model.prompt(e.chat), [*model.encode(e.completion), model.stop]) for e in batch
+        ]
+        return await asyncio.to_thread(self._step, samples, lr, 1.0)
+
+    async def sample(self, chats: Mapping[int, Chat]) -> dict[int, aitai.Completion]:
+        spec, replies = self.spec, {}
         free = {"do_sample": True, "temperature": spec.temperature, "top_k": 0, "top_p": 1.0}
-        return prompts, self.model.extend(prompts, room, **free)
+        for chat in dict.fromkeys(chats.values()):
+            prompt, rollouts = self.model.prompt(chat), [n for n in chats if chats[n] == chat]
+            if (room := min(spec.max_completion_tokens, spec.seq_len - len(prompt))) > 0:
+                group = await asyncio.to_thread(
+                    self.model.extend, prompt, len(rollouts), room, **free
+                )
+                for rollout, reply in zip(rollouts, group, strict=True):
+                    self.sampled.append((rollout, prompt, reply))
+                    replies[rollout] = self.model.decode(prompt, reply)
+        return replies
 
-    def learn(self, prompts: torch.Tensor, replies: torch.Tensor, rewards: list[float]) -> None:
-        inputs = torch.cat([prompts, replies[:, :-1]], 1)
-        logits = self.wrapped(inputs, logits_to_keep=replies.shape[1]).logits
-        logprobs = (logits / self.spec.temperature).log_softmax(-1).gather(-1, replies[..., None])
-        stops = (replies == self.model.stop).int()
-        sampled = stops.cumsum(1) - stops == 0
-        advantages = logits.new_tensor(aitai.advantages(rewards))[:, None]
-        (-(advantages * logprobs[..., 0] * sampled).sum() / self.spec.batch_size).backward()
+    async def reinforce(self, advantages: Sequence[float], lr: float) -> None:
+        sampled, self.sampled = self.sampled, []
+        if samples := [(advantages[n], *tokens) for n, *tokens in sampled if advantages[n]]:
+            await asyncio.to_thread(self._step, samples, lr, self.spec.temperature)
 
-    def step(self) -> None:
-        if not torch.nn.utils.clip_grad_norm_(self.weights, self.spec.max_norm).isfinite():
-            raise aitai.JobError("Training diverged. Lower trainer.optim.lr.")
+    def _step(self, samples: Sequence[Any], lr: float, temperature: float) -> float:
+        """On the mean log-probability of the replies' tokens, each by its sample's weight."""
+        count, total = sum(len(reply) for _, _, reply in samples), 0.0
+        for weight, prompt, reply in samples:
+            tokens = torch.tensor(prompt + reply, device=self.model.network.device)
+            logits = self.wrapped(tokens[None, :-1], logits_to_keep=len(reply)).logits[0]
+            entropy = F.cross_entropy(logits / temperature, tokens[len(prompt) :], reduction="sum")
+            (loss := weight * entropy / count).backward()
+            total += loss.item()
+        if not torch.nn.utils.clip_grad_norm_(self.weights, self.max_norm).isfinite():
+            raise aitai.JobError("Training diverged. Lower the learning rate.")
+        self.optimizer.param_groups[0]["lr"] = lr
         self.optimizer.step()
         self.optimizer.zero_grad()
+        return total
 
 
 class PeftBackend:
@@ -108,25 +131,18 @@ class PeftBackend:
         self._sandbox = context.sandbox
 
     async def train(self, request: aitai.TrainRequest) -> aitai.Trained:
-        if request.turns > 1:
-            raise aitai.ConfigError("This backend trains one turn. Use `local` for this family.")
         # Job code never runs here: the sandbox gives its prompts, and scores the replies.
         opening = aitai.open_taskset(
             request.job.files, self._sandbox, seconds=request.seconds, seed=request.seed
         )
         async with self._turn, opening as taskset:
-            training = await asyncio.to_thread(Training, request)
-            try:
-                async with taskset.time_limit():
-                    curve = await _steps(training, taskset, random.Random(request.seed))
-            except TimeoutError:
-                raise aitai.JobError("Training ran out of time. Use fewer steps.") from None
-        weights = peft.get_peft_model_state_dict(training.wrapped, save_embedding_layers=False)
+            trainer = await asyncio.to_thread(Trainer, request)
+            trained = await aitai.run_inner_loop(trainer, taskset, request)
+        weights = peft.get_peft_model_state_dict(trainer.wrapped, save_embedding_layers=False)
         safetensors.torch.save_file(weights, request.adapter / WEIGHTS)
-        config = training.wrapped.peft_config["default"].to_dict()
+        config = trainer.wrapped.peft_config["default"].to_dict()
         (request.adapter / CONFIG).write_text(json.dumps(config, default=sorted))
-        prompts = tuple("\n".join(each.content for each in chat) for chat in taskset.prompts)
-        return aitai.Trained(seconds=taskset.seconds, rewards=tuple(curve), prompts=prompts)
+        return trained
 
     async def generate(self, request: aitai.GenerateRequest) -> list[str]:
         async with self._turn:
@@ -134,22 +150,6 @@ class PeftBackend:
 
     async def close(self) -> None:
         pass
-
-
-async def _steps(training: Training, taskset: aitai.Taskset, rng: random.Random) -> list[float]:
-    """Train, and give the mean reward of each step."""
-    spec, curve = training.spec, []
-    for _ in range(spec.max_steps):
-        rewards: list[float] = []
-        for _ in range(spec.batch_size // spec.group_size):
-            index = rng.randrange(len(taskset.prompts))
-            group = await asyncio.to_thread(training.sample, taskset.prompts[index])
-            replies = training.model.decode(*group)
-            rewards += await taskset.score([(index, reply) for reply in replies])
-            await asyncio.to_thread(training.learn, *group, rewards[-len(replies) :])
-        training.step()
-        curve.append(statistics.fmean(rewards))
-    return curve
 
 
 def _generate(request: aitai.GenerateRequest) -> list[str]:
@@ -164,5 +164,5 @@ def _generate(request: aitai.GenerateRequest) -> list[str]:
         if weights.keys() != wanted.keys():
             raise aitai.InfraError(f"The adapter does not fit {request.model}.")
         peft.set_peft_model_state_dict(wrapped, weights)
-    prompts = map(model.encode, request.chats)
-    return [model.decode(each, model.extend(each, request.max_tokens))[0].text for each in prompts]
+    prompts = map(model.prompt, request.chats)
+    return [model.decode(p, *model.extend(p, 1, request.max_tokens)).text for p in prompts]

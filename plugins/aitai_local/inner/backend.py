@@ -8,28 +8,32 @@ import gc
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
+import attrs
 import psutil
-import structlog
 import torch
 
-from aitai import Context, GenerateRequest, JobError, Taskset, Trained, TrainRequest, open_taskset
+from aitai import (
+    Context,
+    GenerateRequest,
+    JobError,
+    SftSpec,
+    Taskset,
+    Trained,
+    TrainRequest,
+    open_taskset,
+    run_inner_loop,
+)
 from aitai_local.inner import training
 from aitai_local.model import compute, lora, models
 from aitai_local.model.choosing import Diverged
 from aitai_local.model.tree.prefix_cache import PrefixCache
 from aitai_local.options import BackendOptions
 
-log = structlog.get_logger()
-
 LOADED_MODELS = 2
 CACHE_BYTES = 800 * 2**20
 JOB_BYTES = 2.5e9
 """The machine's memory for each job that trains at once, with a share of the models and cache."""
 DIVERGED = "Training diverged: the model's numbers are not finite. Lower trainer.optim.lr."
-
-
-def _prompt(chat: training.Chat) -> str:
-    return "\n".join(each.content for each in chat)
 
 
 class LocalBackend:
@@ -86,63 +90,18 @@ class LocalBackend:
     async def _train(
         self, adapter: lora.Adapter, taskset: Taskset, request: TrainRequest
     ) -> Trained:
-        spec, curve, losses = request.job.spec, [], []
-        prompts, rollouts = set(map(_prompt, taskset.prompts)), []
+        given = request.job.spec, request.lead_in, request.seed, self._cache
+        trainer = await compute.run(lambda: training.LocalTrainer(adapter, *given))
         try:
-            async with taskset.time_limit(compute.clock()):
-                trainer = await compute.run(
-                    lambda: training.Training(
-                        adapter, spec, taskset.prompts, request.lead_in, request.seed, self._cache
-                    )
-                )
-                if spec.sft:
-                    completions = await taskset.completions(request.lead_in)
-                    prompts.update(completions.values())
-                    steps = trainer.supervise(completions)
-                    while (loss := await compute.run(lambda: next(steps, None))) is not None:
-                        losses.append(loss)
-                        step = f"{len(losses)}/{spec.sft.max_steps}"
-                        log.debug("supervised step", step=step, loss=round(loss, 3))
-                for _ in range(spec.max_steps):
-                    rollouts = await taskset.play(
-                        await compute.run(trainer.next_tasks),
-                        lambda chats: compute.run(lambda: trainer.sample(chats)),
-                        turns=request.turns,
-                        lead_in=request.lead_in,
-                    )
-                    rewards = [each.reward for each in rollouts]
-                    if request.turns > 1:
-                        prompts.update(_prompt(each.chat) for each in rollouts)
-                    curve.append(await compute.run(functools.partial(trainer.learn, rewards)))
-                    log.debug(
-                        "job step",
-                        step=f"{len(curve)}/{spec.max_steps}",
-                        reward=round(curve[-1], 3),
-                    )
-        except TimeoutError:
-            done, wanted = (
-                len(losses + curve),
-                spec.max_steps + (spec.sft.max_steps if spec.sft else 0),
-            )
-            raise JobError(
-                f"Training reached the limit of {request.seconds:g} seconds after {done} of "
-                f"{wanted} steps. Use fewer steps, or a smaller batch or model."
-            ) from None
+            trained = await run_inner_loop(trainer, taskset, request, compute.clock())
         except Diverged:
-            in_sft = spec.sft and len(losses) < spec.sft.max_steps
+            in_sft = isinstance(trainer.stage, SftSpec)
             raise JobError(DIVERGED.replace("trainer.", "sft.") if in_sft else DIVERGED) from None
         except torch.OutOfMemoryError:
             raise JobError("The GPU ran out of memory. Use a smaller batch or seq_len.") from None
         adapter.save(request.adapter)
         self._latest.append(adapter)
-        return Trained(
-            seconds=taskset.seconds,
-            rewards=tuple(curve),
-            prompts=tuple(sorted(prompts)),
-            nominal_seconds=trainer.nominal_seconds,
-            samples=tuple(rollouts),
-            losses=tuple(losses),
-        )
+        return attrs.evolve(trained, nominal_seconds=trainer.nominal_seconds)
 
     async def generate(self, request: GenerateRequest) -> Sequence[str]:
         async with self._lane():

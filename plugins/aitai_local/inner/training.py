@@ -1,17 +1,16 @@
-"""The inner loop: one job's supervised stage and GRPO, on one LoRA adapter, a step at a time."""
+"""The arithmetic of the inner loop on this machine: one job's steps, and its greedy replies."""
 
 import functools
-import itertools
 import random
-import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import jinja2
 
-from aitai import Completion, JobError, JobSpec, Message, advantages
+from aitai import Completion, Example, JobError, JobSpec, SftSpec
 from aitai.job import problems
-from aitai_local.model import grpo, lora, sft
-from aitai_local.model.forward import Forward, Tokens, batches
+from aitai.types.policy import Chat
+from aitai_local.model import compute, grpo, lora, sft
+from aitai_local.model.forward import Tokens, batches
 from aitai_local.model.models import Model
 from aitai_local.model.sampling import Generation, generate
 from aitai_local.model.tree.prefix_cache import PrefixCache
@@ -19,15 +18,6 @@ from aitai_local.model.tree.prefix_cache import PrefixCache
 LAPTOP_FLOPS = 60e9
 """About what two cores sustain over a whole job."""
 PRELOADED_PROMPTS = 2000
-
-Chat = tuple[Message, ...]
-
-
-def epochs(count: int, seed: float) -> Iterator[int]:
-    """Every index below `count`, again and again, in a new order each time."""
-    rng = random.Random(seed)
-    while True:
-        yield from rng.sample(range(count), count)
 
 
 def _encode(model: Model, lead_in: str, chat: Chat) -> Tokens:
@@ -44,89 +34,63 @@ def attach(model: Model, spec: JobSpec, seed: int) -> lora.Adapter:
     return lora.Adapter(model, targets, spec.rank, spec.alpha, seed)
 
 
-class Training:
-    """Trains a fresh adapter."""
+class LocalTrainer:
+    """An `InnerTrainer` of a fresh adapter."""
 
     def __init__(
-        self,
-        adapter: lora.Adapter,
-        spec: JobSpec,
-        chats: Sequence[Chat],
-        lead_in: str,
-        seed: int,
-        cache: PrefixCache,
+        self, adapter: lora.Adapter, spec: JobSpec, lead_in: str, seed: int, cache: PrefixCache
     ) -> None:
-        self.adapter, self._spec, self._chats = adapter, spec, chats
-        self._model = model = adapter.model
-        self._seed, self._rng = seed, random.Random(seed)
-        self._order, self._preview = itertools.tee(epochs(len(chats), self._rng.random()))
+        self.adapter, self._model, self._spec, self._cache = adapter, adapter.model, spec, cache
+        self._rng = random.Random(seed)
+        # The seed's first number orders the tasks.
+        self._rng.random()
         self._replies: list[tuple[int, Generation]] = []
-        self._room = min(spec.seq_len, model.context)
-        self._optimizer = self.adapter.optimizer(spec.weight_decay)
-        self._cache, self._steps, self._supervised_flops = cache, 0, 0
+        self._room = min(spec.seq_len, self._model.context)
+        self._forward, self._earlier_flops = self._model.forward(), 0
         # A cache of the bound method would keep this object, and its memory, in a cycle.
-        encode = functools.partial(_encode, model, lead_in)
+        encode = functools.partial(_encode, self._model, lead_in)
         self._encode = functools.lru_cache(PRELOADED_PROMPTS)(encode)
-
-    @functools.cached_property
-    def _forward(self) -> Forward:
-        """Made as RL begins, so that a job without RL never pays for its prompts."""
-        spec, count, forward = self._spec, len(self._chats), self._model.forward()
-        visits = spec.max_steps * spec.batch_size // spec.group_size
-        first = itertools.islice(self._preview, min(count, visits, PRELOADED_PROMPTS))
-        forward.preload([self._prompt(index) for index in first], self._cache, "training")
-        return forward
 
     @property
     def nominal_seconds(self) -> float | None:
         on_cpu = self._model.network.device.type == "cpu"
-        flops = self._supervised_flops + (self._forward.flops if self._steps else 0)
-        return flops / LAPTOP_FLOPS if on_cpu else None
+        return (self._earlier_flops + self._forward.flops) / LAPTOP_FLOPS if on_cpu else None
 
-    def supervise(self, completions: Mapping[int, str]) -> Iterator[float]:
-        """Take the steps of the supervised stage, and give the loss of each."""
-        stage = self._spec.sft
-        assert stage
-        examples = []
-        for index, text in completions.items():
-            examples.append(sft.example(self._model, self._encode(self._chats[index]), text))
-            if (length := len(examples[-1].tokens) - 1) >= self._room:
-                raise problems.too_long(index, length, self._room, with_completion=True)
-        order, preview = itertools.tee(epochs(len(examples), self._seed))
-        first = itertools.islice(preview, min(len(examples), stage.max_steps * stage.batch_size))
-        forward = self._for_examples([examples[index].tokens[:-1] for index in first])
-        optimizer = self.adapter.optimizer(stage.weight_decay)
-        for step in range(stage.max_steps):
-            loss = sft.accumulate(forward, [examples[next(order)] for _ in range(stage.batch_size)])
-            lr = stage.scheduler.rate(stage.lr, step, stage.max_steps)
-            grpo.step(optimizer, forward, stage.max_norm, lr)
-            self._supervised_flops = forward.flops
-            yield loss
-
-    def _for_examples(self, inputs: Sequence[Tokens]) -> Forward:
-        """If they fit, the frozen layers' work is shared between jobs."""
-        forward = self._model.forward()
-        if len(batches(forward, inputs, forward.sample_tokens * 3 // 4)) > 1:
-            return self._model.forward(whole=True)
+    @compute.threaded
+    def begin(self, stage: SftSpec | JobSpec, examples: Sequence[Example]) -> None:
+        self.stage, self._optimizer = stage, self.adapter.optimizer(stage.weight_decay)
+        self._earlier_flops += self._forward.flops
+        self._forward = forward = self._model.forward()
+        if isinstance(stage, SftSpec):
+            self._samples = {each.task: self._sample_of(each) for each in examples}
+            inputs = [each.tokens[:-1] for each in self._samples.values()]
+            # Only if they fit is the frozen layers' work shared between jobs.
+            if len(batches(forward, inputs, forward.sample_tokens * 3 // 4)) > 1:
+                self._forward = self._model.forward(whole=True)
+                return
+        else:
+            inputs = [self._prompt(each) for each in examples[:PRELOADED_PROMPTS]]
         forward.preload(inputs, self._cache, "training")
-        return forward
 
-    def _prompt(self, index: int) -> Tokens:
-        prompt = self._encode(self._chats[index])
-        if len(prompt) >= self._room:
-            raise problems.too_long(index, len(prompt), self._room)
+    def _sample_of(self, example: Example) -> grpo.Sample:
+        sample = sft.example(self._model, self._encode(example.chat), example.completion)
+        if (length := len(sample.tokens) - 1) >= self._room:
+            raise problems.too_long(example.task, length, self._room, with_completion=True)
+        return sample
+
+    def _prompt(self, example: Example) -> Tokens:
+        if len(prompt := self._encode(example.chat)) >= self._room:
+            raise problems.too_long(example.task, len(prompt), self._room)
         return prompt
 
-    def next_tasks(self) -> list[int]:
-        """Begin a batch: the task of each of its rollouts, group by group."""
-        spec, self._replies = self._spec, []
-        groups = [next(self._order) for _ in range(spec.batch_size // spec.group_size)]
-        for index in groups:
-            self._prompt(index)
-        return [index for index in groups for _ in range(spec.group_size)]
+    @compute.threaded
+    def imitate(self, batch: Sequence[Example], lr: float) -> float:
+        loss = sft.accumulate(self._forward, [self._samples[each.task] for each in batch])
+        grpo.step(self._optimizer, self._forward, self.stage.max_norm, lr)
+        return loss
 
+    @compute.threaded
     def sample(self, chats: Mapping[int, Chat]) -> dict[int, Completion]:
-        """The next reply of each rollout that has room for one."""
         spec, replies = self._spec, {}
         prompts = {chat: self._encode(chat) for chat in set(chats.values())}
         for rollout, chat in chats.items():
@@ -151,26 +115,21 @@ class Training:
             for rollout, reply in replies.items()
         }
 
-    def learn(self, rewards: Sequence[float]) -> float:
-        """Take one step on the batch, and return its mean reward.
+    @compute.threaded
+    def reinforce(self, advantages: Sequence[float], lr: float) -> None:
+        """Each turn is a sample of its own, with the very tokens that the model saw.
 
-        Each turn is a sample of its own, with the very tokens that the model saw. So only its
-        replies bear a loss, whatever the chat template does to earlier turns.
+        So only its replies bear a loss, whatever the chat template does to earlier turns.
         """
-        spec, size, samples = self._spec, self._spec.group_size, []
-        groups = (rewards[start : start + size] for start in range(0, len(rewards), size))
-        relative = [each for group in groups for each in advantages(group)]
-        for rollout, reply in self._replies:
-            if advantage := relative[rollout]:
+        replies, self._replies, samples = self._replies, [], []
+        for rollout, reply in replies:
+            if advantage := advantages[rollout]:
                 places = enumerate(reply.logprobs, len(reply.prompt))
                 choices = [grpo.Choice(*place) for place in places]
                 samples.append(grpo.Sample((*reply.prompt, *reply.tokens), choices, advantage))
         if samples:
-            grpo.accumulate(self._forward, samples, spec.temperature)
-            lr = spec.scheduler.rate(spec.lr, self._steps, spec.max_steps)
-            grpo.step(self._optimizer, self._forward, spec.max_norm, lr)
-        self._steps += 1
-        return statistics.fmean(rewards)
+            grpo.accumulate(self._forward, samples, self._spec.temperature)
+            grpo.step(self._optimizer, self._forward, self.stage.max_norm, lr)
 
 
 def answer(

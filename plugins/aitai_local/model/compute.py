@@ -13,16 +13,16 @@ import functools
 import threading
 import time
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import attrs
 import torch
 
 from aitai import InfraError
 
-T = TypeVar("T")
+P, T = ParamSpec("P"), TypeVar("T")
 
 
 @attrs.define(eq=False)
@@ -160,3 +160,13 @@ async def run(work: Callable[[], T]) -> T:
         cancelled.set()
         await asyncio.gather(future, return_exceptions=True)
         raise
+
+
+def threaded(work: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """Makes a blocking function into one that is awaited, and goes through `run`."""
+
+    @functools.wraps(work)
+    async def awaited(*arguments: P.args, **options: P.kwargs) -> T:
+        return await run(lambda: work(*arguments, **options))
+
+    return awaited

@@ -5,11 +5,9 @@
 It differs from the textbook as prime-rl's and Tinker's do. The advantage is the reward less its
 group's mean, not divided by the deviation. There is no reference model and no clipping, since
 each batch gives a single step. Tokens that a grammar forced have no gradient and are not counted.
-
-For several steps on one batch there is `target_ratio`, a loss that has a minimum.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import attrs
 import torch
@@ -52,35 +50,21 @@ class Part:
     advantages: Tensor
 
     @property
+    def logprobs(self) -> Tensor:
+        return self.table[self.rows, self.tokens]
+
+    @property
     def log_ratios(self) -> Tensor:
-        return self.table[self.rows, self.tokens] - self.sampled
+        return self.logprobs - self.sampled
 
 
-def importance(advantages: Tensor, log_ratios: Tensor) -> Tensor:
-    return -advantages * log_ratios.exp()
-
-
-def target_ratio(advantages: Tensor, log_ratios: Tensor) -> Tensor:
-    """Least where a token is `1 + advantage` times as likely as when it was sampled.
-
-    At a ratio of 1 it has the gradient of `importance`. One step of that moves some choices ten
-    times as far as others; further steps of this bring each to its mark, and hold it there.
-    """
-    return log_ratios.exp() - (1 + advantages).clamp(min=0) * log_ratios
-
-
-def accumulate(
-    forward: Forward,
-    samples: Sequence[Sample],
-    temperature: float,
-    loss: Callable[[Tensor, Tensor], Tensor] = importance,
-) -> Update:
+def accumulate(forward: Forward, samples: Sequence[Sample], temperature: float) -> Update:
     """Add the loss's gradient to the weights. Either all choices have a mask, or none."""
     count = sum(len(sample.choices) for sample in samples)
     ratios = drift = 0.0
     for part in distributions(forward, samples, temperature):
         change = part.log_ratios
-        torch.autograd.backward(loss(part.advantages, change).sum() / count)
+        torch.autograd.backward((-part.advantages * change.exp()).sum() / count)
         ratios += change.exp().sum().item()
         drift += change.abs().sum().item()
     return Update(

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import torch
+
 from aitai_local.model import grpo
 from aitai_local.model.forward import Forward, Tokens
 from aitai_local.model.models import Model
@@ -20,5 +22,9 @@ def sample(prompt: Tokens, reply: Tokens) -> grpo.Sample:
 
 def accumulate(forward: Forward, examples: Sequence[grpo.Sample]) -> float:
     """Add the gradient to the weights, and return the loss."""
-    # Each choice's old log-probability is 0, so its log-ratio is its log-probability.
-    return grpo.accumulate(forward, examples, 1.0, lambda _, logprobs: -logprobs).drift or 0.0
+    count, total = sum(len(each.choices) for each in examples), 0.0
+    for part in grpo.distributions(forward, examples, 1.0):
+        loss = -part.logprobs.sum()
+        torch.autograd.backward(loss / count)
+        total += loss.item()
+    return total / (count or 1)

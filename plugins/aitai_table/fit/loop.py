@@ -22,7 +22,7 @@ import torch
 from torch import Tensor
 
 from aitai import AitaiError, ConfigError
-from aitai_local.inner.training import epochs
+from aitai.job.inner import epochs
 from aitai_local.model import grpo
 from aitai_local.model.choosing import Diverged
 from aitai_table.fit.learner import Example, Learner
