@@ -1,17 +1,22 @@
 """Both loops on this machine, in PyTorch."""
 
+import contextlib
 import json
 import os
 import re
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import psutil
+import structlog
 
-from aitai import Backend, Check, Plugin, PolicyTrainer, hookimpl
+from aitai import Backend, Check, ConfigError, Plugin, PolicyTrainer, hookimpl
+from aitai.config.run import read_table
 from aitai_local.agent import builtin
-from aitai_local.options import BackendOptions, PolicyOptions
+from aitai_local.options import BackendOptions, PolicyOptions, ruled_out
+
+log = structlog.get_logger()
 
 # OpenMP's threads spin for milliseconds while they wait for each other. With any other program on
 # the same cores, that makes training ten times slower. PyTorch reads this once, as it is imported.
@@ -43,7 +48,11 @@ def _adapter(place: str) -> dict[str, Any] | None:
         model = config.get("base_model_name_or_path")
     except (OSError, ValueError, AttributeError):
         return None
-    return {"adapter": str(folder), **({"model": model} if model else {})}
+    options = {"adapter": str(folder), **({"model": model} if model else {})}
+    # An export has its run's config, and plays in that run's mode.
+    with contextlib.suppress(ConfigError, KeyError, TypeError):
+        options["mode"] = read_table(folder / "config.toml")["policy"]["mode"]
+    return options
 
 
 async def _doctor(options: object) -> AsyncIterator[Check]:
@@ -53,23 +62,20 @@ async def _doctor(options: object) -> AsyncIterator[Check]:
 
 
 def _policy_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The warm start does not teach the tools of a research episode. The grammar has them."""
-    is_research = settings["episode.experiments"] > 1 and "policy.adapter" not in settings
-    return {"mode": "guided"} if is_research else {}
+    given = {k.removeprefix("policy."): v for k, v in settings.items() if k.startswith("policy.")}
+    changes, why = ruled_out(given, research=settings["episode.experiments"] > 1)
+    if changes:
+        keys = ", ".join(f"policy.{key} = {json.dumps(value)}" for key, value in changes.items())
+        log.info(f"Defaults changed, since {why}: {keys}.")
+    return changes
 
 
 def _policy_conflict(settings: Mapping[str, Any]) -> str | None:
-    adapter = settings.get("policy.adapter")
-    if adapter is not None and not (builtin.folder(adapter) / "adapter_config.json").is_file():
+    adapter = settings["policy.adapter"]
+    if adapter is not False and not (builtin.folder(adapter) / "adapter_config.json").is_file():
         return (
             f"policy.adapter is {adapter!r}, which is not the folder of a LoRA adapter. Give one, "
-            f"or {builtin.START} or {builtin.TRAINED}."
-        )
-    mixes = adapter and builtin.is_warm(adapter) and settings["policy.mode"] == "free"
-    if settings["policy.epochs"] > 1 and settings["max_off_policy_steps"] and not mixes:
-        return (
-            "With policy.epochs above 1, a stale batch pulls the agent back towards the one that "
-            "sampled it. Set max_off_policy_steps = 0, or policy.epochs = 1."
+            f"{builtin.START} or {builtin.TRAINED}, or false for no adapter."
         )
     is_builtin = adapter in (builtin.START, builtin.TRAINED)
     if is_builtin and settings["episode.experiments"] > 1 and settings["policy.mode"] == "free":
@@ -120,6 +126,16 @@ def aitai_gpu_backends() -> list[Plugin[Backend]]:
             job_tables=("sft", "trainer.scheduler"),
         )
     ]
+
+
+@hookimpl(trylast=True)
+def aitai_export(folder: Path) -> Callable[[Path], None] | None:
+    """Any LoRA adapter is merged into its base model."""
+    if not (folder / "adapter_config.json").is_file():
+        return None
+    from aitai_local.model.export import merge_adapter
+
+    return lambda out: merge_adapter(folder, out)
 
 
 @hookimpl(trylast=True)

@@ -1,5 +1,6 @@
 """The `[policy]` and `[backend]` tables of the local plugins."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import attrs
@@ -12,49 +13,85 @@ Precision = Literal["auto", "float32"]
 """With "auto", the base model's products take 16-bit inputs on a CPU where that is quicker."""
 
 UNSET: Any = None
-# A grammar keeps any sample well formed. At temperature 1, a group's jobs are too alike to rank.
-GUIDED = {"mode": "guided", "lr": 5e-4, "epochs": 1, "rank": 8, "layers": 8, "temperature": 2.0}
-GUIDED |= {"min_p": 0.0}
-FREE = GUIDED | {"mode": "free", "temperature": 1.0}
-WARM = FREE | {"lr": 1e-3, "epochs": 8, "layers": 1, "temperature": 0.8, "max_tokens": 1200}
-WARM |= {"min_p": 0.02}
-"""The defaults for an agent that has had a warm start."""
+DEFAULTS: Mapping[str, Any] = {
+    "adapter": builtin.START,
+    "mode": "free",
+    "loss": "self-distillation",
+    "lr": 1e-3,
+    "epochs": 8,
+    "layers": 1,
+    "temperature": 0.8,
+    "min_p": 0.02,
+    "max_tokens": 1200,
+}
+"""They suit an agent that writes jobs unaided, and has only to learn which of them work."""
+FROM_SCRATCH: Mapping[str, Any] = {
+    "loss": "grpo",
+    "lr": 5e-4,
+    "epochs": 1,
+    "layers": 8,
+    "temperature": 1.0,
+    "min_p": 0.0,
+    "max_tokens": 0,
+}
+RANK = 8
+
+
+def ruled_out(given: Mapping[str, Any], *, research: bool = False) -> tuple[dict[str, Any], str]:
+    """What stands in for those defaults that the `given` options rule out, and why."""
+    reason, changes = "", dict[str, Any]()
+    if given.get("model", builtin.MODEL) != builtin.MODEL:
+        reason = f"{builtin.START} is an adapter of {builtin.MODEL}"
+    elif given.get("rank", RANK) not in (RANK, builtin.RANK):
+        reason = f"{builtin.START} has rank {builtin.RANK}"
+    elif research:
+        reason = f"{builtin.START} was not taught to run experiments"
+    elif given.get("mode") == "guided":
+        reason = f"{builtin.START} writes without a grammar"
+    reasons = [reason] if reason and "adapter" not in given else []
+    if reasons or given.get("adapter") is False:
+        changes = {"adapter": False, "mode": "guided", **FROM_SCRATCH}
+        reasons.append("an agent with no adapter has not been taught the form of a job")
+    if given.get("mode", changes.get("mode")) == "guided":
+        # A grammar keeps any sample well formed. At 1, a group's jobs are too alike to rank.
+        changes |= {**FROM_SCRATCH, "temperature": 2.0}
+        reasons = reasons or ["the defaults are for an agent that writes without a grammar"]
+    elif given.get("loss") == "grpo" and not changes:
+        changes, reasons = {"epochs": 1}, ["GRPO has no clipping, and takes one step on a batch"]
+    return {key: changes[key] for key in changes if key not in given}, ", and ".join(reasons)
 
 
 @attrs.frozen(kw_only=True)
 class PolicyOptions:
-    """With no `mode`, `rank` or `adapter`, the default model starts from `builtin:start`."""
+    """What is left unset comes from `DEFAULTS`, unless it is `ruled_out`."""
 
     model: str = builtin.MODEL
+    adapter: Literal[False] | str = UNSET
+    """A PEFT adapter of `model`, or a checkpoint, to start from. With false, a new one is made."""
     mode: Literal["guided", "free"] = UNSET
+    loss: Literal["self-distillation", "grpo"] = UNSET
     lr: float = attrs.field(default=UNSET, validator=optional(gt(0)))
     epochs: int = attrs.field(default=UNSET, validator=optional(ge(1)))
-    """Optimizer steps on each batch. Above 1, they fit the odds that the advantages ask for."""
-    rank: int = attrs.field(default=UNSET, validator=optional(ge(1)))
-    layers: int = attrs.field(default=UNSET, validator=optional(ge(1)))
-    """How many of the top layers are trained. An adapter with no warm start trains all its own."""
-    adapter: str | None = None
-    """A PEFT adapter of `model`, or a checkpoint, to start from. It has its own rank."""
+    """Optimizer steps on each batch."""
+    rank: int = attrs.field(default=RANK, validator=ge(1))
+    """That of a new adapter. One that is given has its own."""
+    layers: int = attrs.field(default=UNSET, validator=optional(ge(0)))
+    """How many of the top layers are trained. 0 is all on which the adapter has weights."""
     temperature: float = attrs.field(default=UNSET, validator=optional(gt(0)))
     min_p: float = attrs.field(default=UNSET, validator=optional([ge(0), le(1)]))
-    """Leaves out tokens under this share of the likeliest one's odds.
+    """Leaves out tokens under this share of the likeliest one's probability.
 
-    In a job they are slips, and an update would teach any that stood in a group's best episode.
+    In a job they are errors, and an update would teach any that stood in a group's best episode.
     """
-    max_tokens: int | None = attrs.field(default=None, validator=optional(ge(1)))
-    """Ends an episode sooner than `episode.max_tokens`. A small agent that rambles never stops."""
+    max_tokens: int = attrs.field(default=UNSET, validator=optional(ge(0)))
+    """Unless 0, ends an episode before `episode.max_tokens`. A small agent may never stop."""
     device: Device = "auto"
     precision: Precision = "auto"
 
     def __attrs_post_init__(self) -> None:
-        if self.model == builtin.MODEL and not (self.mode or self.rank or self.adapter):
-            object.__setattr__(self, "adapter", builtin.START)
-        defaults = FREE if self.mode == "free" else GUIDED
-        if self.mode != "guided" and self.adapter and builtin.is_warm(self.adapter):
-            defaults = WARM
-        for name, value in defaults.items():
-            if getattr(self, name) is None:
-                object.__setattr__(self, name, value)
+        given = attrs.asdict(self, filter=lambda _, value: value is not UNSET)
+        for name, value in {**DEFAULTS, **ruled_out(given)[0], **given}.items():
+            object.__setattr__(self, name, value)
 
 
 @attrs.frozen(kw_only=True)

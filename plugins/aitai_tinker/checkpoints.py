@@ -44,12 +44,12 @@ def opens(place: str) -> dict[str, str] | None:
     return {"model": model, "adapter": str(Path(place).resolve())}
 
 
-def locate(start_from: str) -> str:
-    if not start_from.startswith("tinker:"):
-        return read(Path(start_from).expanduser())
-    if not _STATE.fullmatch(start_from):
+def locate(adapter: str) -> str:
+    if not adapter.startswith("tinker:"):
+        return read(Path(adapter).expanduser())
+    if not _STATE.fullmatch(adapter):
         raise ConfigError(
-            f"Weights to start from must look like tinker://RUN/weights/NAME, not {start_from}. "
+            f"Weights to start from must look like tinker://RUN/weights/NAME, not {adapter}. "
             "Weights that were saved for sampling cannot be trained."
         )
-    return start_from
+    return adapter

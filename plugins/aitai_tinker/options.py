@@ -33,21 +33,13 @@ class Options:
     lr: float = attrs.field(default=4e-5, validator=gt(0))
     context_tokens: int = attrs.field(default=32768, validator=ge(2))
     """The longest that a conversation may grow, which bounds what an episode can cost."""
-    start_from: str | None = None
-    """A checkpoint folder of an earlier run, or a tinker:// path. Only its weights are taken."""
     adapter: str | None = None
-    """The same, by the name that the `local` trainer has for it."""
+    """A checkpoint folder of an earlier run, or a tinker:// path. Only its weights are taken."""
     checkpoint_days: int = attrs.field(default=90, validator=[ge(1), le(3650)])
     """How long Tinker keeps each checkpoint, from when it is saved."""
     prices: Prices | None = None
 
-    @property
-    def start(self) -> str | None:
-        return self.adapter or self.start_from
-
     def __attrs_post_init__(self) -> None:
-        if self.adapter and self.start_from:
-            raise ValueError("policy.adapter and policy.start_from mean the same. Give only one.")
         if self.prices is None and self.model != MODEL:
             raise ValueError(
                 f"A budget needs the prices of {self.model}. Copy them from Tinker's price list "

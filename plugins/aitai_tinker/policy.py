@@ -88,8 +88,8 @@ class TinkerPolicy:
         if self._training is None:
             if self._saved:
                 making = service.create_training_client_from_state_with_optimizer(self._saved)
-            elif options.start:
-                start = checkpoints.locate(options.start)
+            elif options.adapter:
+                start = checkpoints.locate(options.adapter)
                 making = service.create_training_client_from_state(start)
             else:
                 seed = self._context.seed % 2**31

@@ -25,17 +25,16 @@ async def problems(options: Options) -> AsyncIterator[str]:
         yield f"Tinker does not train {options.model}. The nearest for policy.model: {nearest}."
     elif (longest := models[options.model]) and options.context_tokens > longest:
         yield f"{options.model} reads at most {longest} tokens. Lower policy.context_tokens."
-    if options.start:
-        key = "policy.adapter" if options.adapter else "policy.start_from"
+    if options.adapter:
         try:
-            async with asking(f"find {key}", quick=True):
-                state = checkpoints.locate(options.start)
+            async with asking("find policy.adapter", quick=True):
+                state = checkpoints.locate(options.adapter)
                 found = await rest.get_weights_info_by_tinker_path(state)
         except InfraError as error:
             yield f"{error}\nIt may have expired, or belong to another account."
             return
         if (found.base_model, found.lora_rank) != (options.model, options.rank):
             yield (
-                f"{key} is {found.base_model} at rank {found.lora_rank}. Set "
+                f"policy.adapter is {found.base_model} at rank {found.lora_rank}. Set "
                 "policy.model and policy.rank to match."
             )

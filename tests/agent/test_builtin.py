@@ -11,16 +11,18 @@ from support.plugins import QUICK
         ({}, "free", "builtin:start"),
         ({"policy.lr": 1e-4, "max_off_policy_steps": 2}, "free", "builtin:start"),
         ({"policy.adapter": "builtin:trained"}, "free", "builtin:trained"),
-        ({"policy.mode": "guided"}, "guided", None),
-        ({"policy.mode": "free"}, "free", None),
-        ({"policy.rank": 32}, "guided", None),
-        ({"policy.model": "some/model"}, "guided", None),
-        ({"episode.experiments": 3}, "guided", None),
+        ({"policy.mode": "guided"}, "guided", False),
+        ({"policy.mode": "free"}, "free", "builtin:start"),
+        ({"policy.adapter": False, "policy.mode": "free"}, "free", False),
+        ({"policy.adapter": "builtin:start", "policy.mode": "guided"}, "guided", "builtin:start"),
+        ({"policy.rank": 32}, "guided", False),
+        ({"policy.model": "some/model"}, "guided", False),
+        ({"episode.experiments": 3}, "guided", False),
     ],
 )
 def test_the_default_agent_is_the_warm_start_unless_a_config_asks_for_more(settings, mode, adapter):
     found = aitai.load_setup(None, settings).settings
-    assert (found["policy.mode"], found.get("policy.adapter")) == (mode, adapter)
+    assert (found["policy.mode"], found["policy.adapter"]) == (mode, adapter)
     assert aitai.load_setup(None, found).settings == found
 
 
@@ -42,6 +44,13 @@ def test_the_trained_agent_explores_in_a_run_and_gives_its_best_try_elsewhere():
     assert temperature({"policy.temperature": 1.0}, agent="builtin:trained") == 1
 
 
+def test_an_export_plays_in_the_mode_of_its_run(tmp_path):
+    (tmp_path / "adapter_config.json").write_text('{"base_model_name_or_path": "some/model"}')
+    assert aitai.load_setup(agent=tmp_path).settings["policy.mode"] == "free"
+    (tmp_path / "config.toml").write_text('policy.mode = "guided"')
+    assert aitai.load_setup(agent=tmp_path).settings["policy.mode"] == "guided"
+
+
 def test_a_default_list_of_families_gives_way_to_the_configs_own():
     settings = aitai.load_setup(None, {"tasks.train": ["tool-choice"]}).settings
     assert settings["tasks.held_out"] == ["triage"]
@@ -60,7 +69,7 @@ def test_a_run_stored_in_guided_mode_resumes_in_it_from_a_file_that_names_no_mod
     (config := tmp_path / "config.toml").write_text("steps = 2")
     status = aitai.train_agent(config, out=tmp_path / "run", resume=True)
     assert (status.mode, len(status.steps)) == ("guided", 2)
-    assert "policy.adapter" not in aitai.read_run(status.folder).config
+    assert aitai.read_run(status.folder).config["policy.adapter"] is False
 
 
 def test_the_trained_agent_writes_a_valid_supervised_job_without_a_grammar(aitai):

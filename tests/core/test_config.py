@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aitai import ConfigError, Plugin, hookimpl, load_setup
+from aitai.config.run import read_table
 from support.cli import sets
 from support.plugins import QUICK
 
@@ -34,7 +35,7 @@ def test_the_resolved_config_reads_back_the_same(aitai, tmp_path):
 def test_utf_8_is_never_taken_for_another_encoding(tmp_path_factory, name):
     path = tmp_path_factory.getbasetemp() / "any.toml"
     path.write_text(tomli_w.dumps({"policy": {"name": "command", "command": f"a{name}"}}), "utf-8")
-    assert load_setup(path).settings["policy.command"] == f"a{name}"
+    assert read_table(path)["policy"]["command"] == f"a{name}"
 
 
 @pytest.mark.parametrize(
@@ -68,7 +69,6 @@ def test_a_config_as_editors_save_it_reads_as_the_clean_one(tmp_path, data):
         ("budget_usd=nan", "budget_usd must be a number"),
         ("tasks.level=big", "'small' or 'full'"),
         ("tasks.train=[triage] & tasks.held_out=[triage]", "never trained on"),
-        ("tasks.train=[]", "tasks.train is empty"),
         ("tasks.train=[multihop]", "Did you mean multi-hop?"),
         ("backend=local", "set backend.name"),
         ("backend.name=locl", "Did you mean local?"),
@@ -82,10 +82,8 @@ def test_a_config_as_editors_save_it_reads_as_the_clean_one(tmp_path, data):
         ("tasks.models=[a, ]", "tasks.models has an empty name"),
         ("tasks.models=[./absent]", "tasks.models has './absent'"),
         ("policy.adapter=absent", "not the folder of a LoRA adapter"),
-        (
-            "policy.mode=guided & policy.epochs=2 & max_off_policy_steps=1",
-            "Set max_off_policy_steps = 0",
-        ),
+        ("policy.loss=mixing", "'self-distillation' or 'grpo'"),
+        ("policy.adapter=true", "policy.adapter must be text"),
         ("steps", "--set takes KEY=VALUE"),
     ],
 )

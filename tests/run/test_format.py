@@ -1,6 +1,7 @@
 """Each folder in stored/ was written by a release, and must open in every later one."""
 
 import contextlib
+import json
 import re
 import shutil
 import sqlite3
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import aitai
+from aitai.run.setup import resumed_setup
 from aitai.store import schema
 from support.cli import written
 from support.plugins import Echo
@@ -70,6 +72,51 @@ def test_the_config_file_of_an_older_run_still_resumes_it_with_its_own_reward(la
     shutil.copytree(STORED[0], lab.folder)
     aitai.train_agent(STORED[0] / "config.toml", out=lab.folder, resume=True, plugins=lab.plugins)
     assert aitai.read_run(lab.folder).config["reward.name"] == "ai-trains-ai"
+
+
+GUIDED = {"name": "local", "model": "some/model", "mode": "guided", "lr": 5e-4, "epochs": 1}
+GUIDED |= {"rank": 8, "layers": 8, "temperature": 2.0, "device": "auto"}
+"""As format 1 has it. The others are of format 2."""
+WARM = GUIDED | {"mode": "free", "epochs": 8, "layers": 1, "adapter": "gone", "min_p": 0.02}
+WARM |= {"max_tokens": 1200, "precision": "auto"}
+COLD = {key: value for key, value in WARM.items() if key != "max_tokens"}
+AS_THEN = {"adapter": False, "loss": "grpo", "min_p": 0.0, "max_tokens": 0, "precision": "float32"}
+SSH = {"name": "ssh", "hosts": ["box"], "python": "python"}
+TINKER = {"name": "tinker", "start_from": "tinker://a/weights/b"}
+
+
+@pytest.mark.parametrize(
+    ("table", "old", "marked", "changes"),
+    [
+        ("policy", WARM, True, {"loss": "self-distillation"}),
+        ("policy", WARM | {"adapter": "builtin:start"}, False, {"loss": "self-distillation"}),
+        ("policy", WARM | {"epochs": 1}, True, {"loss": "grpo"}),
+        ("policy", WARM | {"mode": "guided"}, True, {"loss": "grpo"}),
+        ("policy", COLD, False, {"loss": "grpo", "layers": 0, "max_tokens": 0}),
+        ("policy", GUIDED, False, AS_THEN),
+        ("policy", TINKER, False, {"start_from": None, "adapter": TINKER["start_from"]}),
+        ("backend", SSH | {"allow_weak_isolation": True}, False, {"allow_weak_isolation": None}),
+    ],
+    ids=["warm", "built in", "one epoch", "warm and guided", "cold", "guided", "tinker", "ssh"],
+)
+def test_format_3_writes_in_what_an_older_run_began_with(lab, table, old, marked, changes):
+    shutil.copytree(STORED[1], lab.folder)
+    if marked:
+        (lab.folder / "checkpoints/0000/warm-start.txt").touch()
+    with contextlib.closing(sqlite3.connect(lab.folder / "run.sqlite")) as database, database:
+        query = "UPDATE run SET value = json_set(value, ?, json(?)) WHERE key = 'config'"
+        database.execute(query, (f"$.{table}", json.dumps(old)))
+    setup = resumed_setup(lab.folder, None, None, lab.plugins)
+    expected = old | changes
+    assert {key: setup.config_table[table].get(key) for key in expected} == {
+        key: tuple(value) if isinstance(value, list) else value for key, value in expected.items()
+    }
+    assert setup.settings["tasks.stages"] == ["sft", "rl"]
+
+
+def test_a_run_from_before_the_probing_tools_goes_on_without_them(lab):
+    setup = resumed_setup(shutil.copytree(STORED[0], lab.folder), None, None, lab.plugins)
+    assert {"validate", "run_script", "sample_model"}.isdisjoint(each.name for each in setup.tools)
 
 
 def test_any_damage_to_the_database_is_named(lab):

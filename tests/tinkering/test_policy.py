@@ -313,7 +313,7 @@ async def test_a_reply_is_cut_to_the_context_and_a_full_one_costs_nothing(tinker
     assert (full.tokens, tinker.tokens["sample"]) == ((), len(turn.tokens))
 
 
-async def test_a_resume_has_the_optimizer_and_a_start_from_only_the_weights(tinker, tmp_path):
+async def test_a_resume_has_the_optimizer_and_an_adapter_only_the_weights(tinker, tmp_path):
     async with opened(tinker) as policy:
         await policy.update(await batch(policy))
         first = await save(tinker, policy, tmp_path / "1")
@@ -329,7 +329,7 @@ async def test_a_resume_has_the_optimizer_and_a_start_from_only_the_weights(tink
         resumed = await save(tinker, policy, tmp_path / "resumed")
     assert resumed.lora.steps == 2 and torch.equal(resumed.lora.flat(), straight.lora.flat())
 
-    async with opened(tinker, start_from=str(tmp_path / "2")) as policy:
+    async with opened(tinker, adapter=str(tmp_path / "2")) as policy:
         assert await policy.preflight(WORKLOAD) == []
         started = await save(tinker, policy, tmp_path / "started")
         await policy.update(await batch(policy))
@@ -439,10 +439,10 @@ async def test_preflight_names_each_problem_and_starts_nothing(tinker, tmp_path)
         ({"context_tokens": 40000}, "at most 32768"),
         ({"renderer": "qwen35"}, "policy.renderer"),
         ({"renderer": "role_colon"}, "can call tools"),
-        ({"start_from": str(tmp_path / "0")}, "at rank 2"),
-        ({"start_from": str(tmp_path)}, "not a checkpoint"),
-        ({"start_from": "tinker://a/weights/b"}, "may have expired"),
-        ({"start_from": "tinker://a/sampler_weights/b"}, "cannot be trained"),
+        ({"adapter": str(tmp_path / "0")}, "at rank 2"),
+        ({"adapter": str(tmp_path)}, "not a checkpoint"),
+        ({"adapter": "tinker://a/weights/b"}, "may have expired"),
+        ({"adapter": "tinker://a/sampler_weights/b"}, "cannot be trained"),
     ]:
         [problem] = await create(tinker, **options).preflight(WORKLOAD)
         assert message in problem

@@ -59,16 +59,11 @@ class LocalPolicy:
         # In a guided run the jobs take nearly all the time, so there is nothing to gain.
         arithmetic = options.precision if options.mode == "free" else "float32"
         self._model = model = models.borrow(options.model, options.device, arithmetic=arithmetic)
-        top = lora.top_layers(model, options.layers)
-        self._adapter = self._attach(top, context.seed)
-        self._is_warm = bool(options.adapter and builtin.is_warm(options.adapter))
-        self._mixes = self._is_warm and options.mode == "free" and options.epochs > 1
-        if self._is_warm:
-            self._adapter.train_only(top)
+        self._adapter = self._attach(context.seed)
         self._forward = model.forward()
         if options.adapter:
             self._read_replies(builtin.folder(options.adapter))
-        # That loss has a minimum to stop at, and long momentum would carry it past.
+        # Over several steps on one batch, long momentum would carry the weights too far.
         betas = (0.9 if options.epochs == 1 else 0.5, 0.95)
         self._optimizer = torch.optim.AdamW(
             self._adapter.weights.values(), options.lr, betas=betas, weight_decay=0
@@ -77,16 +72,25 @@ class LocalPolicy:
             self._vocabulary = guide.vocabulary(model)
             self._depths = {name: models.depth(name) for name in context.models}
 
-    def _attach(self, targets: Sequence[str], seed: int) -> lora.Adapter:
-        options = self._options
-        if options.adapter is None:
-            return lora.Adapter(self._model, targets, options.rank, 4 * options.rank, seed)
+    def _attach(self, seed: int) -> lora.Adapter:
+        model, options = self._model, self._options
+        top = lora.top_layers(model, options.layers or models.depth(options.model))
+        if not options.adapter:
+            return lora.Adapter(model, top, options.rank, 4 * options.rank, seed)
         try:
-            return lora.Adapter.open(self._model, builtin.folder(options.adapter))
+            adapter = lora.Adapter.open(model, builtin.folder(options.adapter))
         except InfraError as error:
             raise ConfigError(
                 f"{error} Give policy.adapter the folder of a LoRA adapter of policy.model."
             ) from error
+        if options.layers:
+            adapter.train_only(top)
+        if not any(each.requires_grad for each in adapter.weights.values()):
+            raise ConfigError(
+                f"policy.adapter has no weights on the top {options.layers} layers. Set "
+                "policy.layers = 0 to train those that it has."
+            )
+        return adapter
 
     def _read_replies(self, folder: Path) -> None:
         if (speculator := self._forward.speculator) and (
@@ -158,9 +162,10 @@ class LocalPolicy:
             for _, episodes in by_task
         ]
         options = self._options
-        samples = [
-            *(self_distillation.in_question(tasks) if self._mixes else itertools.chain(*tasks))
-        ]
+        distills = options.loss == "self-distillation"
+        samples = list(
+            self_distillation.in_question(tasks) if distills else itertools.chain(*tasks)
+        )
         # A guided run repeats exactly. A free one reuses what sampling left of the frozen layers.
         if options.mode == "guided":
             self._forward = self._model.forward()
@@ -175,14 +180,13 @@ class LocalPolicy:
 
     def _learn(self, samples: Sequence[grpo.Sample]) -> Update:
         forward, options, updates = self._forward, self._options, []
-        if self._mixes:
+        if options.loss == "self-distillation":
             return self_distillation.fit(
                 self._optimizer, forward, samples, options.temperature, options.epochs, MAX_NORM
             )
-        loss = grpo.importance if options.epochs == 1 else grpo.target_ratio
         try:
             for _ in range(options.epochs):
-                updates.append(grpo.accumulate(forward, samples, options.temperature, loss))
+                updates.append(grpo.accumulate(forward, samples, options.temperature))
                 grpo.step(self._optimizer, forward, MAX_NORM)
         except Diverged:
             return attrs.evolve(updates[0], applied=len(updates) > 1)
@@ -206,7 +210,6 @@ class LocalPolicy:
             compute.release_memory()
             return loss
 
-        self._is_warm = True
         self._replies.append(max((each.tokens for each in turns), key=len))
         async with compute.lock():
             try:
@@ -224,8 +227,6 @@ class LocalPolicy:
 
     async def save(self, folder: Path) -> None:
         self._adapter.save(folder)
-        if self._is_warm:
-            (folder / builtin.MARK).write_text(builtin.MARK_TEXT, "utf-8")
         if texts := [self._model.decode(each, keep_stop=True) for each in self._replies]:
             (folder / builtin.REPLIES).write_text(
                 redact(builtin.BETWEEN_REPLIES.join(texts)), "utf-8"
@@ -247,8 +248,7 @@ class LocalPolicy:
 
     async def export(self, checkpoint: Path, out: Path) -> None:
         # An export may be published, so the replies stay behind: they can quote a user's data.
-        marks = [each.name for each in checkpoint.glob(builtin.MARK)]
-        for name in (lora.WEIGHTS, lora.CONFIG, *marks):
+        for name in (lora.WEIGHTS, lora.CONFIG):
             shutil.copyfile(checkpoint / name, out / name)
         await compute.run(lambda: verify(out))
         (out / "README.md").write_text(EXPORT_NOTES, "utf-8")

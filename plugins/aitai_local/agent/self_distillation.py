@@ -1,4 +1,4 @@
-"""The update of an agent that has had a warm start: mix what did well into what it already says.
+"""Self-distillation: the agent is fitted to what it already says, with more of what did well.
 
 At each token of which it was not sure, the agent is fitted to its own present distribution, plus
 `STRENGTH * advantage` on the token that it sampled if that advantage is positive. So probability
@@ -42,7 +42,9 @@ def fit(
                 targets.append(_target(part))
                 changes.append(part.log_ratios.detach().cpu())
             weights, tokens = targets[number]
-            loss = -(weights * part.table[part.rows[:, None], tokens]).sum() / count
+            # A token that a grammar rules out has no weight, and a log-probability of -inf.
+            logprobs = part.table[part.rows[:, None], tokens].masked_fill(weights == 0, 0)
+            loss = -(weights * logprobs).sum() / count
             torch.autograd.backward(loss)
         try:
             grpo.step(optimizer, forward, max_norm)

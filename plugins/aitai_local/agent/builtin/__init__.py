@@ -4,10 +4,9 @@ from pathlib import Path
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 START, TRAINED = "builtin:start", "builtin:trained"
+RANK = 16
 TRAINED_TEMPERATURE = 0.3
 """For when it is put to work. A run that trains it further must explore, and samples as usual."""
-MARK = "warm-start.txt"
-MARK_TEXT = "This agent was taught the form of a job, so aitai lets it write without a grammar.\n"
 REPLIES = "replies.txt"
 """A few of an agent's latest replies. Its first batch is guessed from them, which saves passes."""
 BETWEEN_REPLIES = "\n\n-----\n\n"
@@ -18,8 +17,3 @@ def folder(adapter: str) -> Path:
     if adapter in (START, TRAINED):
         return Path(__file__).with_name(adapter.partition(":")[2])
     return Path(adapter).expanduser()
-
-
-def is_warm(adapter: str) -> bool:
-    """Whether the adapter has had a warm start, or was trained from one that had."""
-    return (folder(adapter) / MARK).is_file()
