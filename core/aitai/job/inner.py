@@ -80,8 +80,9 @@ async def run_inner_loop(
                 await trainer.begin(sft, _distinct(batches))
                 for step, batch in enumerate(batches):
                     lr = sft.scheduler.rate(sft.lr, step, sft.max_steps)
-                    losses.append(await trainer.imitate(batch, lr))
-                    log.debug("supervised step", step=f"{step + 1}/{sft.max_steps}")
+                    losses.append(loss := await trainer.imitate(batch, lr))
+                    shown = loss and round(loss, 3)
+                    log.debug("supervised step", step=f"{step + 1}/{sft.max_steps}", loss=shown)
 
             if spec.max_steps:
                 examples = [Example(n, chat) for n, chat in enumerate(taskset.prompts)]

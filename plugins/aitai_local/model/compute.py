@@ -22,7 +22,8 @@ import torch
 
 from aitai import InfraError
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 @attrs.define(eq=False)
