@@ -87,6 +87,9 @@ class TableFamily(Family):
 
     def score(self, item: Item, reply: str) -> float:
         """Labels can differ by punctuation alone, as C and C++ do, so whole lines must match."""
+        if self.limits:
+            # The user's model is judged as `aitai predict` will read it, by the nearest label.
+            return float(self.wording.read(reply) == item.answer)
         answer, said = _lines(item.answer), _lines(reply)
         start, rest = said[: len(answer)], said[len(answer) :]
         is_right = start in (answer, [*answer[:-1], f"{answer[-1]}."])

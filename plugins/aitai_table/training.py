@@ -4,7 +4,6 @@ import functools
 import hashlib
 import json
 import shutil
-import statistics
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -189,27 +188,12 @@ class Training:
         if isinstance(job := await self.orchestrator.validate(self._instance, self._job), list):
             raise ConfigError(f"No job can be made from this table: {job[0]} Try a lower --cut.")
         _, outcome = await self.orchestrator.train(self._instance, job, place)
-        self._add(self._candidate(place.name, outcome))
+        self._add(_candidate(place.name, outcome))
 
     async def _agent_job(self, parent: Path, number: int) -> None:
         seed, name = aitai.derive_seed(self._seed, number), f"agent-{number}"
         _, outcome = await self.orchestrator.play(self._instance, seed, parent / name)
-        self._add(self._candidate(name, outcome))
-
-    def _candidate(self, name: str, outcome: JobOutcome) -> Candidate:
-        """Its replies are read as `aitai predict` would read them."""
-        accuracy, rows = None, self._split.validation
-        if outcome.after:
-            said = map(self._family.wording.read, outcome.after.replies)
-            accuracy = statistics.fmean(x == r.target for x, r in zip(said, rows, strict=True))
-        return Candidate(
-            name=name,
-            author="built-in" if name == BUILT_IN else "agent",
-            status=outcome.result.status,
-            validation=accuracy,
-            seconds=outcome.result.seconds,
-            error=outcome.result.error,
-        )
+        self._add(_candidate(name, outcome))
 
     def _add(self, candidate: Candidate) -> None:
         self._candidates.append(candidate)
@@ -278,3 +262,16 @@ class Training:
 
 def _calibrated(model: TableModel, line: Sequence[float]) -> TableModel:
     return TableModel(attrs.evolve(model.saved, calibration=Calibration(*line)), model.learner)
+
+
+def _candidate(name: str, outcome: JobOutcome) -> Candidate:
+    # Not `post`, which takes a row for leaked when its text is part of a longer training row.
+    scores = outcome.after and outcome.after.scores
+    return Candidate(
+        name=name,
+        author="built-in" if name == BUILT_IN else "agent",
+        status=outcome.result.status,
+        validation=sum(scores) / len(scores) if scores else None,
+        seconds=outcome.result.seconds,
+        error=outcome.result.error,
+    )

@@ -100,7 +100,8 @@ def test_several_inputs_may_have_other_names(writer, tmp_path):
 
 
 def test_no_output_replaces_an_input_and_a_fault_loses_nothing(classifier, tmp_path):
-    data, out = write_csv(tmp_path / "in.csv", ROWS), write_csv(tmp_path / "out.csv", [["mine"]])
+    data = write_csv(tmp_path / "in.csv", ROWS[:2])
+    out = write_csv(tmp_path / "out.csv", [["mine"]])
     (link := tmp_path / "link.csv").symlink_to(data)
     (run := tmp_path / "run").mkdir()
     for name in ("run.sqlite", "log.jsonl", "mine.jsonl"):
@@ -110,7 +111,7 @@ def test_no_output_replaces_an_input_and_a_fault_loses_nothing(classifier, tmp_p
     assert "is part of the run" in owned.stderr
     for refused in (data, link, classifier / "model.json", tmp_path / "out.doc", tmp_path):
         assert "--out" in call("predict", classifier, data, "--out", refused, code=2).stderr
-    write_csv(data, [*ROWS, [*"abcdef"]])
+    write_csv(data, [*ROWS[:2], [*"abcdef"]])
     assert "has 6 fields" in call("predict", classifier, data, "--out", out, code=2).stderr
     assert out.read_text() == "mine\n" and len(list(tmp_path.iterdir())) == 4
 

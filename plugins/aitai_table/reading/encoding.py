@@ -19,7 +19,6 @@ log = structlog.get_logger()
 CERTAIN = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32", "utf-16-le", "utf-16-be"]
 ENCODINGS = [*CERTAIN, *(f"cp125{n}" for n in range(7)), "cp932", "gb18030", "cp949"]
 """What spreadsheets save. Among all code pages, a few accents often fit a rare one best."""
-ADVICE = "Name its encoding, as in --encoding cp1251, or save it again as UTF-8."
 PIECE = 2**20
 
 detect = functools.partial(
@@ -31,7 +30,10 @@ detect = functools.partial(
 def decoded(file: IO[bytes], encoding: str | None) -> Iterator[IO[str]]:
     """The text, with plain line ends and no byte-order mark, in a file of its own."""
     if not (name := encoding or detect(file.read(MAX_BYTES))["encoding"]):
-        raise ConfigError(f"It is not text, or it has control characters. {ADVICE}")
+        raise ConfigError(
+            "It is not text, or it has many control characters. If it is text, name its encoding, "
+            "as in --encoding utf-8."
+        )
     doubted = not (encoding or name in CERTAIN)
     file.seek(0)
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace", newline="\n") as text:
@@ -44,6 +46,9 @@ def decoded(file: IO[bytes], encoding: str | None) -> Iterator[IO[str]]:
                 # Files that were joined end to end have a mark at the start of each part.
                 text.write(piece.replace("\ufeff", ""))
         except (LookupError, UnicodeError) as error:
-            raise ConfigError(f"It cannot be read as {name} text ({error}). {ADVICE}") from None
+            raise ConfigError(
+                f"It cannot be read as {name} text ({error}). Name its encoding, as in "
+                "--encoding cp1251, or save it again as UTF-8."
+            ) from None
         text.seek(0)
         yield text
