@@ -1,4 +1,4 @@
-"""One experiment, three, and the best of three independent tries: the table of docs/research.md.
+"""One experiment, three, and the best of three independent tries: a figure of docs/results.md.
 
 python benchmarks/research.py OUT [--agent RUN] [--tasks 12]
 

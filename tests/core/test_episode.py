@@ -186,7 +186,7 @@ def test_the_base_model_is_sampled_as_the_test_asks_and_a_bad_call_is_free(tmp_p
 
 def test_the_guides_plugin_gives_the_agent_a_hint_and_a_tool(tmp_path):
     page = {"__name__": __name__}
-    for code in guides.blocks("docs/plugins.md", "python"):
+    for code in guides.blocks("docs/plugins.md", "python", "Write a plugin"):
         exec(code, page)
     calls = [call("count_lines", path=each) for each in (7, "train.jsonl", "none", "none")]
     steered = Steered(Script([turn(*calls)]))

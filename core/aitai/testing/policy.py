@@ -3,18 +3,21 @@
 import asyncio
 import math
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
 
 import attrs
 
 from aitai.run.setup import load_setup
+from aitai.tasks.instance import TaskInstance
 from aitai.testing.stage import TOKENS, TURNS, require, small_task, staged
 from aitai.types.policy import Message, Policy, PolicyTrainer, Trajectory, Turn, TurnRequest
 
 
 async def check(create: Callable[[], Policy], model: str, max_drift: float) -> None:
     setup = load_setup(None, {"episode.max_turns": TURNS, "episode.max_tokens": TOKENS})
-    instance = setup.task(setup.train_families[0], 0)
-    instance.task = small_task(model)
+    family: Any = SimpleNamespace(task=lambda *_: small_task(model))
+    instance = TaskInstance(family, "contract", 0, setup.config)
     request = TurnRequest(
         episode="0001-00-00",
         task=instance.task,
