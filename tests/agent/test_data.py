@@ -19,4 +19,6 @@ def test_the_taught_code_undoes_each_fault_that_a_brief_names(tmp_path):
         counts = collections.Counter(answer for _, answer in names["pairs"])
         assert 0 < max(counts.values()) < 0.8 * counts.total()
         faults |= {x for x in ("source", "not empty", "next", "Nine") if x in given.task.brief}
+        if len(faults) == 4:
+            break
     assert len(faults) == 4

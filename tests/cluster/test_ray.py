@@ -51,7 +51,7 @@ def settings(model, **backend):
 def training_under(process):
     with contextlib.suppress(psutil.Error):
         for each in process.children(recursive=True):
-            if "job/worker.py" in " ".join(each.cmdline()):
+            if "confined/worker.py" in " ".join(each.cmdline()):
                 return True
     return False
 

@@ -1,5 +1,6 @@
 """`aitai smoke`, on the real local plugins and on simulated ones that fail to order."""
 
+import functools
 import json
 import zipfile
 
@@ -62,7 +63,9 @@ def steered(tmp_path, monkeypatch, no_backoff):
 
     steered.policy.sample, steered.smoke = sample, smoke
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(api, "load_setup", lambda *given: load(*given, plugins=steered.plugins))
+    monkeypatch.setattr(
+        "aitai.cli.smoke.load_setup", functools.partial(load, plugins=steered.plugins)
+    )
     yield steered
     structlog.reset_defaults()
 

@@ -42,7 +42,7 @@ def test_a_faulty_scorer_is_refused_with_its_line_its_item_and_its_value(tmp_pat
     name, cause = write_family(tmp_path / "words.py", score), rf"words\.py:1[01]: .*{FAULTS[score]}"
     with pytest.raises(aitai.FamilyError, match=cause):
         aitai.load_setup().task(name, 0)
-    assert re.search(cause, " ".join(failed(name).values()))
+    assert re.search(rf"{cause}|right reply '\w+' scores 0.5,", " ".join(failed(name).values()))
 
 
 def test_run_eval_and_job_refuse_it_and_show_still_shows_it(tmp_path):

@@ -15,7 +15,7 @@ def quick_sandbox(sandbox, monkeypatch):
     async def choose(*_):
         return sandbox
 
-    monkeypatch.setattr("aitai.choose_sandbox", choose)
+    monkeypatch.setattr("aitai.testing.stage.choose_sandbox", choose)
 
 
 def maker(kind, name, **options):

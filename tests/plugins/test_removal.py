@@ -20,7 +20,7 @@ OFFERS = {
     "aitai_ray": {"ray"},
     "aitai_report": {"report", "retro"},
     "aitai_runpod": {"runpod", "pods"},
-    "aitai_sandboxes": {"landlock", "sandbox"},
+    "aitai_sandboxes": {"landlock", "container"},
     "aitai_table": {"train", "predict"},
     "aitai_tinker": {"tinker"},
 }

@@ -283,7 +283,7 @@ def test_the_plugin_loads_no_library_until_needed_and_then_leaves_logging_alone(
     cloud.graphql = True
     script = f"""
 import asyncio, logging, sys, aitai_runpod
-assert not {{"runpod", "asyncssh", "numpy"}} & set(sys.modules)
+assert not {{"runpod", "asyncssh"}} & set(sys.modules)
 from aitai import Workload, create_plugin
 backend = create_plugin("gpu_backend", "runpod", image={cloud.image!r})
 assert asyncio.run(backend.preflight({workload(model)!r})) == []

@@ -8,6 +8,8 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import structlog
+
 from aitai.errors import AitaiError, Problem
 from aitai.job.answers import Answers
 from aitai.job.files import encoded
@@ -27,6 +29,8 @@ from aitai.types.money import Context
 from aitai.types.policy import Policy, PolicyTrainer
 from aitai.types.sandbox import SandboxExecutor
 from aitai.types.tasks import Item
+
+log = structlog.get_logger()
 
 IN_FLIGHT = 8
 
@@ -99,6 +103,7 @@ class Orchestrator:
         budget.keep_in(store, self._count)
         async with contextlib.AsyncExitStack() as stack:
             stack.enter_context(store.running(setup.config))
+            log.info("starting", **{table: getattr(setup.config, table).name for table in plugins})
             name, sandbox = await self.sandbox()
             store.record(sandbox=name)
             if problems := await self.price.preflight():

@@ -18,8 +18,6 @@ from aitai.store.writer import open_store
 from aitai.tasks.instance import TaskInstance
 from aitai.types.events import Episode, EpisodeFinished, RunEnded
 
-log = structlog.get_logger()
-
 LONGEST_STREAK = 8
 
 
@@ -44,7 +42,6 @@ async def open_run(
         provenance.record_start(store)
         if from_step is not None:
             store.go_back(from_step)
-        log.info("starting", policy=config.policy.name, backend=config.backend.name)
         try:
             async with orchestrator.start(store, stand_ins) as episodes:
                 # A model is fetched when the agent opens, or when a job first names it.
