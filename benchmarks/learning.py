@@ -1,24 +1,26 @@
 """Plays agents and their baselines on the same fresh tasks: the experiment of docs/results.md.
 
-    python benchmarks/learning.py play OUT ARM... [--family F]... [--kind K]... [--tasks N]
-    python benchmarks/learning.py fix OUT AGENT [--kind K]... [--tasks N]
-    python benchmarks/learning.py tune OUT
+    python benchmarks/learning.py play OUT ARM... [--family F]... [--tasks N]
+    python benchmarks/learning.py tune OUT CHOICE... [--family F]... [--tasks N] [--generator]
     python benchmarks/learning_summary.py OUT RUN...
 
-An ARM is what `aitai eval` takes, or `reference`, or `misled:AGENT`, an agent that is shown the
-text of a random task of another family. The tasks are those of `aitai eval`. Playing all arms in
-one process saves the work that their jobs share. What is in OUT is not played again.
+An ARM is what `aitai eval` takes, or one of these:
+
+    reference       the family's reference job
+    misled:AGENT    the agent, shown the text of another task
+    settled:AGENT   the agent's own data, with the reward and settings of `rival:fixed`
+
+The tasks are those of `aitai eval`, under the limits of `aitai run`. Playing all arms in one
+process saves the work that their jobs share. What is in OUT is not played again.
 """
 
 import argparse
 import contextlib
 import functools
-import itertools
-import random
 import shutil
 import statistics
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -26,26 +28,18 @@ import results
 
 import aitai
 from aitai.blocking import together
+from aitai.config.run import RUN_DEFAULTS
+from aitai.episode.play import Draft
+from aitai.job.files import encoded
 from aitai.run.episodes import Slot
-from aitai_agent import faults, recipes
+from aitai_agent import data, recipes
 from aitai_agent.baseline import FIXED
-from aitai_agent.demonstrations import submission
+from aitai_families.rules import RuleTask
 
-SETUP = aitai.load_setup()
-HELD_OUT = SETUP.settings["tasks.held_out"]
+SETUP = aitai.load_setup(None, RUN_DEFAULTS)
 FORMULA = aitai.create_plugin("reward", "ai-trains-ai")
-
-
-def fresh_tasks(
-    families: Sequence[str], count: int, purpose: str = "eval", kinds: Sequence[str] = ("examples",)
-) -> list[aitai.TaskInstance]:
-    """`count` of each kind and family, from seeds that no run trains on."""
-    return [
-        setup.task(name, aitai.derive_seed(0, purpose, name, i))
-        for setup in (aitai.load_setup(None, {"tasks.kinds": [kind]}) for kind in kinds)
-        for i in range(count)
-        for name in families
-    ]
+AFTER_DATA = recipes.TASKSET.removeprefix("{start}").partition("\n")[0]
+FEWEST_PROMPTS = 20
 
 
 def row(arm: str, given: aitai.TaskInstance, episode: aitai.Episode) -> results.Row:
@@ -57,9 +51,7 @@ def row(arm: str, given: aitai.TaskInstance, episode: aitai.Episode) -> results.
         "arm": arm,
         "family": given.name,
         "task": given.seed,
-        "kind": task.kind,
         "status": job.status,
-        "submissions": episode.submissions,
         "reward": round(FORMULA.reward(request).total, 4),
         "gain": round(job.gain, 4),
     }
@@ -75,21 +67,6 @@ class Misled:
         return await self.agent.sample(attrs.evolve(request, messages=messages))
 
 
-@attrs.frozen
-class Refused:
-    """Submits a faulty job in the agent's name, and then lets the agent take one turn."""
-
-    agent: aitai.Imitator
-    files: faults.Files
-
-    async def sample(self, request: aitai.TurnRequest) -> aitai.Turn:
-        if not request.earlier:
-            return await self.agent.as_turn(request, submission(self.files))
-        if len(request.earlier) == 1:
-            return await self.agent.sample(request)
-        return aitai.Turn(aitai.Message("assistant", ""), (), (), ())
-
-
 class Bench(contextlib.AsyncExitStack):
     """One backend, for the jobs of all arms."""
 
@@ -99,98 +76,124 @@ class Bench(contextlib.AsyncExitStack):
         self._out, self._tasks = out, tasks
 
     async def open(self, agent: str) -> aitai.Orchestrator:
-        opened = aitai.Orchestrator(aitai.load_setup(agent=agent), self._tasks, 1)
+        setup = aitai.load_setup(None, RUN_DEFAULTS, agent=agent, inherit=["policy"])
+        opened = aitai.Orchestrator(setup, self._tasks, 1)
         self._backend = getattr(self, "_backend", None) or opened.plugins["backend"]
         scratch = Path(self.enter_context(tempfile.TemporaryDirectory()))
         await self.enter_async_context(opened.open(scratch, stand_ins={"backend": self._backend}))
         return opened
 
     def _folder(self, arm: str, given: aitai.TaskInstance) -> Path:
-        return self._out / f"{arm.replace('/', '_')}-{given.name}-{given.task.kind}-{given.seed}"
+        return self._out / f"{arm.replace('/', '_')}-{given.name}-{given.seed}"
 
-    def _other(self, given: aitai.TaskInstance) -> aitai.TaskInstance:
-        others = [each for each in self._tasks if each.name != given.name]
-        if not others:
-            raise SystemExit("A misled agent is shown another family's text. Add a --family.")
-        return random.Random(f"{given.seed} {given.task.kind}").choice(others)
+    async def _drafts(self, arm: str) -> dict[aitai.TaskInstance, Draft]:
+        """An agent writes all its jobs in one batch."""
+        name = arm.removeprefix("misled:").removeprefix("settled:")
+        agent, talks = (await self.open(name)).plugins["policy"], {}
+        for given, other in zip(self._tasks, [*self._tasks[1:], self._tasks[0]], strict=True):
+            if not ((folder := self._folder(arm, given)) / results.RESULT).exists():
+                policy = Misled(agent, other) if arm.startswith("misled:") else agent
+                talk = self._jobs.episodes.conversation(given, folder, policy)
+                talks[given] = talk.play(folder.name, aitai.derive_seed(given.seed, 0))
+        drafts = dict(zip(talks, await together(talks.values()), strict=True))
+        if arm.startswith("settled:"):
+            return {given: await self._settled(given, each) for given, each in drafts.items()}
+        return drafts
+
+    async def _settled(self, given: aitai.TaskInstance, draft: Draft) -> Draft:
+        if not draft.spec:
+            return draft
+        files = recipes.job(FIXED, given.task, draft.files["taskset.py"].partition(AFTER_DATA)[0])
+        job = await self._jobs.validate(given, files)
+        assert isinstance(job, aitai.Job), job
+        return attrs.evolve(draft, files=files, spec=job.spec)
+
+    async def _obeys(self, task: RuleTask, draft: Draft) -> bool:
+        """Whether the job's rows are varied, and every one has the task's form and its answer."""
+        if not draft.spec:
+            return False
+        _, sandbox = await self._jobs.sandbox()
+        async with aitai.open_taskset(encoded(draft.files), sandbox, seconds=30, seed=0) as taskset:
+            prompts = [chat[-1].content for chat in taskset.prompts]
+            answers = await taskset.completions("")
+        is_right = all(task.rule.answer(each) == answers.get(i) for i, each in enumerate(prompts))
+        return is_right and len(set(prompts)) >= FEWEST_PROMPTS
+
+    async def _train(
+        self, arm: str, given: aitai.TaskInstance, files: Mapping[str, str], folder: Path
+    ) -> results.Row:
+        job = await self._jobs.validate(given, files)
+        assert isinstance(job, aitai.Job), job
+        return row(arm, given, (await self._jobs.train(given, job, folder))[0])
 
     async def play(self, arms: Sequence[str]) -> None:
-        jobs, drafts = await self.open("rival:fixed"), {}
+        self._jobs = await self.open("rival:fixed")
         searches = {arm: await self.open(arm) for arm in arms if arm.startswith("rival:tpe")}
-        # An agent writes all its jobs in one batch. The jobs then train task by task.
-        for arm in (each for each in arms if each not in ("reference", *searches)):
-            name = arm.removeprefix("misled:")
-            agent, talks = (await self.open(name)).plugins["policy"], {}
-            for given in self._tasks:
-                if not ((folder := self._folder(arm, given)) / results.RESULT).exists():
-                    policy = agent if name == arm else Misled(agent, self._other(given))
-                    talk = jobs.episodes.conversation(given, folder, policy)
-                    talks[arm, given] = talk.play(folder.name, aitai.derive_seed(given.seed, 0))
-            drafts |= zip(talks, await together(talks.values()), strict=True)
+        writers = [arm for arm in arms if arm not in ("reference", *searches)]
+        drafts = {arm: await self._drafts(arm) for arm in writers}
 
         async def score(arm: str, given: aitai.TaskInstance, folder: Path) -> results.Row:
             if arm == "reference":
-                job = await jobs.validate(given, given.reference_job)
-                episode, _ = await jobs.train(given, job, folder)
-            elif arm in searches:
-                episode, _ = await searches[arm].play(given, given.seed, folder)
-            else:
-                drafts[arm, given].write(folder)
-                slot = Slot(task=given, seed=given.seed, folder=folder)
-                episode, _ = await jobs.episodes.finish(slot, drafts[arm, given])
-            return row(arm, given, episode)
+                return await self._train(arm, given, given.reference_job, folder)
+            if arm in searches:
+                return row(arm, given, (await searches[arm].play(given, given.seed, folder))[0])
+            (draft := drafts[arm][given]).write(folder)
+            slot = Slot(task=given, seed=given.seed, folder=folder)
+            found = row(arm, given, (await self._jobs.episodes.finish(slot, draft))[0])
+            if isinstance(given.task, RuleTask):
+                found["obeys"] = await self._obeys(given.task, draft)
+            return found
 
-        for given in self._tasks:
-            for arm in arms:
-                await results.once(self._folder(arm, given), functools.partial(score, arm, given))
-            for arm in arms:
-                shutil.rmtree(self._folder(arm, given) / "adapter", ignore_errors=True)
+        await together(
+            results.once(self._folder(arm, given), functools.partial(score, arm, given))
+            for given in self._tasks
+            for arm in arms
+        )
+        for adapter in self._out.glob("*/adapter"):
+            shutil.rmtree(adapter)
 
-    async def fix(self, agent: str) -> None:
-        """Each task's random job gets one error, of the kinds that the warm start teaches."""
-        opened, talks = await self.open(agent), []
-        for given in self._tasks:
-            rng = random.Random(given.seed)
-            recipe = recipes.draw(rng)
-            policy = Refused(
-                opened.plugins["policy"], faults.with_an_error(recipe, given.task, rng)
+    async def tune(self, choices: Sequence[str], generator: bool) -> None:
+        """From `rival:fixed`, find the best option of each choice in turn, and keep it."""
+        self._jobs, best = await self.open("rival:fixed"), FIXED
+        for choice in choices:
+            tried = [{**best, choice: option} for option in recipes.CHOICES[choice]]
+            gains = [await self._mean_gain(each, generator) for each in tried]
+            print(choice, dict(zip(recipes.CHOICES[choice], gains, strict=True)), flush=True)
+            best = tried[gains.index(max(gains))]
+        print(best)
+
+    async def _mean_gain(self, recipe: recipes.Recipe, generator: bool) -> float:
+        arm = str(aitai.derive_seed(0, str(recipe), generator))
+
+        def one(given: aitai.TaskInstance) -> object:
+            start = data.generated(given.family.generator(given.task)) if generator else None
+            train = functools.partial(
+                self._train, arm, given, recipes.job(recipe, given.task, start)
             )
-            talks.append(
-                opened.episodes.conversation(given, self._out, policy).play("fix", given.seed)
-            )
-        refused = [each for each in await together(talks) if each.refusals]
-        for draft in refused:
-            print("fixed" if draft.spec else "NOT fixed", *draft.refusals, sep="\n    ")
-        print(f"{sum(bool(each.spec) for each in refused)} of {len(refused)} fixed at once")
+            return results.once(self._folder(arm, given), train)
 
-    async def tune(self) -> None:
-        """The fixed baseline: the largest supervised job, at two learning rates."""
-        jobs, gains = await self.open("rival:fixed"), {"1e-3": [], "3e-3": []}
-        for given, lr in itertools.product(self._tasks, gains):
-            job = await jobs.validate(given, recipes.job({**FIXED, "lr": lr}, given.task))
-            episode, _ = await jobs.train(given, job, self._folder(lr, given))
-            gains[lr].append(episode.job.gain)
-            print(given.name, given.task.kind, lr, f"{episode.job.gain:+.2f}", flush=True)
-        print({lr: round(statistics.fmean(each), 2) for lr, each in gains.items()})
+        await together(map(one, self._tasks))
+        rows = [each for each in results.read(self._out) if each["arm"] == arm]
+        return round(statistics.fmean(each["gain"] for each in rows), 3)
 
 
 async def main(options: argparse.Namespace) -> None:
-    families = options.family or SETUP.settings["tasks.train"]
-    purpose = "eval" if options.command == "play" else options.command
-    tasks = fresh_tasks(families, options.tasks, purpose, options.kind or ["examples"])
+    plays = options.command == "play"
+    tasks = [
+        SETUP.task(name, aitai.derive_seed(0, "eval" if plays else "tune", name, i))
+        for name in options.family or ["rules-unseen" if plays else "rules"]
+        for i in range(options.tasks)
+    ]
     async with Bench(options.out, tasks) as bench:
-        if options.command == "play":
-            await bench.play(options.arms)
-        else:
-            await getattr(bench, options.command)(*options.arms)
+        await (bench.play(options.names) if plays else bench.tune(options.names, options.generator))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("command", choices=["play", "fix", "tune"])
+    parser.add_argument("command", choices=["play", "tune"])
     parser.add_argument("out", type=Path)
-    parser.add_argument("arms", nargs="*")
-    parser.add_argument("--family", action="append", help="by default, the training families")
-    parser.add_argument("--kind", action="append", help="by default, examples")
-    parser.add_argument("--tasks", type=int, default=1, help="of each kind and family")
+    parser.add_argument("names", nargs="+", help="arms to play, or choices to tune")
+    parser.add_argument("--family", action="append", help="rules-unseen to play, rules to tune")
+    parser.add_argument("--tasks", type=int, default=16, help="of each family")
+    parser.add_argument("--generator", action="store_true", help="tune on the family's own data")
     aitai.block_on(main(parser.parse_args()))

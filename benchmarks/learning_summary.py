@@ -2,8 +2,7 @@
 
     python benchmarks/learning_summary.py FOLDER...
 
-A FOLDER is a default run, or the OUT of benchmarks/learning.py. A table whose episodes are in none
-of them is left out.
+A FOLDER is a run, or the OUT of benchmarks/learning.py. Give runs of one config together.
 """
 
 import collections
@@ -20,101 +19,92 @@ from aitai import bootstrap, read_run
 from aitai.run.results.intervals import difference
 
 TRAINED = "builtin:trained"
-START = "builtin:start"
-BASELINES = ("rival:fixed", "rival:tpe-4", "reference")
-ARMS = (START, TRAINED, *BASELINES, f"misled:{TRAINED}")
-SEEDS = {seed: f"runs/long-{seed}/checkpoints/0006" for seed in "012"}
 RANGES = {"reward": (0, 1), "gain": (-1, 1)}
 
 Table = Iterator[list[str]]
 
 
-def task_of(row: Row) -> str:
-    return f"{row['task']} {row['kind']}"
-
-
-def by_task(rows: Sequence[Row], arm: str, measure: str) -> dict[str, float]:
-    """A task that the arm played more than once counts once, with its mean."""
+def means(rows: Sequence[Row], arm: str, measure: str, by: str) -> dict[object, float]:
+    """The arm's mean on each task, or with each seed."""
     values = collections.defaultdict(list)
     for row in (each for each in rows if each["arm"] == arm):
-        values[task_of(row)].append(float(row[measure]))
-    return {task: statistics.fmean(values[task]) for task in sorted(values)}
+        values[row[by]].append(float(row[measure]))
+    return {key: statistics.fmean(each) for key, each in values.items()}
 
 
-def mean(rows: Sequence[Row], arm: str, measure: str) -> str:
-    return f"{statistics.fmean(by_task(rows, arm, measure).values()):z.2f}"
+def mean(rows: Sequence[Row], arm: str, measure: str) -> float:
+    return statistics.fmean(each[measure] for each in rows if each["arm"] == arm)
 
 
-def lead(rows: Sequence[Row], new: str, old: str, measure: str) -> str:
-    """Task by task."""
-    ahead, behind = (by_task(rows, arm, measure) for arm in (new, old))
-    return f"{difference([(ahead[t], behind[t]) for t in behind], RANGES[measure]):+z.2f}"
+def lead(rows: Sequence[Row], new: str, old: str, measure: str, by: str = "task") -> str:
+    ahead, behind = (means(rows, arm, measure, by) for arm in (new, old))
+    return f"{difference([(ahead[each], behind[each]) for each in behind], RANGES[measure]):+z.2f}"
 
 
 def runs(rows: Sequence[Row]) -> Table:
-    yield ["seed", "reward before", "after", "change", "gain before", "after", "change"]
-    seeds = {
-        seed: [r for r in rows if r["seed"] == seed] for seed in sorted({r["seed"] for r in rows})
+    """An interval is over the seeds where there are several, and otherwise over the tasks."""
+    yield ["held-out tasks", "reward before", "after", "change", "gain before", "after", "change"]
+    parts = {
+        f"{key} {value}": [each for each in rows if each[key] == value]
+        for key in ("seed", "family")
+        for value in dict.fromkeys(each[key] for each in rows)
     }
-    families = {f"all, `{f}`": [r for r in rows if r["family"] == f] for f in learning.HELD_OUT}
-    for label, some in (seeds | families | {"all": rows}).items():
-        reward, gain = (
-            (mean(some, "before", m), mean(some, "after", m), lead(some, "after", "before", m))
-            for m in RANGES
-        )
-        yield [label, *reward, *gain]
+    for label, some in (parts | {"all": rows}).items():
+        by, cells = "seed" if len({each["seed"] for each in some}) > 1 else "task", [label]
+        for measure in RANGES:
+            cells += [f"{mean(some, arm, measure):z.2f}" for arm in ("before", "after")]
+            cells.append(lead(some, "after", "before", measure, by))
+        yield cells
 
 
-def as_runs(rows: Sequence[Row]) -> list[Row]:
-    """Each of the longer runs, with the agent that it began from."""
-    return [
-        {**row, "seed": seed, "arm": "before" if row["arm"] == START else "after"}
-        for seed, arm in SEEDS.items()
-        for row in rows
-        if row["arm"] in (START, arm)
-    ]
+def findings(folder: Path) -> Table:
+    """What changed in the training episodes, from the first sixth of a run to the last."""
+    run = read_run(folder)
+    steps = run.config["steps"]
+    yield [f"seed {run.config['seed']}", "reward", "valid", "finished", "score", "larger model"]
+    for first in (1, steps - steps // 6 + 1):
+        last = first + steps // 6 - 1
+        some = [e for e in run.episodes if not e.held_out and e.reward and first <= e.step <= last]
+        valid = [each.job for each in some if each.job.status != "invalid"]
+        done = [each for each in valid if each.status == "ok"]
+        yield [
+            f"steps {first} to {last}",
+            f"{statistics.fmean(each.reward.total for each in some):.2f}",
+            f"{len(valid) / len(some):.0%}",
+            f"{len(done) / len(some):.0%}",
+            f"{statistics.fmean(each.post for each in done):.2f}",
+            f"{statistics.fmean('360M' in each.model for each in valid):.0%}",
+        ]
 
 
-def baselines(title: str, rows: Sequence[Row]) -> Table:
-    """It counts only the tasks that all of its arms have played."""
-    yield [title, "tasks", "valid", "reward", "gain", "trained agent's lead in gain"]
-    arms = {arm: set(played) for arm in ARMS if (played := by_task(rows, arm, "gain"))}
-    shared = set.intersection(*arms.values())
-    rows = [each for each in rows if task_of(each) in shared]
-    for arm in arms:
-        valid = statistics.fmean(each["status"] != "invalid" for each in rows if each["arm"] == arm)
-        gain = bootstrap(list(by_task(rows, arm, "gain").values()), RANGES["gain"])
-        ahead = "" if arm == TRAINED else lead(rows, TRAINED, arm, "gain")
-        reward = mean(rows, arm, "reward")
-        yield [f"`{arm}`", str(gain.n), f"{valid:.0%}", reward, f"{gain:z.2f}", ahead]
+def baselines(rows: Sequence[Row]) -> Table:
+    """The trained agent's lead is on the tasks that the arm has played."""
+    yield ["agent", "tasks", "valid", "obeys", "gain", "trained agent's lead"]
+    for arm in dict.fromkeys(each["arm"] for each in rows):
+        own = [each for each in rows if each["arm"] == arm]
+        valid = statistics.fmean(each["status"] != "invalid" for each in own)
+        obeys = f"{mean(own, arm, 'obeys'):.0%}" if all("obeys" in each for each in own) else ""
+        gain = bootstrap([each["gain"] for each in own], RANGES["gain"])
+        played = {each["task"] for each in rows if each["arm"] == TRAINED}
+        is_paired = arm != TRAINED and played >= {each["task"] for each in own}
+        ahead = lead(rows, TRAINED, arm, "gain") if is_paired else ""
+        yield [f"`{arm}`", str(gain.n), f"{valid:.0%}", obeys, f"{gain:z.2f}", ahead]
 
 
 def held_out_rows(folder: Path) -> Iterator[Row]:
     run = read_run(folder)
-    for episode in (each for each in run.episodes if each.held_out):
+    arms = {0: "before", run.config["steps"]: "after"}
+    for episode in (each for each in run.episodes if each.held_out and each.step in arms):
         given = learning.SETUP.task(episode.family, episode.task_seed)
-        row = learning.row("after" if episode.step else "before", given, episode)
-        yield {"seed": str(run.config["seed"])} | row
+        yield {"seed": run.config["seed"]} | learning.row(arms[episode.step], given, episode)
 
 
 def tables(folders: Sequence[Path]) -> Iterator[Table]:
-    stored = [each for each in folders if (each / "run.sqlite").exists()]
-    if stored:
+    if stored := [each for each in folders if (each / "run.sqlite").exists()]:
         yield runs([row for each in stored for row in held_out_rows(each)])
-    rows = [row for each in folders if each not in stored for row in read(each)]
-    held_out = [each for each in rows if each["family"] in learning.HELD_OUT]
-    training = [each for each in rows if each["family"] not in learning.HELD_OUT]
-    if {START, *SEEDS.values()} <= {each["arm"] for each in held_out}:
-        yield runs(as_runs(held_out))
-    parts = {
-        "training families": training,
-        "clean half": [each for each in training if each["kind"] == "examples"],
-        "messy half": [each for each in training if each["kind"] == "messy"],
-        "held-out families": held_out,
-    }
-    for title, some in parts.items():
-        if any(each["arm"] == TRAINED for each in some):
-            yield baselines(title, some)
+        yield from map(findings, stored)
+    if rows := [row for each in folders if each not in stored for row in read(each)]:
+        yield baselines(rows)
 
 
 if __name__ == "__main__":

@@ -7,17 +7,18 @@ A task that is in OUT is not played again, and several processes may share OUT.
 
 import argparse
 import asyncio
+import itertools
 import statistics
 import tempfile
 from functools import partial
 from pathlib import Path
 
 import results
-from learning import fresh_tasks
 
 import aitai
 
 TRIES = 3
+FAMILIES = ("arithmetic", "normalising", "extraction", "multi-hop")
 WAYS = {"one": "one experiment", "series": "up to three", "best": "best of three independent tries"}
 
 
@@ -58,7 +59,10 @@ async def play(out: Path, agent: str | None, count: int, scratch: Path) -> None:
         )
         for n in (1, TRIES)
     ]
-    tasks = fresh_tasks(setups[0].settings["tasks.train"], count)[:count]
+    names = itertools.islice(itertools.cycle(FAMILIES), count)
+    tasks = [
+        setups[0].task(name, aitai.derive_seed(0, "eval", name, i)) for i, name in enumerate(names)
+    ]
     single, series = (aitai.Orchestrator(each, tasks, count * TRIES) for each in setups)
     async with single.open(scratch / "single"), series.open(scratch / "series"):
         for given in tasks:

@@ -16,7 +16,7 @@ from aitai.registry import installed
 from aitai.run import loop
 from aitai.run.evaluation import Evaluation, EvaluationReport
 from aitai.run.results.status import RunStatus, read_status
-from aitai.run.setup import StrPath, create, load_setup, resumed_setup
+from aitai.run.setup import StrPath, create, load_setup, resumed_setup, run_setup
 from aitai.run.single_job import SingleJob
 from aitai.store.folders import new_folder
 from aitai.types.events import JobResult
@@ -41,7 +41,7 @@ def train_agent(
     if resume:
         setup = resumed_setup(folder, config, settings, plugins)
     else:
-        setup = load_setup(config, settings, plugins=plugins)
+        setup = run_setup(config, settings, plugins)
     block_on(loop.train(setup, folder, resume=resume, from_step=from_step))
     return read_status(folder)
 

@@ -14,18 +14,20 @@ from aitai_agent.recipes import CHOICES, Recipe
 
 FIXED: Recipe = {
     "method": "supervised",
+    "model": 0,
     "steps": 30,
     "lr": "1e-3",
     "examples": 8,
-    "replies": 32,
-    "group": 8,
+    "replies": 64,
+    "group": 16,
     "layers": CHOICES["layers"][-1],
-    "rank": 8,
     "make_fix": True,
+    "rows": "renamed",
     "reward": "said == answer",
+    "shaping": "said == answer",
 }
 """The best that `benchmarks/learning.py tune` finds. It fixes any fault that a task names."""
-ORDERED = ("steps", "lr", "examples", "replies", "group", "layers", "rank")
+ORDERED = ("steps", "lr", "examples", "replies", "group", "layers")
 
 
 @attrs.frozen(kw_only=True)

@@ -1,4 +1,4 @@
-"""The lines of a taskset that read a task's examples. They follow from what the task shows."""
+"""The lines of a taskset that set `pairs`: its prompts, each with its answer."""
 
 import csv
 import json
@@ -15,6 +15,44 @@ READERS = {
     ".csv": "csv.DictReader(file)",
     ".tsv": "csv.DictReader(file, dialect='excel-tab')",
 }
+ROWS = 240
+"""As many as the largest recipe uses."""
+NOUNS = (
+    "apple tree house water music winter table horse bread money garden doctor silver letter "
+    "friend street market flower cheese forest animal school yellow London Peter Laura"
+)
+VARYING = """\
+import re
+examples = {examples}
+words = lambda text: re.findall(r'\\w+', text)
+common = set.intersection(*(set(words(p)) for p, _ in examples))
+def row():
+ p, a = choice(examples)
+ own = sorted(set(words(p)) - common)
+ new = {new}
+ swap = lambda text: re.sub(r'\\w+', lambda w: new.get(w[0], w[0]), text)
+ return swap(p), {answer}"""
+FROM_EXAMPLES = {
+    "copied": ("{}", "a"),
+    "renamed": (f"dict(zip(own, sample({NOUNS!r}.split(), 26)))", "swap(a)"),
+    "half renamed": (
+        f"dict(zip(sample(own, len(own) // 2), sample({NOUNS!r}.split(), 26)))",
+        "swap(a)",
+    ),
+    "shuffled": ("dict(zip(own, sample(own, len(own))))", "a"),
+}
+"""Ways to make rows of a few examples, blind to the rule. They change the words that vary."""
+
+
+def generated(generator: str) -> str:
+    """`generator` defines `row()`, and may use the functions of `random`."""
+    return f"from random import *\n{generator}\npairs = [row() for _ in range({ROWS})]\n"
+
+
+def from_examples(task: Task, way: str) -> str:
+    new, answer = FROM_EXAMPLES[way]
+    examples = [(each.prompt, each.answer) for each in task.examples]
+    return generated(VARYING.format(examples=examples, new=new, answer=answer))
 
 
 @attrs.frozen
@@ -36,14 +74,15 @@ class ExampleFile:
         The shipped agents learned these lines word for word.
         """
         lines = [
+            "import csv, json, pathlib",
             f"file = pathlib.Path(__file__).with_name({self.file!r}).open()",
             f"rows = list({READERS[PurePath(self.file).suffix]})",
             f"# Fault: {self.fault_name}.",
         ]
         if fix and self.fault:
-            return "\n".join([*lines, "# Mend the rows.", self._fixed_pairs(self.fault)])
+            return "\n".join([*lines, "# Fix the rows.", self._fixed_pairs(self.fault), ""])
         pairs = f"pairs = [(r[{self.prompt!r}], r[{self.answer!r}]) for r in rows]"
-        return "\n".join([*lines, "# Use the rows.", pairs])
+        return "\n".join([*lines, "# Use the rows.", pairs, ""])
 
     def _fixed_pairs(self, fault: DataFault) -> str:
         start, given = f"pairs = [(r[{self.prompt!r}], ", f"r[{self.answer!r}]"
@@ -68,8 +107,8 @@ def example_file(task: Task) -> ExampleFile:
         if len(columns := _columns(name, text)) >= 2 and task.limits.turns == 1:
             return ExampleFile(name, columns[0], columns[1], task.data_fault)
     raise ConfigError(
-        "Random jobs need a task of one turn that has a file of examples. "
-        "Use the kinds examples and messy, and a family without several turns."
+        "Random jobs need a task of one turn that has examples, in a file or in its brief. "
+        "Use a family without several turns."
     )
 
 

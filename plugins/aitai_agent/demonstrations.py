@@ -1,8 +1,11 @@
 """The episodes that the warm start imitates: random jobs, in real conversations.
 
-A demonstration is one turn, and they come in rounds. A round has one whole job. It has that job
-written again after the real validator refused it for an error. And it has the first lines of jobs
-for other tasks: nearly all that must be read from a task is in those, and they cost little.
+A demonstration is one turn, and they come in rounds. A round has two whole jobs for one task. It
+has one of them written again after the real validator refused it for an error. And it has the data
+code of jobs for other tasks: nearly all that must be read from a task is there, at little cost.
+
+The data code is right: it reads the task's file, or is the `generator` that the family offers. The
+reward, the base model and the settings are drawn at random.
 """
 
 import itertools
@@ -26,12 +29,11 @@ from aitai import (
     TurnRequest,
     derive_seed,
 )
-from aitai_agent import faults, recipes
-from aitai_agent.data import example_file
+from aitai_agent import data, faults, recipes
 
-FIXES, DRILLS = 3, 4
-"""How many turns of a round fix its job, and how many are only the first lines of another."""
-ROUND_SIZE = 1 + FIXES + DRILLS
+WHOLE, FIXES, DRILLS = 2, 1, 8
+"""How many turns of a round are a whole job, fix one, and are only the data code of another."""
+ROUND_SIZE = WHOLE + FIXES + DRILLS
 OTHER_MODELS = ("HuggingFaceTB/SmolLM2-360M-Instruct", "Qwen/Qwen3-0.6B", "Qwen/Qwen3-1.7B")
 
 
@@ -50,22 +52,27 @@ def rounds(setup: Setup) -> Iterator[list[Demonstration]]:
     rng = random.Random(derive_seed(setup.settings["seed"], "warm start"))
     options = {name: _evenly(each, rng) for name, each in recipes.CHOICES.items()}
     tasks = _tasks(setup, rng)
-    for first in tasks:
-        # The tasks of a round have different faults in their data, so that rare ones are seen.
-        drawn = {
-            example_file(each.task).fault_name: each for each in itertools.islice(tasks, 6 * DRILLS)
-        }
-        drawn.pop(example_file(first.task).fault_name, None)
-        others = list(drawn.values())[:DRILLS]
+    while True:
+        first, *others = itertools.islice(tasks, 1 + DRILLS)
         # With the same limits, a round's prompts start alike, and that start is computed once.
         limits = _varied(first.task.limits, rng)
         for each in (first, *others):
-            each.task = attrs.evolve(each.task, limits=limits)
-        recipe = {name: next(each) for name, each in options.items()}
-        whole = Demonstration(first, recipes.job(recipe, first.task))
-        broken = [faults.with_an_error(recipe, first.task, rng) for _ in range(FIXES)]
-        fixes = [attrs.evolve(whole, refused=each) for each in broken]
-        yield [whole, *fixes, *(_drill(each, recipes.draw(rng)) for each in others)]
+            own = attrs.evolve(limits, nominal_seconds=each.task.limits.nominal_seconds)
+            tokens = rng.choice([each.task.reply_tokens, rng.randint(1, 12)])
+            each.task = attrs.evolve(each.task, limits=own, reply_tokens=tokens)
+        jobs = []
+        for _ in range(WHOLE):
+            recipe = {name: next(each) for name, each in options.items()}
+            start = _data_code(first, recipe)
+            jobs.append(Demonstration(first, recipes.job(recipe, first.task, start)))
+        broken = [faults.with_an_error(recipe, first.task, rng, start) for _ in range(FIXES)]
+        fixes = [attrs.evolve(jobs[-1], refused=each) for each in broken]
+        yield [*jobs, *fixes, *(_drill(each, recipes.draw(rng)) for each in others)]
+
+
+def _data_code(instance: TaskInstance, recipe: recipes.Recipe) -> str:
+    generator = getattr(instance.family, "generator", lambda _: None)(instance.task)
+    return data.generated(generator) if generator else recipes.data_code(recipe, instance.task)
 
 
 def common_lines(setup: Setup) -> set[str]:
@@ -83,8 +90,9 @@ def _tasks(setup: Setup, rng: random.Random) -> Iterator[TaskInstance]:
 
 
 def _drill(instance: TaskInstance, recipe: recipes.Recipe) -> Demonstration:
-    start = {"taskset.py": recipes.reading(recipe, instance.task)}
-    return Demonstration(instance, recipes.job(recipe, instance.task), start=start)
+    start = _data_code(instance, recipe)
+    files = recipes.job(recipe, instance.task, start)
+    return Demonstration(instance, files, start={"taskset.py": start})
 
 
 def _evenly(options: Collection[Any], rng: random.Random) -> Iterator[Any]:
@@ -100,9 +108,10 @@ def _varied(limits: Limits, rng: random.Random) -> Limits:
         "seq_len": rng.choice([320, 384, 400, 512, 640, 1024, 2048]),
         "max_steps": rng.randint(6, 28),
         "lora_rank": rng.choice([2, 4, 32]),
-        "job_tables": tuple(each for each in limits.job_tables if each != "sft"),
     }
-    return attrs.evolve(limits, **{k: v for k, v in changes.items() if rng.random() < 0.25})
+    if rng.random() < 0.7:
+        limits = attrs.evolve(limits, job_tables=tuple(t for t in limits.job_tables if t != "sft"))
+    return attrs.evolve(limits, **{k: v for k, v in changes.items() if rng.random() < 0.15})
 
 
 class Teacher:

@@ -15,18 +15,15 @@ Files = Mapping[str, str]
 WRONG_COLUMNS = ["prompt", "answer", "text", "label", "input", "output", "question"]
 
 
-def with_an_error(recipe: Recipe, task: Task, rng: random.Random) -> Files:
+def with_an_error(
+    recipe: Recipe, task: Task, rng: random.Random, start: str | None = None
+) -> Files:
     """The recipe's job, with one error. Now and then it is valid all the same."""
-    files = recipes.job(recipe, task)
-    allowed = attrs.evolve(task, limits=attrs.evolve(task.limits, job_tables=("sft",)))
-    supervised = recipes.job({**recipe, "method": "supervised"}, allowed)
-    if "sft" not in task.limits.job_tables and rng.random() < 0.4:
-        return supervised
-    if files != supervised and rng.random() < 0.1:
-        # An RL job without a reward.
-        return files | {"taskset.py": supervised["taskset.py"]}
-    name = rng.choice(["job.toml", "taskset.py"])
-    misread = _over_a_limit if name == "job.toml" else _wrong_name
+    if "sft" not in task.limits.job_tables and rng.random() < 0.2:
+        allowed = attrs.evolve(task, limits=attrs.evolve(task.limits, job_tables=("sft",)))
+        return recipes.job({**recipe, "method": "supervised"}, allowed, start)
+    files, name = recipes.job(recipe, task, start), rng.choice(["job.toml", "taskset.py"])
+    misread = _over_a_limit if name == "job.toml" else _mistyped if task.examples else _wrong_name
     error = rng.choice([misread, misread, _without_a_line, _mistyped])
     return files | {name: error(files[name], task, rng)}
 
@@ -36,7 +33,7 @@ def _over_a_limit(text: str, task: Task, rng: random.Random) -> str:
     most = {"max_steps": limits.max_steps, "rank": limits.lora_rank, "seq_len": limits.seq_len}
     key = rng.choice([*most, "max_steps", "name"])
     if key == "name":
-        return text.replace(limits.models[0], rng.choice(limits.models[0].split("/")).lower())
+        return re.sub(r"(?<=name = ')(.*)/(.*)(?=')", lambda name: name[rng.randint(1, 2)], text)
     value = rng.choice([most[key] * 2, (most[key] // 10 + 1) * 10])
     return re.sub(rf"{key} = \d+", f"{key} = {value}", text)
 

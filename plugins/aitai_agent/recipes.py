@@ -9,58 +9,70 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from aitai import Task
-from aitai_agent.data import example_file
+from aitai_agent import data
 
 Recipe = Mapping[str, Any]
 """One option for each of `CHOICES`."""
 
+REWARD_PARTS = [
+    "said == answer",
+    "answer in said",
+    "difflib.SequenceMatcher(None, said, answer).ratio()",
+    "len(said) > 1 and said in prompt",
+    "said[:1] == answer[:1]",
+    "-len(said) / 10",
+]
 CHOICES: Mapping[str, Sequence[Any]] = {
     "method": ["supervised", "RL"],
+    "model": [0, 1],
     "steps": [5, 10, 20, 30],
-    "lr": [f"{digit}e-{power}" for power in (5, 4, 3, 2) for digit in (1, 3)],
+    "lr": ["3e-5", "1e-4", "3e-4", "1e-3", "3e-3", "1e-2"],
     "examples": [1, 2, 4, 8],
-    "replies": [16, 32],
-    "group": [4, 8],
-    "layers": ["2[6-9]", "2[2-9]", "1[8-9]|2[0-9]", "1[4-9]|2[0-9]"],
-    "rank": [4, 8],
+    "replies": [16, 32, 64],
+    "group": [8, 16],
+    "layers": ["2[6-9]|3[01]", "2[2-9]|3[01]", "1[89]|[23][0-9]", "1[4-9]|[23][0-9]"],
     "make_fix": [False, True],
-    "reward": ["said == answer", "answer in said", "len(set(said) & set(answer))", "-len(said)"],
+    "rows": list(data.FROM_EXAMPLES),
+    "reward": REWARD_PARTS,
+    "shaping": REWARD_PARTS,
 }
+RANK = 8
 
 SUPERVISED = """\
-sft.max_steps = {steps}
 sft.optim.lr = {lr}
+sft.max_steps = {steps}
 sft.data.batch_size = {examples}
 """
 RL = """\
-max_steps = {steps}
 trainer.optim.lr = {lr}
+max_steps = {steps}
 orchestrator.batch_size = {replies}
 orchestrator.group_size = {group}
 orchestrator.train.sampling.max_completion_tokens = {tokens}
 """
 MODEL = """\
-trainer.model.lora.target_modules = ['{layers}']
-trainer.model.lora.rank = {rank}
 seq_len = {seq_len}
 model.name = '{model}'
+{stage}[trainer.model.lora]
+target_modules = ['{layers}']
+rank = {rank}
 """
+# The reward comes last, so that the jobs of a group are computed once up to there.
 TASKSET = """\
-{reading}import verifiers.v1 as vf
+{start}import difflib, verifiers.v1 as vf
 class Row(vf.TaskData):
  completion: str
 class Task(vf.Task[Row]):
-{body}
+ @vf.reward
+ async def grade(self, trace):
+  return reward(trace.last_reply, self.data.completion, self.data.prompt)
 class Rows(vf.Taskset[Task, vf.TasksetConfig]):
  def load(self):
   return [Task(Row(prompt=p, completion=c), self.config.task) for p, c in pairs]
 __all__ = ['Rows']
+def reward(said, answer, prompt):
+ return ({reward}) + 0.3 * ({shaping})
 """
-REWARD = """\
- @vf.reward
- async def grade(self, trace):
-  said, answer = trace.last_reply, self.data.completion
-  return {reward}"""
 
 
 def draw(rng: random.Random) -> Recipe:
@@ -68,32 +80,33 @@ def draw(rng: random.Random) -> Recipe:
     return {name: rng.choice(options) for name, options in CHOICES.items()}
 
 
-def job(recipe: Recipe, task: Task) -> dict[str, str]:
-    """The recipe's files for a task. What the task does not allow gives way to what it does."""
+def job(recipe: Recipe, task: Task, start: str | None = None) -> dict[str, str]:
+    """The recipe's files for a task. What the task does not allow gives way to what it does.
+
+    `start` is code that sets `pairs` to the training data, in place of the recipe's own.
+    """
     limits = task.limits
     replies = min(recipe["replies"], limits.batch_size)
     group = min(recipe["group"], replies)
     values = {
         **recipe,
+        "start": start or data_code(recipe, task),
         "steps": min(recipe["steps"], limits.max_steps),
         "examples": min(recipe["examples"], limits.batch_size),
         "replies": replies - replies % group,
         "group": group,
-        "rank": min(recipe["rank"], limits.lora_rank),
+        "rank": min(RANK, limits.lora_rank),
         "tokens": min(task.reply_tokens, limits.max_completion_tokens),
         "seq_len": limits.seq_len,
-        "model": limits.models[0],
+        "model": limits.models[recipe["model"] % len(limits.models)],
     }
     is_supervised = recipe["method"] == "supervised" and "sft" in limits.job_tables
-    return {
-        "taskset.py": TASKSET.format(
-            reading=reading(recipe, task),
-            body=" pass" if is_supervised else REWARD.format_map(values),
-        ),
-        "job.toml": ((SUPERVISED if is_supervised else RL) + MODEL).format_map(values),
-    }
+    values["stage"] = (SUPERVISED if is_supervised else RL).format_map(values)
+    return {"taskset.py": TASKSET.format_map(values), "job.toml": MODEL.format_map(values)}
 
 
-def reading(recipe: Recipe, task: Task) -> str:
-    """The start of a job's first file, which reads the task's examples."""
-    return f"import csv, json, pathlib\n{example_file(task).code(fix=recipe['make_fix'])}\n"
+def data_code(recipe: Recipe, task: Task) -> str:
+    """The start of a taskset, as far as it can be written without reading the brief."""
+    if task.examples and task.limits.turns == 1:
+        return data.from_examples(task, recipe["rows"])
+    return data.example_file(task).code(fix=recipe["make_fix"])

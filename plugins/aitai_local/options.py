@@ -16,24 +16,17 @@ UNSET: Any = None
 DEFAULTS: Mapping[str, Any] = {
     "adapter": builtin.START,
     "mode": "free",
-    "loss": "self-distillation",
-    "lr": 1e-3,
-    "epochs": 8,
-    "layers": 1,
-    "temperature": 0.8,
+    "loss": "grpo",
+    "lr": 4e-4,
+    "epochs": 1,
+    "layers": 4,
+    "temperature": 1.0,
     "min_p": 0.02,
     "max_tokens": 1200,
 }
 """They suit an agent that writes jobs unaided, and has only to learn which of them work."""
-FROM_SCRATCH: Mapping[str, Any] = {
-    "loss": "grpo",
-    "lr": 5e-4,
-    "epochs": 1,
-    "layers": 8,
-    "temperature": 1.0,
-    "min_p": 0.0,
-    "max_tokens": 0,
-}
+SELF_DISTILLATION: Mapping[str, Any] = {"lr": 1e-3, "epochs": 8, "layers": 1, "temperature": 0.8}
+FROM_SCRATCH: Mapping[str, Any] = {"lr": 5e-4, "layers": 8, "min_p": 0.0, "max_tokens": 0}
 RANK = 8
 
 
@@ -56,8 +49,8 @@ def ruled_out(given: Mapping[str, Any], *, research: bool = False) -> tuple[dict
         # A grammar keeps any sample well formed. At 1, a group's jobs are too alike to rank.
         changes |= {**FROM_SCRATCH, "temperature": 2.0}
         reasons = reasons or ["the defaults are for an agent that writes without a grammar"]
-    elif given.get("loss") == "grpo" and not changes:
-        changes, reasons = {"epochs": 1}, ["GRPO has no clipping, and takes one step on a batch"]
+    elif given.get("loss") == "self-distillation" and not changes:
+        changes, reasons = {**SELF_DISTILLATION}, ["self-distillation takes many steps on a batch"]
     return {key: changes[key] for key in changes if key not in given}, ", and ".join(reasons)
 
 

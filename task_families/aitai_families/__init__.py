@@ -11,6 +11,7 @@ from aitai_families.lookup import Lookup
 from aitai_families.multi_hop import MultiHop
 from aitai_families.normalising import Normalising
 from aitai_families.reference import plain_job
+from aitai_families.rules import Rules
 from aitai_families.shared import score, score_number, task_from
 from aitai_families.tool_choice import ToolChoice
 from aitai_families.triage import Triage
@@ -29,6 +30,8 @@ def aitai_task_families() -> list[Plugin[Family]]:
         Plugin("tool-choice", "Answer a request with a tool call.", lambda _: ToolChoice()),
         Plugin("lookup", "Look people up before answering.", lambda _: Lookup()),
         Plugin("guessing", "Find a secret number from hints.", lambda _: Guessing()),
+        Plugin("rules", "Teach a one-line rule from its wording.", lambda _: Rules()),
+        Plugin("rules-unseen", "Other rules, in other words.", lambda _: Rules(unseen=True)),
     ]
 
 
@@ -39,7 +42,9 @@ def aitai_task_kinds() -> dict[str, TaskKind]:
 
 @hookimpl(trylast=True)
 def aitai_defaults() -> dict[str, list[str]]:
+    # Families take turns, so three groups in four write their own data.
+    given_rows = ("tool-choice", "extraction", "normalising")
     return {
-        "tasks.train": ["arithmetic", "normalising", "extraction", "multi-hop"],
-        "tasks.held_out": ["triage", "tool-choice"],
+        "tasks.train": [name for each in given_rows for name in ("rules", "rules", "rules", each)],
+        "tasks.held_out": ["rules-unseen", "triage"],
     }

@@ -2,12 +2,15 @@
 
 At the full level a prompt gives six people's cities, or the like, and two ties from each person to
 another. The question follows two or three ties, so it takes three or four facts to answer. The
-small level has one hop: it asks for the city of one of three people. Facts come in random order at
-both. Hidden items have other people, other answers and another question.
+small level has three people and one tie each, so it takes two facts, and a reply may name the
+person in between. Facts come in random order at both. Hidden items have other people, other answers
+and another question.
 """
 
 import random
 from collections.abc import Mapping, Sequence
+
+import attrs
 
 from aitai import Item, Level, Task
 from aitai_families import reference, shared
@@ -35,10 +38,30 @@ ATTRIBUTES = {
 
 PEOPLE: Mapping[Level, int] = {"small": 3, "full": 6}
 
+WORKED = '''\
+import random
+import re
+
+
+def demonstrations(row):
+    """Each names the person in between. Shuffling keeps the model from learning rows by heart."""
+    facts, question = row["prompt"].split("\\n")
+    who = re.search(r"\\w+'s \\w+", question)[0]
+    between = re.search(rf"\\b{who} is (\\w+)", facts)[1]
+    sentences = re.findall(r"\\w.*?\\.", facts)
+    fact = next(each for each in sentences if each.startswith(f"{between} "))
+    names = sorted(set(re.findall(r"(\\w+)'s", facts)))
+    for _ in range(7):
+        new = dict(zip(names, random.sample(names, len(names))))
+        prompt = f"{' '.join(random.sample(sentences, len(sentences)))}\\n{question}"
+        texts = prompt, f"{between}. {fact[:-1]}"
+        yield [re.sub(r"\\w+", lambda word: new.get(word[0], word[0]), each) for each in texts]
+'''
+
 
 def _theme(seed: int, level: Level) -> tuple[str, list[str]]:
     rng = random.Random(f"multi-hop theme {seed} {level}")
-    return rng.choice(list(ATTRIBUTES)), rng.sample(RELATIONS, 0 if level == "small" else 2)
+    return rng.choice(list(ATTRIBUTES)), rng.sample(RELATIONS, 1 if level == "small" else 2)
 
 
 def _ring(people: Sequence[str], rng: random.Random) -> dict[str, str]:
@@ -54,7 +77,7 @@ def _question(
     verb, *known = ATTRIBUTES[kind]
     people = shared.invent_names(rng, PEOPLE[level], hidden=hidden)
     values = dict(zip(people, cast.sample(known[hidden], len(people)), strict=True))
-    hops = rng.choice([2, 3]) if relations else 0
+    hops = 1 if level == "small" else rng.choice([2, 3])
     while True:
         ties = {each: _ring(people, rng) for each in relations}
         asked, path = [rng.choice(relations) for _ in range(hops)], [rng.choice(people)]
@@ -71,29 +94,43 @@ def _question(
     return Item(prompt, values[path[-1]], tuple(sorted(values.values())))
 
 
+def _score(item: Item, reply: str) -> float:
+    """Where the prompt asks for no "Answer:", the steps may come before the answer."""
+    if "Answer:" in item.prompt:
+        return shared.score(item, reply)
+    named = set(shared.words(reply)) & {each.casefold() for each in item.choices}
+    return float(named == {item.answer.casefold()})
+
+
 class MultiHop(shared.Generated):
     name = "multi-hop"
+    version = 3
     draw = staticmethod(shared.one_by_one(_question))
+    score = staticmethod(_score)
 
     def task(self, seed: int, level: Level) -> Task:
-        examples = self.examples(seed, level)
-        how = "from one of several facts" if level == "small" else "that chain several facts"
-        goal = f"Teach a model to answer questions {how} about people."
-        lead_in = f"The {_theme(seed, level)[0]} is"
-        return shared.make_task(level, goal, examples, lead_in, reply_tokens=2)
+        kind, relations = _theme(seed, level)
+        goal = "Teach a model to answer questions that chain several facts about people."
+        examples, lead_in = self.examples(seed, level), f"That {relations[0]} is"
+        task = shared.make_task(level, goal, examples, lead_in, reply_tokens=12)
+        right = f"The model is right when its reply names the right {kind} and no other."
+        free = "It may name the person in between first."
+        return attrs.evolve(task, brief=f"{goal} {right} {free}") if level == "small" else task
 
     def specification(self, seed: int, level: Level) -> str:
         kind, relations = _theme(seed, level)
         facts = f'the {kind} of each of {PEOPLE[level]} people, as in "X {ATTRIBUTES[kind][0]} Y."'
-        if level == "small":
-            return f"A prompt gives {facts}, and asks for that of one of them."
+        followed = "one" if level == "small" else "two or three"
         return (
-            f"A prompt gives, in random order, {facts}, and each one's {relations[0]} and "
-            f"{relations[1]} among the others. The question follows two or three of those ties."
+            f"A prompt gives, in random order, {facts}, and each one's {' and '.join(relations)} "
+            f"among the others. The question follows {followed} of those ties."
         )
 
     def variants(self, item: Item, rng: random.Random) -> Mapping[str, Item]:
         return {**super().variants(item, rng), "order": shared.reordered(item, rng, 0)}
 
     def reference_job(self, task: Task) -> Mapping[str, str]:
-        return reference.reference_job(task, writer="multi_hop", steps=25, tokens=1)
+        worked = reference.supervised_job(
+            task, writer="multi_hop", steps=56, batch_size=12, demonstrations=WORKED
+        )
+        return worked or reference.reference_job(task, writer="multi_hop", steps=25)

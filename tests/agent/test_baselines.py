@@ -1,6 +1,8 @@
 import pytest
 
 import aitai
+from aitai_agent.data import from_examples
+from aitai_families.rules.operations import Kind, Place
 from support.cli import sets
 
 INSTANT = sets({"backend.name": "instant", "sandbox.name": "landlock"})
@@ -25,12 +27,30 @@ def test_random_jobs_are_valid_for_every_form_and_fault_of_messy_data(aitai):
     assert report["valid_rate"]["mean"] == 1
     assert len({each.name for each in aitai.cwd.glob("out/episodes/*/job/data.*")}) == 4
     sources = [each.read_text() for each in aitai.cwd.glob("out/episodes/*/job/taskset.py")]
-    assert any("# Mend" in each for each in sources) and any("@vf.reward" in s for s in sources)
+    assert any("# Fix" in each for each in sources)
 
 
 def test_a_baseline_says_which_tasks_it_cannot_play(aitai):
-    done = aitai("eval", "rival:fixed", "--family", "triage", "--kind", "write", *INSTANT, code=2)
-    assert "file of examples" in done.stderr
+    done = aitai("eval", "rival:fixed", "--family", "guessing", *INSTANT, code=2)
+    assert "a task of one turn" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("way", "operation", "obeys"),
+    [
+        ("renamed", Place, True),
+        ("renamed", Kind, False),
+        ("shuffled", Kind, True),
+        ("shuffled", Place, False),
+    ],
+)
+def test_a_baseline_varies_the_examples_blindly_and_so_suits_only_some_rules(way, operation, obeys):
+    family = aitai.create_plugin("task_family", "rules")
+    tasks = (family.task(seed, "small") for seed in range(99))
+    task = next(each for each in tasks if isinstance(each.rule, operation))
+    exec(from_examples(task, way), names := {})
+    assert len(set(names["pairs"])) > len(task.examples)
+    assert all(task.rule.answer(prompt) == answer for prompt, answer in names["pairs"]) == obeys
 
 
 def test_trials_without_experiments_are_refused():

@@ -39,9 +39,9 @@ def test_the_trained_agent_explores_in_a_run_and_gives_its_best_try_elsewhere():
     def temperature(settings, **agent):
         return aitai.load_setup(None, settings, **agent).settings["policy.temperature"]
 
-    assert temperature({"policy.adapter": "builtin:trained"}) == 0.8
+    assert temperature({"policy.adapter": "builtin:trained"}) == 1
     assert temperature({}, agent="builtin:trained") == 0.3
-    assert temperature({"policy.temperature": 1.0}, agent="builtin:trained") == 1
+    assert temperature({"policy.temperature": 0.9}, agent="builtin:trained") == 0.9
 
 
 def test_an_export_plays_in_the_mode_of_its_run(tmp_path):
@@ -52,11 +52,10 @@ def test_an_export_plays_in_the_mode_of_its_run(tmp_path):
 
 
 def test_a_default_list_of_families_gives_way_to_the_configs_own():
-    settings = aitai.load_setup(None, {"tasks.train": ["tool-choice"]}).settings
-    assert settings["tasks.held_out"] == ["triage"]
+    settings = aitai.load_setup(None, {"tasks.train": ["triage"]}).settings
+    assert settings["tasks.held_out"] == ["rules-unseen"]
     assert (
-        "arithmetic"
-        not in aitai.load_setup(None, {"tasks.held_out": ["arithmetic"]}).settings["tasks.train"]
+        "rules" not in aitai.load_setup(None, {"tasks.held_out": ["rules"]}).settings["tasks.train"]
     )
 
 
@@ -72,13 +71,13 @@ def test_a_run_stored_in_guided_mode_resumes_in_it_from_a_file_that_names_no_mod
     assert aitai.read_run(status.folder).config["policy.adapter"] is False
 
 
-def test_the_trained_agent_writes_a_valid_supervised_job_without_a_grammar(aitai):
-    """On SmolLM2-135M itself."""
-    settings = sets({"backend.name": "instant", "sandbox.name": "landlock"})
-    task = ["--family", "arithmetic", "--tasks", 1]
+def test_the_trained_agent_writes_a_generator_from_a_rule_and_its_rl_job_teaches_it(aitai):
+    """On SmolLM2-135M itself, in both loops."""
+    settings = sets({"tasks.stages": ["rl"], "sandbox.name": "landlock"})
+    task = ["--family", "rules", "--tasks", 4]
     report = aitai.json("eval", "builtin:trained", *task, *settings, "--out", "out")
-    assert report["valid_rate"]["mean"] == 1 and "free mode" in report["agent"]
-    assert "sft.max_steps" in (aitai.cwd / "out/episodes/000-00/job/job.toml").read_text()
+    assert report["valid_rate"]["mean"] == 1 and report["gain"]["mean"] > 0.15
+    assert "def row():" in (aitai.cwd / "out/episodes/000-00/job/taskset.py").read_text()
 
 
 def test_a_run_ends_with_the_agent_before_and_after(aitai):

@@ -92,15 +92,15 @@ def test_every_demonstration_keeps_to_its_own_tasks_limits_and_names(demonstrati
         for each in (*request.messages, message):
             files |= written(each)
         assert isinstance(read_spec(files["job.toml"].encode(), request.task.limits), aitai.JobSpec)
-        assert repr(next(iter(request.task.files))) in files["taskset.py"]
+        task = request.task
+        assert repr(next(iter(task.files), None) or task.rule.form) in files["taskset.py"]
     assert len({request.task.limits for request, *_ in demonstrations}) > 8
 
 
 def test_some_demonstrations_fix_what_the_real_validator_refused(demonstrations):
     fixes = [request for request, *_ in demonstrations if request.earlier]
-    assert 32 <= len(fixes) <= 48
+    assert 8 <= len(fixes) <= 16
     assert all("The job is not valid" in each.messages[-1].content for each in fixes)
-    assert any("recorded no reward" in each.messages[-1].content for each in fixes)
 
 
 def test_the_last_demonstrations_have_the_whole_prompt(demonstrations):
@@ -111,26 +111,59 @@ def test_the_last_demonstrations_have_the_whole_prompt(demonstrations):
 def test_no_demonstration_has_a_held_out_family_or_a_reference_job(demonstrations):
     text = repr(demonstrations)
     assert not any(
-        word in text for word in ("ticket", "one call", "ExampleTaskset", "Demonstrations")
+        word in text for word in ("Route this", "we want back", "ExampleTaskset", "Demonstrations")
     )
 
 
-def test_many_demonstrations_teach_only_the_lines_that_read_the_examples(demonstrations):
+def test_many_demonstrations_teach_only_the_data_code(demonstrations):
     drills = [taught for *_, taught in demonstrations if not taught.endswith("{}")]
     assert len(drills) > 0.4 * len(demonstrations)
     assert all(re.search(r"\\npairs = \[.*\]\\n$", each) for each in drills)
-    assert 0.2 < sum("# Mend" in each for each in drills) / len(drills) < 0.6
+    assert 0.6 < sum("def row():" in each for each in drills) / len(drills) < 0.9
 
 
-def test_every_fault_in_the_data_is_named_often_whether_or_not_it_is_fixed(demonstrations):
+@pytest.mark.parametrize(
+    ("pattern", "options"), [(r"optim.lr = (.+?)\\n", 6), (r"return \((.+?)\) \+ 0.3", 6)]
+)
+def test_the_demonstrations_favour_no_learning_rate_and_no_reward(demonstrations, pattern, options):
     jobs = [taught for request, _, taught in demonstrations if not request.earlier]
-    named = collections.Counter(re.search(r"# Fault: (.*?)\.", each)[1] for each in jobs)
-    assert len(named) == 5 and min(named.values()) > max(named.values()) / 3
+    counts = collections.Counter(re.findall(pattern, "".join(jobs)))
+    assert len(counts) == options and max(counts.values()) - min(counts.values()) <= 1
 
 
-def test_the_demonstrations_favour_no_learning_rate(demonstrations):
-    jobs = [taught for request, _, taught in demonstrations if not request.earlier]
-    assert [sum(f"e-{power}\\n" in each for each in jobs) for power in (2, 3, 4, 5)] == [4] * 4
+class Stopping(Student):
+    """Its weights are the number of steps that it has taken."""
+
+    def __init__(self, stop_at=None):
+        super().__init__()
+        self.steps, self.stop_at = 0, stop_at
+
+    async def imitate(self, turns, rate):
+        if self.steps == self.stop_at:
+            raise RuntimeError("stopped")
+        self.steps += 1
+        return sum(sum(each.tokens) for each in turns) * rate + self.steps
+
+    async def save(self, folder):
+        (folder / "steps").write_text(str(self.steps))
+
+    async def load(self, folder):
+        self.steps = int((folder / "steps").read_text())
+
+
+def test_a_stopped_warm_start_goes_on_to_the_same_end(tmp_path, monkeypatch):
+    monkeypatch.setattr("aitai_agent.warm_start.SAVE_EVERY", 2)
+    monkeypatch.setattr("aitai_agent.demonstrations.FIXES", 0)
+
+    def teach(student, out):
+        chosen = {"policy.name": "student", "sandbox.name": "landlock", "steps": 4}
+        setup = aitai.load_setup(None, chosen | {"tasks.train": ["rules"]}, plugins=[student])
+        return asyncio.run(warm_start_agent(setup, tmp_path / out))
+
+    with pytest.raises(RuntimeError, match="stopped"):
+        teach(Stopping(stop_at=3), "out")
+    assert teach(Stopping(stop_at=0), "out") == teach(Stopping(), "whole")
+    assert [each.name for each in (tmp_path / "out").iterdir()] == ["steps"]
 
 
 def test_a_warm_start_leaves_the_configs_backend_shut(tmp_path):

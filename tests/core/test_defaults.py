@@ -7,6 +7,8 @@ import structlog
 import aitai
 from aitai.config.run import PLUGIN_TABLES
 from aitai.registry import installed
+from aitai.run.setup import run_setup
+from support.guides import ROOT
 
 REQUIRED = {
     "hosts": ["gpu-box"],
@@ -20,7 +22,7 @@ RULING = [
     {"policy.mode": "guided"},
     {"policy.rank": 32},
     {"policy.adapter": False},
-    {"policy.loss": "grpo"},
+    {"policy.loss": "self-distillation"},
     {"episode.experiments": 3},
 ]
 
@@ -59,7 +61,7 @@ def test_setting_any_key_to_its_default_changes_nothing(base):
         {"policy.adapter": "builtin:trained"},
         {"policy.rank": 16},
         {"policy.lr": 0.5},
-        {"policy.epochs": 1},
+        {"policy.epochs": 2},
         {"policy.layers": 0},
         {"policy.max_tokens": 0},
     ],
@@ -80,3 +82,21 @@ def test_one_line_names_each_default_that_a_choice_rules_out(setting):
     assert line.startswith("Defaults changed, since ")
     changed = {key for key in usual if usual[key] != found[key]} - setting.keys()
     assert changed and changed == {key for key in usual if f" {key} = " in line}
+
+
+def test_a_run_is_the_reference_experiment_and_other_commands_allow_both_stages():
+    method = ("algorithm", "policy.loss", "tasks.stages", "tasks.nominal_seconds")
+    assert [run_setup(None, None).settings[key] for key in method] == ["grpo", "grpo", ["rl"], 45]
+    assert [resolved({})[key] for key in method[2:]] == [["sft", "rl"], 0]
+    assert run_setup(None, {"tasks.level": "full"}).settings["tasks.nominal_seconds"] == 0
+
+
+def test_the_laptop_and_the_full_size_run_the_same_experiment():
+    laptop, full = (
+        run_setup(ROOT / f"examples/{name}.toml", None).settings for name in ("laptop", "reproduce")
+    )
+    shared = ["algorithm", "steps", "group_size", "max_off_policy_steps", "tasks.stages"]
+    shared += [key for key in laptop if key.startswith("reward.")]
+    assert {key: laptop[key] for key in shared} == {key: full[key] for key in shared}
+    # Tinker has no other loss.
+    assert (laptop["policy.loss"], full["policy.name"]) == ("grpo", "tinker")

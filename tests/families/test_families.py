@@ -45,7 +45,7 @@ def test_any_seed_gives_a_new_task_on_which_guessing_scores_little(name):
         assert trivial_score(family, family.hidden(seed, "small", random.Random(0))) < 0.5
 
 
-@pytest.mark.parametrize("name", NAMES + INTERACTIVE)
+@pytest.mark.parametrize("name", [*NAMES, *INTERACTIVE, "rules", "rules-unseen"])
 def test_a_bundled_family_passes_every_check_at_both_levels(name, monkeypatch):
     monkeypatch.setattr("aitai.testing.family.SEEDS", [0])
     assert faults(create_plugin("task_family", name)) == {}
@@ -137,6 +137,22 @@ def test_a_family_of_several_turns_must_respond():
         "Deaf", (type(create_plugin("task_family", "guessing")),), {"respond": lambda *_: 7}
     )
     assert list(faults(deaf())) == ["later turns"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "earns"),
+    [("Olga. Olga lives in Rome", 1), ("Rome", 1), ("Olga", 0), ("Olga, of Rome or Oslo", 0)],
+)
+def test_a_reply_to_two_hops_may_name_the_person_in_between(reply, earns):
+    family = create_plugin("task_family", "multi-hop")
+    assert family.score(Item("Where?", "Rome", ("Oslo", "Rome")), reply) == earns
+
+
+def test_the_small_level_of_multi_hop_needs_two_facts():
+    for item in create_plugin("task_family", "multi-hop").hidden(0, "small", random.Random(0)):
+        asked, tie = re.search(r"of (\w+)'s (\w+)\.$", item.prompt).groups()
+        between = re.search(rf"{asked}'s {tie} is (\w+)", item.prompt)[1]
+        assert between != asked and re.search(rf"{between} [a-z ]+ {item.answer}\.", item.prompt)
 
 
 def test_triage_routes_the_same_topic_differently_from_task_to_task():

@@ -10,7 +10,7 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 
-from aitai import load_setup
+from aitai.run.setup import run_setup
 from support import guides
 from support.cli import sets
 from support.plugins import QUICK, job_keys
@@ -68,6 +68,19 @@ def test_a_job_that_runs_out_of_time_fails_with_the_cause(aitai, tmp_path, tiny_
     assert result["status"] == "job_failed" and "3 seconds" in result["error"]
 
 
+def test_a_job_fails_if_its_arithmetic_passes_the_nominal_limit(tmp_path, tiny_model, aitai):
+    settings = {"tasks.models": [tiny_model], "sandbox.name": "landlock"}
+    aitai("job", "new", "job", "--family", "echo", *sets(settings))
+
+    def train(code, limit):
+        limited = settings | {"tasks.nominal_seconds": limit}
+        return aitai.json("job", "run", "job", "--family", "echo", *sets(limited), code=code)
+
+    needed = train(0, 0)["nominal_seconds"]
+    assert train(0, needed)["nominal_seconds"] == needed
+    assert "nominal seconds in step" in train(1, needed * 0.99)["error"]
+
+
 def test_the_embedded_agent_does_research_on_a_family_of_several_turns(aitai, tmp_path, tiny_model):
     settings = QUICK | {"policy.name": "local", "backend.name": "local", "steps": 1}
     settings |= {"policy.model": tiny_model, "tasks.models": [tiny_model], "episode.max_retries": 5}
@@ -90,12 +103,12 @@ def test_the_commands_of_the_guides_run(aitai):
     for words in guides.commands("docs/tutorial.md") + first_family:
         is_new = words[1] in ("run", "doctor") and "--resume" not in words
         aitai(words[1], *quick * is_new, *words[2:])
-    assert len(aitai.json("status", "runs/first")["steps"]) == 6
+    assert len(aitai.json("status", "runs/first")["steps"]) == 30
 
 
 def test_the_docs_give_the_real_defaults_and_every_key_of_a_job():
     [text] = guides.blocks("docs/config.md", "toml")
-    assert load_setup(None, tomllib.loads(text)).settings == load_setup().settings
+    assert run_setup(None, tomllib.loads(text)).settings == run_setup(None, None).settings
     page = (guides.ROOT / "docs/jobs.md").read_text()
     keys = {re.sub(r"\w+\.scheduler\.", "", key) for key in job_keys()}
     assert [key for key in keys if f"| `{key}` |" not in page] == []

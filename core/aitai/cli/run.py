@@ -14,7 +14,7 @@ from aitai.errors import ConfigError
 from aitai.run import loop
 from aitai.run.orchestrator import Orchestrator
 from aitai.run.results.status import read_run
-from aitai.run.setup import load_setup, resumed_setup
+from aitai.run.setup import resumed_setup, run_setup
 from aitai.store.folders import new_folder
 
 PATH = click.Path(path_type=Path)
@@ -46,7 +46,7 @@ def run(
         raise ConfigError("--resume needs the run's folder: add --out RUN.")
     folder = out or new_folder()
     if dry_run:
-        setup = resumed_setup(folder, config, settings) if resume else load_setup(config, settings)
+        setup = resumed_setup(folder, config, settings) if resume else run_setup(config, settings)
         _show_plan(loop.plan(setup), as_json)
         return
     quoted = shlex.quote(str(folder))
@@ -88,7 +88,7 @@ def _show_plan(plan: Orchestrator, as_json: bool) -> None:
     click.echo(
         f"{config['steps']} steps of {config['tasks_per_step']} x {config['group_size']} episodes; "
         f"{work.episodes} with evaluations, up to {work.in_flight} at once\n"
-        f"Families ({tasks['level']}): {', '.join(tasks['train'])}; "
+        f"Families ({tasks['level']}): {', '.join(dict.fromkeys(tasks['train']))}; "
         f"held out: {', '.join(tasks['held_out']) or 'none'}\n"
         f"Agent: {policy.get('model', '')} on {policy['name']}\n"
         f"Jobs: {', '.join(work.models)} on {config['backend']['name']}, "

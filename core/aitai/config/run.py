@@ -18,6 +18,8 @@ from aitai.types.tasks import PLAIN, Level
 
 Settings = Mapping[str, Any] | Sequence[str]
 """Config keys with their values, dotted or nested, or texts of the form KEY=VALUE."""
+RUN_DEFAULTS: Mapping[str, Any] = {"tasks.stages": ["rl"], "tasks.nominal_seconds": 45}
+"""A new run is the reference experiment, at a size for a laptop. Other commands allow more."""
 
 
 @attrs.frozen(kw_only=True)
@@ -35,6 +37,8 @@ class TasksConfig:
     """What a job may use."""
     seconds: float | None = attrs.field(default=None, validator=optional(gt(0)))
     """A limit on a job's training time in place of the families' own."""
+    nominal_seconds: float = attrs.field(default=0, validator=ge(0))
+    """Unless 0, a limit on a job's arithmetic on a CPU. A family's own may be lower."""
 
     def __attrs_post_init__(self) -> None:
         if "rl" not in self.stages:
@@ -74,8 +78,8 @@ class EpisodeConfig:
 
 @attrs.frozen(kw_only=True)
 class EvaluationConfig:
-    every: int = attrs.field(default=10, validator=ge(1))
-    tasks: int = attrs.field(default=2, validator=ge(1))
+    every: int = attrs.field(default=16, validator=ge(1))
+    tasks: int = attrs.field(default=8, validator=ge(1))
 
 
 @attrs.frozen(kw_only=True)
@@ -96,10 +100,10 @@ class Choice:
 
 @attrs.frozen(kw_only=True)
 class Config:
-    steps: int = attrs.field(default=5, validator=ge(1))
+    steps: int = attrs.field(default=16, validator=ge(1))
     seed: int = 0
     tasks_per_step: int = attrs.field(default=1, validator=ge(1))
-    group_size: int = attrs.field(default=6, validator=ge(2))
+    group_size: int = attrs.field(default=8, validator=ge(2))
     max_off_policy_steps: int = attrs.field(default=0, validator=ge(0))
     algorithm: Choice
     budget_usd: float | None = attrs.field(default=None, validator=optional(ge(0)))
@@ -195,6 +199,9 @@ def from_table(table: Mapping[str, Any], defaults: Mapping[str, Any]) -> Config:
         if other := {"tasks.train": "held_out", "tasks.held_out": "train"}.get(key):
             taken = _parent(table, key).get(other)
             value = [each for each in value if not isinstance(taken, list) or each not in taken]
+        # A limit for a laptop would only mislead an agent whose jobs need a GPU.
+        if key == "tasks.nominal_seconds" and _parent(table, key).get("level") == "full":
+            continue
         _parent(table, key).setdefault(key.rpartition(".")[2], value)
     for key in PLUGIN_TABLES:
         options = _parent(table, f"{key}.name")

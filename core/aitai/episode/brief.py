@@ -92,7 +92,9 @@ def aitai_brief(
 def _rules(task: Task, settings: Mapping[str, Any], compute_seconds: float) -> str:
     turns, tokens = settings["episode.max_turns"], settings["episode.max_tokens"]
     experiments, tries = settings["episode.experiments"], settings["episode.max_retries"] + 1
-    start = f"Training may take {task.limits.seconds:g} seconds. You have {turns} turns"
+    nominal = task.limits.nominal_seconds
+    on_cpu = f", and on a CPU do a laptop's work of {nominal:g} seconds" if nominal else ""
+    start = f"Training may take {task.limits.seconds:g} seconds{on_cpu}. You have {turns} turns"
     if experiments == 1:
         return (
             f"{start}, {tokens} tokens and {tries} submissions; each "

@@ -84,6 +84,7 @@ class JobRunner:
             lead_in=task.lead_in,
             turns=task.limits.turns,
             seconds=task.limits.seconds,
+            nominal_seconds=task.limits.nominal_seconds,
             seed=seed,
             adapter=adapter,
         )

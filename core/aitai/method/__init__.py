@@ -38,4 +38,4 @@ def aitai_rewards() -> list[Plugin[RewardFunction]]:
 
 @hookimpl(trylast=True)
 def aitai_defaults() -> dict[str, str]:
-    return {"algorithm.name": "risk-seeking", "reward.name": "teaching"}
+    return {"algorithm.name": "grpo", "reward.name": "teaching"}

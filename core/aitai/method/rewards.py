@@ -94,7 +94,9 @@ class WeightedReward:
         if job.pre is not None and job.post is not None:
             terms = self.terms(job.pre, job.post, request)
         if (taken := job.nominal_seconds or job.seconds) is not None:
-            speed = terms.speed * max(0.0, 1 - taken / request.task.limits.seconds)
+            limits = request.task.limits
+            allowed = (job.nominal_seconds and limits.nominal_seconds) or limits.seconds
+            speed = terms.speed * max(0.0, 1 - taken / allowed)
         quality = weights.post * terms.post + weights.uplift * terms.uplift
         total = weights.validation * validation + weights.quality * quality + weights.speed * speed
         return Reward(

@@ -57,7 +57,7 @@ class Export:
             return steps[0]
         # Not the tasks of `aitai eval`, which would then flatter the pick.
         settings = [f"seed={derive_seed(self._config['seed'], 'pick')}", *settings]
-        families, evaluations = self._config["tasks.train"], {}
+        families, evaluations = list(dict.fromkeys(self._config["tasks.train"])), {}
         for step in steps:
             setup = load_setup(None, settings, agent=self._folders[step], inherit=INHERITED)
             evaluations[step] = Evaluation(setup, families, math.ceil(tasks / len(families)))
@@ -106,7 +106,7 @@ class Export:
             step=step,
             steps=len(run.steps),
             mode=f", in {run.mode} mode" if run.mode else "",
-            train=", ".join(run.config["tasks.train"]),
+            train=", ".join(dict.fromkeys(run.config["tasks.train"])),
             held_out=", ".join(run.config["tasks.held_out"]) or "none",
             rows="\n".join(rows),
             picked=PICKED if self.reports else "",

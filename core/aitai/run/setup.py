@@ -125,7 +125,8 @@ class Setup:
 
     @property
     def train_families(self) -> Sequence[str]:
-        if not (families := self.config.tasks.train):
+        """Each once, though the config may repeat one to give it more turns."""
+        if not (families := list(dict.fromkeys(self.config.tasks.train))):
             fix = "tasks.train is empty. Name a family from `aitai family list`."
             raise ConfigError(" ".join([fix, *self.registry.faults]))
         return families
@@ -191,11 +192,13 @@ def load_setup(
     agent: StrPath | None = None,
     inherit: Collection[str] = INHERITED,
     plugins: Iterable[object] = (),
+    defaults: Mapping[str, Any] | None = None,
 ) -> Setup:
     """Read a config file, apply `settings` to it, and check the result against the plugins.
 
     `agent` is a run, one of its checkpoints, or a path or URL that a policy plugin can open. A run
     lends the tables named in `inherit`, and the config and the settings go over those.
+    `defaults` replace the usual ones.
     """
     registry = _registry(plugins)
     table, found = _locate(os.fspath(agent), inherit, registry) if agent else ({}, {})
@@ -205,12 +208,19 @@ def load_setup(
     own, policy = table.get("policy"), merged.get("policy")
     if own and not (isinstance(policy, dict) and policy["name"] == own["name"]):
         raise ConfigError(f"{agent} uses the policy {own['name']}. Leave out policy.name.")
-    setup = Setup(_resolve(merged, registry), registry, **found)
+    setup = Setup(_resolve(merged, registry, defaults), registry, **found)
     start = {f"policy.{key}": value for key, value in setup._own_start().items()}
     for _, plugin in setup.chosen():
         if conflict := plugin.conflict({**setup.settings, **start}):
             raise ConfigError(conflict)
     return setup
+
+
+def run_setup(
+    config: StrPath | None, settings: Settings | None, plugins: Iterable[object] = ()
+) -> Setup:
+    """The setup for a new run."""
+    return load_setup(config, settings, plugins=plugins, defaults=configs.RUN_DEFAULTS)
 
 
 def resumed_setup(
@@ -280,9 +290,11 @@ def create(registry: Registry, kind: Kind, name: str, table: Mapping[str, Any]) 
     return plugin.create(options)
 
 
-def _resolve(table: Mapping[str, Any], registry: Registry) -> Config:
+def _resolve(
+    table: Mapping[str, Any], registry: Registry, defaults: Mapping[str, Any] | None = None
+) -> Config:
     """Check a config against the plugins, and spell out the defaults of their options."""
-    config = configs.from_table(table, registry.defaults)
+    config = configs.from_table(table, {**registry.defaults, **(defaults or {})})
     for family in (*config.tasks.train, *config.tasks.held_out):
         registry.get("task_family", family)
     for name in config.tasks.kinds:

@@ -58,7 +58,12 @@ def _play(family: Family, item: Item, guesses: Sequence[str], turns: int) -> flo
 def rule_scores(
     family: Family, items: Sequence[Item], turns: int = 1, examples: Sequence[Item] = ()
 ) -> Scores:
-    """With public `examples`, the rules that copy an example's answer are tried too."""
+    """With public `examples`, the rules that copy an example's answer are tried too.
+
+    A family whose very skill is such a rule sets `blind_rules = False`.
+    """
+    if not getattr(family, "blind_rules", True):
+        return {}
     pages = [_page(family, item) if turns > 1 else item.prompt for item in items]
     rules, scores = Rules(items, pages, examples), Scores()
     for index, (item, page) in enumerate(zip(items, pages, strict=True)):

@@ -37,10 +37,12 @@ class TaskInstance:
         ]
         if "sft" not in config.tasks.stages:
             tables = [each for each in tables if each != "sft"]
+        nominal = task.limits.nominal_seconds, config.tasks.nominal_seconds
         limits = attrs.evolve(
             task.limits,
             models=config.tasks.models or task.limits.models,
             seconds=config.tasks.seconds or task.limits.seconds,
+            nominal_seconds=min(filter(None, nominal), default=0),
             job_tables=tuple(tables),
         )
         self.plain = attrs.evolve(task, limits=limits)
@@ -52,7 +54,7 @@ class TaskInstance:
         self, wanted: Sequence[str], kinds: Mapping[str, TaskKind]
     ) -> tuple[Task, Mapping[str, str] | None]:
         for kind in random.Random(f"kind {self.seed}").sample(wanted, len(wanted)):
-            if kind == PLAIN:
+            if kind in (PLAIN, self.plain.kind):
                 return self.plain, None
             plain = attrs.evolve(self.plain, kind=kind)
             if found := kinds[kind](self.family, self.seed, self.level, plain):

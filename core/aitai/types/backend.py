@@ -100,6 +100,8 @@ class TrainRequest:
     """The most replies in a rollout. `Taskset.play` runs rollouts of any length."""
     seconds: float
     """The limit on training time. Waiting for a machine does not count."""
+    nominal_seconds: float = 0
+    """That of `Limits`, for a backend that counts them."""
     seed: int
     adapter: Path
     """An empty folder, for `adapter_model.safetensors` and `adapter_config.json`."""

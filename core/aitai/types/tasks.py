@@ -40,6 +40,11 @@ class Limits:
     """Replies in a rollout, in training and in the hidden test alike."""
     seconds: float = 300
     """Training time, with that of the job's own code."""
+    nominal_seconds: float = 0
+    """Unless 0, a limit on a job's arithmetic on a CPU, in the seconds that a laptop would need.
+
+    It is counted and not timed, so it can be tight and still mean the same on every machine.
+    """
     job_tables: tuple[str, ...] = ("sft", "trainer.scheduler")
     """The optional tables of `job.toml` that a job may use, if the backend has them too."""
 
@@ -73,13 +78,15 @@ class Task:
     draft: Mapping[str, str] = attrs.field(factory=dict, hash=False)
     """Files that the agent finds in its workspace, and may change."""
     data_fault: DataFault | None = None
+    examples: tuple[Item, ...] = ()
+    """Those that the brief shows, in a task that has no file of them."""
 
 
 class Family(Protocol):
     """Makes tasks from seeds. Equal arguments must give equal results.
 
-    It may also have `version`, `fixed_test`, `development`, `specification` and `variants`, which
-    docs/families.md describes.
+    It may also have `version`, `fixed_test`, `blind_rules`, `development`, `specification`,
+    `generator` and `variants`, which docs/families.md describes.
     """
 
     def task(self, seed: int, level: Level) -> Task: ...

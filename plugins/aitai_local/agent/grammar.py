@@ -87,14 +87,23 @@ REWARDS = [
 PROMPTS = ['row["prompt"]', 'row["prompt"][-40:]', 'row["prompt"] + " " + row["answer"]']
 
 
-def options(task: Task) -> dict[str, Sequence[object]]:
-    """What may stand in each slot, but for the model and its layers."""
-    if DATA not in task.files:
+def _rows(task: Task) -> str:
+    """The task's file of examples, or else one made of those in its brief."""
+    if DATA in task.files:
+        return task.files[DATA]
+    if not task.examples or task.limits.turns > 1:
         raise ConfigError(
             f"Guided mode needs a public {DATA} of prompts and answers, and this task of the kind "
             f"{task.kind} has none. For it, "
             'set policy.mode = "free" and use a capable model.'
         )
+    return "".join(
+        f"{json.dumps({'prompt': e.prompt, 'answer': e.answer})}\n" for e in task.examples
+    )
+
+
+def options(task: Task) -> dict[str, Sequence[object]]:
+    """What may stand in each slot, but for the model and its layers."""
     limits, most = task.limits, task.limits.max_steps
     return {
         "rank": [4, 8, 16, limits.lora_rank * 2],
@@ -106,7 +115,7 @@ def options(task: Task) -> dict[str, Sequence[object]]:
         "temperature": ["0.2", "0.9", "1.0", "1.8"],
         "tokens": [1, 2, task.reply_tokens, limits.max_completion_tokens * 4],
         "reward": REWARDS,
-        "rows": [4, 32, len(task.files[DATA].splitlines())],
+        "rows": [4, 32, len(_rows(task).splitlines())],
         "prompt": PROMPTS,
     }
 
@@ -150,6 +159,8 @@ def _job(task: Task, depths: Mapping[str, int], then: Sequence[str]) -> str:
     ]
     parts = re.split(r"@(\w+)@", tail)
     rest = [_one_of(slots[p]) if i % 2 else _literal(p) for i, p in enumerate(parts)]
+    if DATA not in task.files:
+        head = f"{format_call('write_file', {'path': DATA, 'content': _rows(task)})}\n{head}"
     return f"{_literal(head)}({'|'.join(models)}){''.join(rest)}"
 
 

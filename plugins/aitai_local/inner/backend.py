@@ -30,7 +30,7 @@ from aitai_local.model.tree.prefix_cache import PrefixCache
 from aitai_local.options import BackendOptions
 
 LOADED_MODELS = 2
-CACHE_BYTES = 800 * 2**20
+CACHE_BYTES = 500 * 2**20
 JOB_BYTES = 2.5e9
 """The machine's memory for each job that trains at once, with a share of the models and cache."""
 DIVERGED = "Training diverged: the model's numbers are not finite. Lower trainer.optim.lr."
@@ -91,7 +91,8 @@ class LocalBackend:
         self, adapter: lora.Adapter, taskset: Taskset, request: TrainRequest
     ) -> Trained:
         given = request.job.spec, request.lead_in, request.seed, self._cache
-        trainer = await compute.run(lambda: training.LocalTrainer(adapter, *given))
+        most = request.nominal_seconds
+        trainer = await compute.run(lambda: training.LocalTrainer(adapter, *given, most))
         try:
             trained = await run_inner_loop(trainer, taskset, request, compute.clock())
         except Diverged:

@@ -38,8 +38,16 @@ class LocalTrainer:
     """An `InnerTrainer` of a fresh adapter."""
 
     def __init__(
-        self, adapter: lora.Adapter, spec: JobSpec, lead_in: str, seed: int, cache: PrefixCache
+        self,
+        adapter: lora.Adapter,
+        spec: JobSpec,
+        lead_in: str,
+        seed: int,
+        cache: PrefixCache,
+        most_seconds: float = 0,
     ) -> None:
+        """`most_seconds` are nominal. 0 is no limit."""
+        self._most_seconds, self._steps = most_seconds, 0
         self.adapter, self._model, self._spec, self._cache = adapter, adapter.model, spec, cache
         self._rng = random.Random(seed)
         # The seed's first number orders the tasks.
@@ -55,6 +63,14 @@ class LocalTrainer:
     def nominal_seconds(self) -> float | None:
         on_cpu = self._model.network.device.type == "cpu"
         return (self._earlier_flops + self._forward.flops) / LAPTOP_FLOPS if on_cpu else None
+
+    def _end_step(self) -> None:
+        self._steps += 1
+        if 0 < self._most_seconds < (self.nominal_seconds or 0):
+            raise JobError(
+                f"Training passed the limit of {self._most_seconds:g} nominal seconds in step "
+                f"{self._steps}. Use fewer steps, prompts or layers, or a smaller model."
+            )
 
     @compute.threaded
     def begin(self, stage: SftSpec | JobSpec, examples: Sequence[Example]) -> None:
@@ -87,6 +103,7 @@ class LocalTrainer:
     def imitate(self, batch: Sequence[Example], lr: float) -> float:
         loss = sft.accumulate(self._forward, [self._samples[each.task] for each in batch])
         grpo.step(self._optimizer, self._forward, self.stage.max_norm, lr)
+        self._end_step()
         return loss
 
     @compute.threaded
@@ -130,6 +147,7 @@ class LocalTrainer:
         if samples:
             grpo.accumulate(self._forward, samples, self._spec.temperature)
             grpo.step(self._optimizer, self._forward, self.stage.max_norm, lr)
+        self._end_step()
 
 
 def answer(

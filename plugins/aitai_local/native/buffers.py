@@ -46,3 +46,12 @@ class Buffers:
             with contextlib.suppress(KeyError, IndexError):
                 return self._spare[each].pop()
         return _aligned(capacity)
+
+
+_in_use: weakref.WeakSet[Buffers] = weakref.WeakSet()
+
+
+def shared() -> Buffers:
+    """The same for all models, for as long as any is loaded."""
+    _in_use.add(found := next(iter(_in_use), None) or Buffers())
+    return found

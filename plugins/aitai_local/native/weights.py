@@ -83,8 +83,8 @@ class BaseWeights:
         self._panel = panel
         self._packed: dict[tuple[int, bool, bool], Sequence[Packed]] = {}
         self._packing = threading.Lock()
-        self.buffers = buffers.Buffers()
-        """It is here so as to last from job to job, and to go when the model does."""
+        self.buffers = buffers.shared()
+        """It is here so as to last from job to job, and to go when the models do."""
 
     def packed(
         self, modules: Sequence[Any], arithmetic: Arithmetic, *, backward: bool

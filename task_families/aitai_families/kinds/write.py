@@ -2,7 +2,7 @@
 
 import attrs
 
-from aitai import Family, Level, Task
+from aitai import Family, Item, Level, Task
 from aitai_families.kinds import common
 
 MOST_EXAMPLES = 8
@@ -20,7 +20,9 @@ def write(family: Family, seed: int, level: Level, task: Task) -> common.Posed |
     ]
     if examples := rows[: rng.randint(MOST_EXAMPLES // 2, MOST_EXAMPLES)]:
         parts.append(f"Examples:\n{common.json_lines(examples).strip()}")
-    task = attrs.evolve(task, brief="\n\n".join(parts), files=common.other_files(task))
+    shown = tuple(Item(each["prompt"], each["answer"]) for each in examples)
+    files = common.other_files(task)
+    task = attrs.evolve(task, brief="\n\n".join(parts), files=files, examples=shown)
     reference = common.reference_job(family, task)
     if common.DATA in reference.get("taskset.py", ""):
         # This job generates nothing, so it brings the examples that the task leaves out.

@@ -1,4 +1,4 @@
-"""Facts about people, and a question that picks one out or chains several."""
+"""Facts about people, and a question that chains several."""
 
 import random
 
@@ -18,12 +18,11 @@ def row(brief: str, rng: random.Random) -> Row:
     value = dict(zip(names, rng.sample(VALUES[kind].split(), len(names)), strict=True))
     facts = [f"{name} {verb} {value[name]}." for name in names]
     who = person = rng.choice(names)
-    if is_full(brief):
-        ties = find(r"each one's (\w+) and (\w+) among", brief)
-        known = {(a, t): rng.choice([b for b in names if b != a]) for a in names for t in ties}
-        facts += [f"{a}'s {tie} is {b}." for (a, tie), b in known.items()]
-        for tie in rng.choices(ties, k=rng.randint(2, 3)):
-            who, person = f"{who}'s {tie}", known[person, tie]
+    ties = find(r"each one's (.+) among", brief)[0].split(" and ")
+    known = {(a, t): rng.choice([b for b in names if b != a]) for a in names for t in ties}
+    facts += [f"{a}'s {tie} is {b}." for (a, tie), b in known.items()]
+    for tie in rng.choices(ties, k=rng.randint(2, 3) if is_full(brief) else 1):
+        who, person = f"{who}'s {tie}", known[person, tie]
     rng.shuffle(facts)
     question = rng.choice(QUESTIONS).format(kind, who)
     return example(brief, f"{' '.join(facts)}\n{question}", value[person])
