@@ -8,7 +8,6 @@ from contextlib import AbstractAsyncContextManager
 from aitai import AitaiError, Check, Context, GenerateRequest, InfraError, Trained, TrainRequest
 from aitai_prime_rl.link import Link
 from aitai_prime_rl.machine import Machine
-from aitai_prime_rl.onboard.protocol import PRIME_RL
 from aitai_prime_rl.pool import Pool
 from aitai_prime_rl.selftest import self_test
 
@@ -34,7 +33,7 @@ class HostsBackend:
         async def look(host: str) -> Check:
             try:
                 async with self._surveyed(host):
-                    return Check(host, True, f"It has prime-rl {PRIME_RL} and enough GPU memory.")
+                    return Check(host, True, "Its prime-rl and its GPU memory will do.")
             except AitaiError as error:
                 return Check(host, False, str(error))
 

@@ -7,11 +7,14 @@ import dataclasses
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 
+import structlog
+
 from aitai import (
     AitaiError,
     Context,
     GenerateRequest,
     JobError,
+    JobSpec,
     Taskset,
     Trained,
     TrainRequest,
@@ -21,11 +24,14 @@ from aitai import (
 )
 from aitai.job.inner import all_steps
 from aitai.job.problems import matching
+from aitai.types.policy import Chat
 from aitai_prime_rl import limits
 from aitai_prime_rl.link import Link
 from aitai_prime_rl.onboard.protocol import Spec
 from aitai_prime_rl.onboard.weights import CONFIG, WEIGHTS
 from aitai_prime_rl.trainer import RemoteTrainer, as_json
+
+log = structlog.get_logger()
 
 
 def _digest(adapter: Mapping[str, bytes]) -> list[bytes]:
@@ -44,7 +50,7 @@ class Machine:
         return self._link.lost
 
     async def survey(self, gpus: Sequence[str] = ()) -> None:
-        """Check that the machine has prime-rl and these GPUs."""
+        """Check that the machine has these GPUs, and a prime-rl that aitai can drive."""
         await self._link.call("survey", 300, wanted=gpus)
 
     async def prepare(self, context: Context) -> None:
@@ -58,14 +64,33 @@ class Machine:
         except AitaiError:
             # A machine that has frozen fails here too, and so its job is not blamed for the time.
             if not self.lost:
-                await self._link.call("end", limits.END_SECONDS)
+                await self.end()
             raise
-        await self._link.call("end", limits.END_SECONDS)
+        await self.end()
         return trained
 
     async def _train(self, request: TrainRequest) -> Trained:
-        spec, now = request.job.spec, asyncio.get_running_loop().time
+        now = asyncio.get_running_loop().time
         ready_by = now() + limits.TRAIN_OVERHEAD_SECONDS - limits.END_SECONDS
+        async with contextlib.AsyncExitStack() as stack:
+            taskset = await self._load(request, stack)
+            spec = request.job.spec
+            trainer = await self.begin(spec, request.lead_in, request.seed, ready_by - now())
+            try:
+                # The job's clock stops while its code waits for a core. A pod's bill does not.
+                async with time_limit(ready_by + request.seconds - now()):
+                    trained = await run_inner_loop(trainer, taskset, request)
+            except TimeoutError:
+                raise JobError("The job ran far past its time limit.", "taskset.py") from None
+        log.debug("job trained", machine=self.name, mismatch=max(trainer.mismatches, default=None))
+        for name, content in (await self.adapter(ready_by + request.seconds - now())).items():
+            (request.adapter / name).write_bytes(content)
+        return trained
+
+    async def begin(
+        self, spec: JobSpec, lead_in: str, seed: int, within: float | None = None
+    ) -> RemoteTrainer:
+        """Start prime-rl's trainer on a fresh adapter. It runs until `end`."""
         needed = Spec(
             model=spec.model,
             max_steps=all_steps(spec),
@@ -76,28 +101,25 @@ class Machine:
             temperature=spec.temperature,
             max_completion_tokens=spec.max_completion_tokens,
         )
-        async with contextlib.AsyncExitStack() as stack:
-            taskset = await self._load(request, stack)
-            self.model, self._adapter = spec.model, []
-            await self._link.call(
-                "begin",
-                ready_by - now(),
-                spec=dataclasses.asdict(needed),
-                lead_in=request.lead_in,
-                seed=request.seed,
-            )
-            try:
-                # The job's clock stops while its code waits for a core. A pod's bill does not.
-                async with time_limit(ready_by + request.seconds - now()):
-                    trained = await run_inner_loop(RemoteTrainer(self._link), taskset, request)
-            except TimeoutError:
-                raise JobError("The job ran far past its time limit.", "taskset.py") from None
-        encoded = await self._link.call("adapter", ready_by + request.seconds - now())
-        adapter = {name: base64.b64decode(encoded[name]) for name in (CONFIG, WEIGHTS)}
-        for name, content in adapter.items():
-            (request.adapter / name).write_bytes(content)
-        self._adapter = _digest(adapter)
-        return trained
+        self.model, self._adapter = spec.model, []
+        table = dataclasses.asdict(needed)
+        await self._link.call("begin", within, spec=table, lead_in=lead_in, seed=seed)
+        return RemoteTrainer(self._link)
+
+    async def adapter(self, within: float | None = None) -> dict[str, bytes]:
+        """The files of the adapter that has been trained. The machine keeps a copy."""
+        encoded = await self._link.call("adapter", within)
+        files = {name: base64.b64decode(encoded[name]) for name in (CONFIG, WEIGHTS)}
+        self._adapter = _digest(files)
+        return files
+
+    async def end(self) -> None:
+        await self._link.call("end", limits.END_SECONDS)
+
+    async def shift(self, chats: Sequence[Chat]) -> float:
+        """The nats by which the machine's copy of the adapter moves its sampler, at the least."""
+        sent = list(map(as_json, chats))
+        return float(await self._link.call("shift", None, name=self.model, chats=sent))
 
     async def _load(self, request: TrainRequest, stack: contextlib.AsyncExitStack) -> Taskset:
         files, seconds, seed = request.job.files, request.seconds, request.seed

@@ -1,34 +1,24 @@
-"""Trains and evaluates a tiny job on a machine, before the run spends anything else."""
+"""Shows that a machine learns, and that what it learns reaches its sampler, before any job."""
 
 import asyncio
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
-from aitai import AitaiError, GenerateRequest, Job, JobSpec, Message, TrainRequest
+import structlog
+
+from aitai import AitaiError, Example, JobSpec, Message
 from aitai_prime_rl.limits import SELF_TEST_SECONDS
 from aitai_prime_rl.machine import Machine
 from aitai_prime_rl.onboard import weights
+from aitai_prime_rl.onboard.protocol import MOST_MISMATCH, PRIME_RL
+from aitai_prime_rl.trainer import RemoteTrainer
 
-# The reward is a hash, so that any two replies differ in it and every model gets a gradient.
-TASKSET = b"""
-import zlib
+log = structlog.get_logger()
 
-import verifiers.v1 as vf
-
-__all__ = ["Words"]
-
-
-class Word(vf.Task[vf.TaskData]):
-    @vf.reward(weight=1.0)
-    async def checksum(self, trace: vf.Trace) -> float:
-        return zlib.crc32((trace.last_reply or "").encode()) / 2**32
-
-
-class Words(vf.Taskset[Word, vf.TasksetConfig]):
-    def load(self) -> list[Word]:
-        return [Word(vf.TaskData(idx=n, prompt=f"Invent {n + 2} words.")) for n in range(8)]
-"""
+CHATS = [(Message("user", f"Invent {n + 2} words."),) for n in range(8)]
+EXAMPLES = [Example(n, chat, "Zebra quartz.") for n, chat in enumerate(CHATS)]
+"""No model would say this, so learning it moves the probabilities far more than rounding can."""
+RL_LR, SUPERVISED_LR, SUPERVISED_STEPS = 1e-5, 1e-3, 4
+LEAST_SHIFT = 0.05
 
 
 async def self_test(machine: Machine, models: Sequence[str]) -> None:
@@ -36,8 +26,7 @@ async def self_test(machine: Machine, models: Sequence[str]) -> None:
     for model in reversed(models):
         try:
             async with asyncio.timeout(SELF_TEST_SECONDS):
-                with tempfile.TemporaryDirectory() as folder:
-                    await _try(machine, model, Path(folder))
+                await _try(machine, model)
         except (AitaiError, TimeoutError) as error:
             cause = str(error) or f"It took over {SELF_TEST_SECONDS} s."
             raise AitaiError(
@@ -46,34 +35,42 @@ async def self_test(machine: Machine, models: Sequence[str]) -> None:
             ) from error
 
 
-async def _try(machine: Machine, model: str, adapter: Path) -> None:
-    # Two steps, so that the last batch is sampled from an adapter.
+async def _try(machine: Machine, model: str) -> None:
     spec = JobSpec(
         model=model,
-        max_steps=2,
+        max_steps=3 + SUPERVISED_STEPS,
         seq_len=256,
-        lr=1e-4,
-        batch_size=16,
-        group_size=8,
-        max_completion_tokens=16,
+        batch_size=len(CHATS),
+        group_size=len(CHATS),
+        max_completion_tokens=4,
     )
-    job = Job({"taskset.py": TASKSET}, spec)
-    await machine.train(
-        TrainRequest(
-            episode="", job=job, lead_in="", seconds=SELF_TEST_SECONDS, seed=0, adapter=adapter
+    trainer = await machine.begin(spec, lead_in="", seed=0)
+    await trainer.begin(spec, EXAMPLES)
+    # The sampler serves the base model, then an adapter, then a very different one in its place.
+    await _rl_step(trainer)
+    await _rl_step(trainer)
+    for _ in range(SUPERVISED_STEPS):
+        await trainer.imitate(EXAMPLES, SUPERVISED_LR)
+    await _rl_step(trainer)
+    trained = (await machine.adapter())[weights.WEIGHTS]
+    await machine.end()
+    if not any(values.any() for key, values in weights.tensors(trained) if "lora_B" in key):
+        raise AitaiError("Training left the adapter unchanged.")
+    shift, mismatch = await machine.shift(CHATS), max(trainer.mismatches)
+    log.debug("self-test", machine=machine.name, model=model, shift=shift, mismatch=mismatch)
+    fix = f"Use prime-rl {PRIME_RL}, with the vLLM that it installs."
+    if shift < LEAST_SHIFT:
+        raise AitaiError(
+            f"vLLM ignores the adapter: a trained one moved its log-probabilities by {shift:.3f}, "
+            f"and should by over {LEAST_SHIFT}. No job would learn. {fix}"
         )
-    )
-    trained = (adapter / weights.WEIGHTS).read_bytes()
-    moved = any(values.any() for key, values in weights.tensors(trained) if "lora_B" in key)
-    if not (moved and weights.is_finite(trained)):
-        raise AitaiError("Training left the adapter unchanged, or not finite.")
-    await machine.generate(
-        GenerateRequest(
-            episode="",
-            model=model,
-            adapter=adapter,
-            chats=((Message("user", "Hello."),),),
-            lead_in="",
-            max_tokens=4,
+    if mismatch > MOST_MISMATCH:
+        raise AitaiError(
+            f"vLLM and the trainer disagree: their mismatch KL is {mismatch:.3g}, and should be "
+            f"under {MOST_MISMATCH}. vLLM may hold an old adapter, or a part of one. {fix}"
         )
-    )
+
+
+async def _rl_step(trainer: RemoteTrainer) -> None:
+    await trainer.sample(dict(enumerate(CHATS)))
+    await trainer.reinforce([(-1.0) ** n for n in range(len(CHATS))], RL_LR)

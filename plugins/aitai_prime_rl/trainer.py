@@ -14,6 +14,8 @@ class RemoteTrainer:
 
     def __init__(self, link: Link) -> None:
         self._link = link
+        self.mismatches: list[float] = []
+        """The KL divergence from the sampler to the trainer, at each step of RL that was taken."""
 
     async def begin(self, stage: SftSpec | JobSpec, examples: Sequence[Example]) -> None:
         """The machine resets its optimizer by itself, at its first step of RL."""
@@ -33,7 +35,9 @@ class RemoteTrainer:
         return {rollout: Completion(**said) for rollout, said in replies}
 
     async def reinforce(self, advantages: Sequence[float], lr: float) -> None:
-        await self._link.call("learn", None, advantages=advantages, step=self._step(lr))
+        mismatch = await self._link.call("learn", None, advantages=advantages, step=self._step(lr))
+        if mismatch is not None:
+            self.mismatches.append(mismatch)
 
     def _step(self, lr: float) -> dict[str, float]:
         return dataclasses.asdict(Step(lr, self._stage.weight_decay, self._stage.max_norm))

@@ -61,7 +61,7 @@ class Image:
         for each in (self.control, self.bin, record):
             each.mkdir(parents=True)
         self.metadata = record / "METADATA"
-        self.metadata.write_text("Name: prime-rl\nVersion: 0.8.0\n")
+        self.metadata.write_text("Name: prime-rl\nVersion: 0.7.0\n")
         self.script(
             "python",
             f"export STANDIN={self.control} PYTHONPATH={folder}/site:{STANDIN}\n"

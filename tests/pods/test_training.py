@@ -77,6 +77,8 @@ class TestOneGpu:
         [trainer] = image.seen("trainer")
         assert trainer["seed"] == request.seed
         assert all(optimizer.items() < each["settings"].items() for each in image.seen("batch"))
+        assert trainer["config"]["model"]["ac_offloading"] == "None"
+        assert trainer["config"]["model"]["optim_cpu_offload"] is False
         assert trainer["offline"] and not is_alive(trainer["pid"])
         # Each step samples from the adapter that the step before it made.
         asked = image.seen("generate")
@@ -184,8 +186,21 @@ class TestOneGpu:
         (image.control / fault).unlink()
         assert await backend.generate(asking(model)) == ["unsure", "unsure"]
 
+    @pytest.mark.parametrize(
+        ("lr", "blamed", "message"),
+        [(1e-2, JobError, "diverged"), (1e-4, InfraError, "may be ignoring the adapter")],
+    )
+    async def test_a_lasting_mismatch_is_the_machines_fault_unless_the_job_is_wild(
+        self, backend, image, model, tmp_path, lr, blamed, message
+    ):
+        (image.control / "ignores the adapter").touch()
+        reward, sizes = "return trace.last_reply == 'say'", {"batch_size": 16, "group_size": 8}
+        with pytest.raises(blamed, match=message) as caught:
+            await backend.train(training(tmp_path, model, reward, lr=lr, max_steps=9, **sizes))
+        assert "mismatch KL is 1.14" in str(caught.value) and len(image.seen("batch")) == 3
+
     async def test_an_adapter_from_elsewhere_is_used_only_if_it_fits(
-        self, backend, model, tmp_path
+        self, backend, image, model, tmp_path
     ):
         (tmp_path / "adapter_config.json").write_text('{"r": 2}')
 
@@ -230,7 +245,11 @@ async def test_each_gpu_runs_a_job_and_a_killed_worker_leaves_no_process(
 @pytest.mark.parametrize(
     ("spoil", "options", "message"),
     [
-        (lambda image: image.metadata.write_text("Name: prime-rl\nVersion: 0.9"), {}, "0.8.0"),
+        (
+            lambda image: (image.control / "unknown key").write_text("enable_lora"),
+            {},
+            r"cannot drive this prime-rl 0\.7\.0.*\nIts InferenceConfig .* enable_lora",
+        ),
         (lambda image: image.gpus(12000), {}, "Use two"),
         (lambda image: image.script("nvidia-smi", "exit 9"), {}, "No NVIDIA GPU"),
         (lambda image: None, {"gpus": ["5"]}, "has the GPUs"),
@@ -245,6 +264,23 @@ async def test_an_unfit_machine_is_refused_before_the_run(
         async with opened(backend, context(tmp_path, model)):
             pass
     assert not image.seen("inference")
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("ignores the adapter", "vLLM ignores the adapter"),
+        ("keeps its first adapter", "vLLM may hold an old adapter"),
+    ],
+)
+async def test_a_sampler_that_does_not_follow_the_trainer_fails_the_self_test(
+    image, model, tmp_path, fault, cause
+):
+    (image.control / fault).touch()
+    failure = pytest.raises(AitaiError, match=f"(?s)failed its self-test.*{cause}")
+    with installed(image) as backend, failure:
+        async with opened(backend, context(tmp_path, model)):
+            pass
 
 
 @pytest.mark.parametrize("gpus", [["0", "0"], ["0,1,2"], ["first"]])

@@ -1,4 +1,4 @@
-"""Complete configs for the programs of prime-rl 0.8.0."""
+"""Complete configs for the programs of prime-rl."""
 
 import re
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Any
 from .protocol import Spec
 
 MICRO_BATCH_TOKENS = 2048
+METRICS = "metrics.jsonl"
 
 
 def trainer(spec: Spec, model: Path, output: Path) -> dict[str, Any]:
@@ -14,6 +15,7 @@ def trainer(spec: Spec, model: Path, output: Path) -> dict[str, Any]:
     return {
         "max_steps": spec.max_steps,
         "output_dir": str(output),
+        "file_monitor": {"filename": METRICS},
         # It needs no ports, so that several workers can share a host.
         "rollout_transport": {"type": "filesystem"},
         # `trainer.py` gives the optimizer its settings, and clips the gradient, at each step.
@@ -26,6 +28,9 @@ def trainer(spec: Spec, model: Path, output: Path) -> dict[str, Any]:
             "seq_len": max(spec.seq_len, MICRO_BATCH_TOKENS),
             # Compiling would come out of each job's time limit.
             "compile": "None",
+            # A small model's activations, and an adapter's optimizer, fit on the GPU.
+            "ac_offloading": "None",
+            "optim_cpu_offload": False,
             "lora": {
                 "rank": spec.rank,
                 "alpha": spec.alpha,

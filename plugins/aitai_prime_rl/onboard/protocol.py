@@ -7,7 +7,10 @@ A request is `{"id": N, "call": NAME, ...fields}`, and an empty line is a heartb
 from dataclasses import dataclass
 from typing import Literal, TypedDict
 
-PRIME_RL = "0.8.0"
+PRIME_RL = "v0.7.1.dev102"
+"""The tag of the default image. A machine may have any version that passes `features`."""
+MOST_MISMATCH = 0.1
+"""Of the KL divergence from the sampler to the trainer, in nats a token, at temperature 1."""
 MAX_LINE_BYTES = 2**31
 DIVERGED = "Training diverged: the model's numbers are not finite. Lower trainer.optim.lr."
 

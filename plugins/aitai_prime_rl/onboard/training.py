@@ -21,13 +21,14 @@ from typing import Any
 
 import tomli_w
 
-from . import config, weights
+from . import agreement, config, weights
 from .models import Model
 from .programs import Program, free_port
 from .protocol import DIVERGED, Chat, Fault, Said, Spec, Step
 from .sampler import Prompt, SampledTokens, Sampler
 
 START_SECONDS = 300
+METRICS_SECONDS = 60
 POLL_SECONDS = 0.02
 OUT_OF_MEMORY = r"OutOfMemoryError|CUDA (error: )?out of memory"
 
@@ -44,10 +45,11 @@ class TrainerSession:
         self._run = self._folder / "output" / "run_default"
         self._replies: list[tuple[int, SampledTokens]] = []
         self._steps = self._supervised_steps = self._served = 0
+        self._mismatches: list[float] = []
+        self._highest_lr = 0.0
 
     async def start(self, gpu: str) -> None:
         """Return once the sampler and the trainer are both waiting for work."""
-        # Here, so that this slow import is not on the job's clock.
         from prime_rl import transport
 
         self._transport = transport
@@ -127,11 +129,30 @@ class TrainerSession:
         await self._step(samples, step, DIVERGED.replace("trainer.", "sft."))
         self._supervised_steps = self._steps
 
-    async def learn(self, advantages: Sequence[float], step: Step) -> None:
-        """Take one step on the replies since the last. Those with no advantage are left out."""
+    async def learn(self, advantages: Sequence[float], step: Step) -> float | None:
+        """Take one step on the replies since the last. Those with no advantage are left out.
+
+        Returns the mismatch between the trainer's probabilities of them and the sampler's.
+        """
         replies, self._replies = self._replies, []
-        if batch := [self._rl_sample(each, advantages[n]) for n, each in replies if advantages[n]]:
-            await self._step(batch, step, starts_stage=self._steps == self._supervised_steps)
+        batch = [self._rl_sample(each, advantages[n]) for n, each in replies if advantages[n]]
+        if not batch:
+            return None
+        await self._step(batch, step, starts_stage=self._steps == self._supervised_steps)
+        self._mismatches.append(mismatch := await self._mismatch())
+        agreement.require_agreement(self._mismatches, self._spec.temperature, self._highest_lr)
+        return mismatch
+
+    async def _mismatch(self) -> float:
+        """The trainer writes a step's metrics just after its adapter."""
+        path, deadline = self._run.parent / config.METRICS, time.monotonic() + METRICS_SECONDS
+        while True:
+            may_come = self._trainer.running and time.monotonic() < deadline
+            if (found := agreement.read_mismatch(path, self._steps)) is not None:
+                return found
+            if not may_come:
+                raise self._trainer.fault("wrote no metrics for a step")
+            await asyncio.sleep(POLL_SECONDS)
 
     async def adapter(self) -> dict[str, bytes]:
         if not self._steps:
@@ -152,6 +173,7 @@ class TrainerSession:
         self, samples: list[Any], step: Step, diverged: str = DIVERGED, starts_stage: bool = False
     ) -> None:
         self._steps += 1
+        self._highest_lr = max(self._highest_lr, step.lr)
         settings = dataclasses.asdict(step) | {"starts_stage": starts_stage}
         (self._folder / "step.json").write_text(json.dumps(settings), "utf-8")
         sender = self._transport.FileSystemTrainingBatchSender(self._run)

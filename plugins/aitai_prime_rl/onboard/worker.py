@@ -4,7 +4,6 @@ import asyncio
 import base64
 import contextlib
 import functools
-import importlib.metadata
 import json
 import os
 import signal
@@ -14,8 +13,8 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any, TextIO
 
-from . import gpus, models, weights
-from .protocol import MAX_LINE_BYTES, PRIME_RL, Chat, Fault, Said, Spec, Step
+from . import agreement, features, gpus, models, weights
+from .protocol import MAX_LINE_BYTES, Chat, Fault, Said, Spec, Step
 from .sampler import Prompt, Sampler
 from .training import TrainerSession
 
@@ -32,11 +31,8 @@ class Worker:
         self._training: TrainerSession | None = None
 
     async def survey(self, wanted: list[str]) -> None:
-        versions = [each.version for each in importlib.metadata.distributions(name="prime-rl")]
-        if PRIME_RL not in versions:
-            found = f"prime-rl {versions[0]}" if versions else "no prime-rl"
-            raise Fault("setup", f"{sys.executable} has {found}. Install prime-rl {PRIME_RL}.")
         self._gpus = gpus.choose(wanted)
+        await asyncio.to_thread(features.require)
 
     async def prepare(self, names: list[str]) -> dict[str, list[str]]:
         """Returns the layers of each model that can take an adapter."""
@@ -61,9 +57,9 @@ class Worker:
         assert self._training
         await self._training.teach(examples, Step(**step))
 
-    async def learn(self, advantages: list[float], step: dict[str, float]) -> None:
+    async def learn(self, advantages: list[float], step: dict[str, float]) -> float | None:
         assert self._training
-        await self._training.learn(advantages, Step(**step))
+        return await self._training.learn(advantages, Step(**step))
 
     async def adapter(self) -> dict[str, str]:
         """The trained adapter. A copy stays here, for its evaluation."""
@@ -95,6 +91,16 @@ class Worker:
         prompts = [Prompt(each, min(limit, model.context - len(each))) for each in encoded]
         replies = iter(await self._sampler.sample([p for p in prompts if p.max_tokens > 0], 0.0))
         return [model.decode(next(replies).tokens) if p.max_tokens > 0 else "" for p in prompts]
+
+    async def shift(self, name: str, chats: list[Chat]) -> float:
+        """How far the adapter that is here moves the sampler from the base model."""
+        assert self._sampler
+        model = self._fetch(name)
+        prompts = [Prompt(model.encode(each, ""), 1) for each in chats]
+        await self._sampler.serve(model, rank=weights.rank_of(self._adapter, model.layers))
+        base = await self._sampler.sample(prompts, 0.0)
+        await self._sampler.load(self._adapter)
+        return agreement.shift(base, await self._sampler.sample(prompts, 0.0))
 
     async def answer(self, id: int, call: str, **fields: object) -> None:
         try:

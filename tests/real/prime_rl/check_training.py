@@ -76,10 +76,9 @@ def anyio_backend():
 def engine_log(tmp_path, monkeypatch):
     """Puts on the PATH a GPU that is only a name, and a `prime-python` that needs none."""
     checkout, log = Path(os.environ["AITAI_PRIME_RL"]), tmp_path / "engine.jsonl"
-    (record := tmp_path / "bin" / "prime_rl.dist-info").mkdir(parents=True)
-    (record / "METADATA").write_text("Name: prime-rl\nVersion: 0.8.0\n")
+    (programs := tmp_path / "bin").mkdir()
     sources = [checkout / "src", checkout / "packages/prime-rl-configs/src"]
-    path = ":".join(map(str, [Path(__file__).with_name("cpu"), record.parent, *sources]))
+    path = ":".join(map(str, [Path(__file__).with_name("cpu"), *sources]))
     scripts = {
         "nvidia-smi": "echo 0, 46068",
         "prime-python": f"export PYTHONPATH='{path}' ENGINE_LOG='{log}'\n"
@@ -87,9 +86,9 @@ def engine_log(tmp_path, monkeypatch):
         'exec "$AITAI_PRIME_RL_PYTHON" "$@"',
     }
     for name, text in scripts.items():
-        (record.parent / name).write_text(f"#!/bin/sh\n{text}\n")
-        (record.parent / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{record.parent}:{os.environ['PATH']}")
+        (programs / name).write_text(f"#!/bin/sh\n{text}\n")
+        (programs / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{programs}:{os.environ['PATH']}")
     return log
 
 
@@ -107,6 +106,15 @@ def report(text):
 
 def test_the_backend_keeps_the_contract(tiny_model):
     check_gpu_backend(prime_rl, model=tiny_model)
+
+
+async def test_a_sampler_that_ignores_the_adapter_fails_the_self_test(
+    tiny_model, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("ENGINE_IGNORES_ADAPTERS", "1")
+    with pytest.raises(aitai.AitaiError, match="vLLM ignores the adapter"):
+        async with opened(prime_rl(), context(tmp_path, tiny_model)):
+            pass
 
 
 SEQ_LEN = 70

@@ -28,3 +28,14 @@ def note(program, **facts):
     facts["offline"] = os.environ.get("HF_HUB_OFFLINE")
     with (CONTROL / "seen").open("a") as file:
         file.write(json.dumps(facts) + "\n")
+
+
+def logprob(value):
+    """That of any token, under an adapter whose matrices B hold this value."""
+    return -0.5 - 100 * value
+
+
+class Config:
+    def __init__(self, **table):
+        if (refused := asked("unknown key")) and refused.read_text() in table:
+            raise ValueError(f"{refused.read_text()}: Extra inputs are not permitted")

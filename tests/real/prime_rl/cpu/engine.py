@@ -55,7 +55,7 @@ async def load_adapter(request):
             weights[key.replace("lora_A", "lora_B")] * settings["lora_alpha"] / settings["r"],
         )
         for key, down in weights.items()
-        if "lora_A" in key
+        if "lora_A" in key and not os.environ.get("ENGINE_IGNORES_ADAPTERS")
     }
     return web.json_response({"status": "ok"})
 

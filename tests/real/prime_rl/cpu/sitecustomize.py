@@ -1,4 +1,4 @@
-"""Lets prime-rl 0.8.0 run on a CPU. Python imports this as it starts.
+"""Lets prime-rl run on a CPU. Python imports this as it starts.
 
 The trainer's own code runs, with its tensors on the CPU in float32. Of the libraries that need a
 GPU, two functions are given plain equivalents and the rest are never called. `engine.py` takes the
@@ -22,8 +22,6 @@ EDITS = [
     ('_get_available_device_type() or "cpu"', '"cpu"'),
     ("backend=backend, timeout=timeout, device_id=device_id", '"gloo", timeout=timeout'),
     ("param_dtype=torch.bfloat16", "param_dtype=torch.float32"),
-    ("pin_memory: bool = True", "pin_memory: bool = False"),
-    ("maybe_activation_offloading(config.model.ac_offloading)", "nullcontext()"),
     ("self.gpu_peak_flops = 0", "self.gpu_peak_flops = 1"),
 ]
 CUDA_ANSWERS = {

@@ -10,10 +10,11 @@ import subprocess
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
-from prime_rl import asked, config, note
+from prime_rl import asked, config, logprob, note
+from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
-table, adapters = config(), set()
+table, adapters = config(), {}
 model = table["model"]["name"]
 tokenizer = Tokenizer.from_file(f"{model}/tokenizer.json")
 
@@ -25,7 +26,7 @@ def reply(body):
     if wanted["temperature"]:
         word = random.Random(wanted["seed"]).choice(words)
         return [*tokenizer.encode(word).ids, *wanted["stop_token_ids"]][: wanted["max_tokens"]]
-    return tokenizer.encode(words[-1] if body["model"] in adapters else "unsure").ids
+    return tokenizer.encode(words[-1] if adapters.get(body["model"]) else "unsure").ids
 
 
 class Routes(BaseHTTPRequestHandler):
@@ -41,14 +42,16 @@ class Routes(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if self.path == "/load_lora_adapter":
-            assert Path(body["lora_path"], "adapter_model.safetensors").exists()
-            adapters.add(body["lora_name"])
+            weights = load_file(Path(body["lora_path"], "adapter_model.safetensors"))
+            value = next(float(v.max()) for key, v in weights.items() if "lora_B" in key)
+            if not (asked("keeps its first adapter") and adapters):
+                adapters[body["lora_name"]] = 0 if asked("ignores the adapter") else value
             return self.send({"status": "ok"})
         assert self.path == "/inference/v1/generate" and body["model"] in {model, *adapters}
         if asked("sampler fails"):
             return self.send({"error": asked("sampler fails").read_text()}, 500)
         tokens = reply(body)
-        logprobs = {"content": [{"logprob": -0.5}] * len(tokens)}
+        logprobs = {"content": [{"logprob": logprob(adapters.get(body["model"], 0))}] * len(tokens)}
         return self.send({"choices": [{"token_ids": tokens, "logprobs": logprobs}]})
 
 

@@ -1,0 +1,3 @@
+from prime_rl import Config
+
+TrainerConfig = Config
