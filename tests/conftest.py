@@ -11,6 +11,9 @@ os.environ |= {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "TINKER_TELEMETRY": "0",
 }
+# With a key, every command would ask Runpod for pods that were left behind.
+if os.environ.get("AITAI_LIVE") != "1":
+    os.environ.pop("RUNPOD_API_KEY", None)
 # The tiny models gain nothing from threads, and lose much to them on a busy machine.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 

@@ -72,6 +72,7 @@ from aitai.types.method import RewardRequest as RewardRequest
 from aitai.types.method import advantages as advantages
 from aitai.types.money import Context as Context
 from aitai.types.money import Ledger as Ledger
+from aitai.types.money import LivePriced as LivePriced
 from aitai.types.money import Paid as Paid
 from aitai.types.money import Quote as Quote
 from aitai.types.money import Workload as Workload

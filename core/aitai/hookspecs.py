@@ -170,3 +170,8 @@ def aitai_export(folder: Path) -> WriteModel | None:
 @hookspec
 def aitai_commands() -> Sequence[click.Command]:
     """More commands for the command line."""
+
+
+@hookspec
+def aitai_notices(command: str) -> Sequence[str]:
+    """Warnings to show before any command, such as of money being lost. It must be quick."""

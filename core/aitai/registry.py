@@ -37,8 +37,8 @@ OFFERS: Mapping[str, type] = {
     "aitai_task_kinds": str,
 }
 """The hooks that are called once, and what each result is a collection of."""
-WATCHERS = ("aitai_event", "aitai_alarms")
-"""The hooks that only watch a run. An exception in one is logged, and the run goes on."""
+WATCHERS = ("aitai_event", "aitai_alarms", "aitai_notices")
+"""The hooks that only watch. An exception in one is logged, and the work goes on."""
 
 
 @attrs.frozen

@@ -3,6 +3,7 @@
 The names below are public. To add a cloud, implement `Cloud` and pass it to `rented_backend`.
 """
 
+import asyncio
 import shutil
 from collections.abc import AsyncIterator, Callable, Sequence
 from importlib.util import find_spec
@@ -17,7 +18,7 @@ from aitai_prime_rl.options import PrimeRlOptions, RentalOptions, SshOptions
 if TYPE_CHECKING:
     from aitai_prime_rl.hosts import HostsBackend
 
-__all__ = ["Cloud", "Offer", "Pod", "Refused", "RentalOptions", "rented_backend"]
+__all__ = ["Cloud", "Offer", "Pod", "Refused", "RentalOptions", "rental_checks", "rented_backend"]
 
 
 def rented_backend(cloud: Cloud, options: RentalOptions) -> Backend:
@@ -25,6 +26,14 @@ def rented_backend(cloud: Cloud, options: RentalOptions) -> Backend:
     from aitai_prime_rl.rental.backend import RentedBackend
 
     return RentedBackend(cloud, options)
+
+
+async def rental_checks(cloud: Cloud, options: RentalOptions) -> AsyncIterator[Check]:
+    """For a cloud plugin's `doctor`: each GPU type's price, or why it would be passed over."""
+    from aitai_prime_rl.rental.preflight import gpu_checks
+
+    for check in await asyncio.to_thread(list, gpu_checks(cloud, options)):
+        yield check
 
 
 def _here(options: PrimeRlOptions) -> "HostsBackend":

@@ -85,7 +85,10 @@ class Cloud(Protocol):
     def pods(self) -> Sequence[Pod]:
         """Every pod of the account that has not been terminated."""
 
-    def create(self, name: str, gpu: str, command: str, env: Mapping[str, str]) -> str:
-        """Start a pod that runs `command` with port 22 open, and return its id."""
+    def create(self, name: str, gpu: str, image: str, command: str, env: Mapping[str, str]) -> str:
+        """Start a pod that runs `command` in `image` with port 22 open, and return its id."""
+
+    def log(self, pod: str) -> str:
+        """The last lines that the pod's host and its container wrote, or "" if none are kept."""
 
     def terminate(self, pod: str) -> None: ...

@@ -6,6 +6,9 @@ from typing import Any
 import attrs
 from attrs import validators
 
+from aitai_prime_rl.onboard.protocol import PRIME_RL
+
+IMAGE = f"ghcr.io/primeintellect-ai/prime-rl:{PRIME_RL}"
 GPUS = r"\d+(?:,\d+)?"
 HOST = re.compile(
     r"(?:(?P<user>[^@\s]+)@)?(?:\[(?P<ipv6>[0-9a-fA-F:]+)\]|(?P<name>\w[\w.-]*))"
@@ -51,12 +54,12 @@ class RentalOptions:
     """The options that every cloud shares. A cloud's own options are a subclass."""
 
     gpus: tuple[str, ...] = attrs.field(
-        default=("NVIDIA A40", "NVIDIA GeForce RTX 4090"),
+        default=("NVIDIA A40", "NVIDIA RTX A6000"),
         validator=_shaped(r"[\w .-]+", '"NVIDIA A40"'),
     )
     """The cloud's ids of GPU types, the best liked first."""
     image: str = attrs.field(
-        default="ghcr.io/primeintellect-ai/prime-rl:v0.8.0",
+        default=IMAGE,
         validator=_shaped(r"[\w./:@-]+", '"ghcr.io/owner/name:tag"'),
     )
     gpu_count: int = attrs.field(default=1, validator=[validators.ge(1), validators.le(2)])

@@ -1,5 +1,7 @@
 """The user's Runpod account, through Runpod's REST API v2."""
 
+import contextlib
+import json
 import logging
 import os
 import re
@@ -19,20 +21,23 @@ DISK_GB = 80
 DISK_USD_PER_HOUR = DISK_GB * 0.10 / 730
 # The image is built on CUDA 12.8, and does not start under an older driver.
 MIN_CUDA_VERSION = "12.8"
-TIMEOUT_SECONDS = 30
+TIMEOUT_SECONDS, GLANCE_SECONDS = 30, 3
 MAX_PAUSE_SECONDS = 60
 """A rate limit that lifts within this time is waited out. A longer one fails the call."""
+LOG_LINES, LOG_QUIET_SECONDS, LOG_SECONDS = 200, 5, 15
 
 
 class Account:
     name = "Runpod"
     switch = Path(__file__).with_name("switch.py")
 
-    def __init__(self, options: RunpodOptions) -> None:
-        self._options = options
+    def __init__(self, options: RunpodOptions, *, patient: bool = True) -> None:
+        """Unless it is `patient`, a call gives up within seconds."""
+        self._options, self._longest_pause = options, MAX_PAUSE_SECONDS if patient else 0.5
         self._key = os.environ.get("RUNPOD_API_KEY", "").strip()
         url = os.environ.get("RUNPOD_API_BASE_URL", "https://api.runpod.io")
-        self._client = httpx.Client(base_url=f"{url}/v2", timeout=TIMEOUT_SECONDS)
+        timeout = TIMEOUT_SECONDS if patient else GLANCE_SECONDS
+        self._client = httpx.Client(base_url=f"{url}/v2", timeout=timeout)
         self._limited_until = 0.0
 
     def gpu_types(self) -> list[str]:
@@ -77,11 +82,11 @@ class Account:
             entries += page["pods"]
         return [_pod(each) for each in entries if each["status"] != "TERMINATED"]
 
-    def create(self, name: str, gpu: str, command: str, env: Mapping[str, str]) -> str:
+    def create(self, name: str, gpu: str, image: str, command: str, env: Mapping[str, str]) -> str:
         options = self._options
         body = {
             "name": name,
-            "image": options.image,
+            "image": image,
             "cloud": options.cloud.upper(),
             "gpu": {"id": gpu, "count": options.gpu_count, "minCudaVersion": MIN_CUDA_VERSION},
             "disk": DISK_GB,
@@ -91,18 +96,42 @@ class Account:
         }
         return str(self._request("POST", "/pods", json=body)["id"])
 
+    def log(self, pod: str) -> str:
+        """The log is a stream of server-sent events with no end, so this reads until a pause."""
+        path, lines = f"/pods/{quote(pod, safe='')}/logs", []
+        request = self._build("GET", path, params={"tail": LOG_LINES}, timeout=LOG_QUIET_SECONDS)
+        deadline = time.monotonic() + LOG_SECONDS
+        try:
+            with contextlib.closing(self._client.send(request, stream=True)) as reply:
+                if not reply.is_success:
+                    reply.read()
+                    raise self._refusal(reply, creating=False)
+                for line in reply.iter_lines():
+                    if line.startswith("data:"):
+                        event = json.loads(line.removeprefix("data:"))
+                        lines.append(f"{event['ts']} {event['source']}: {event['line']}")
+                    if time.monotonic() > deadline:
+                        break
+        except (httpx.HTTPError, ValueError, KeyError, TypeError) as error:
+            if not lines:
+                raise InfraError(f"Runpod sent no log: {type(error).__name__}: {error}") from error
+        return "\n".join(lines[-LOG_LINES:])
+
     def terminate(self, pod: str) -> None:
         self._request("DELETE", f"/pods/{quote(pod, safe='')}")
 
-    def _request(self, method: str, path: str, **content: Any) -> Any:
+    def _build(self, method: str, path: str, **content: Any) -> httpx.Request:
         if not re.fullmatch(r"[!-~]+", self._key):
             raise ConfigError(
                 "RUNPOD_API_KEY does not hold a key. Make one with read and write access under "
                 "Settings in Runpod's console, and export it."
             )
         headers = {"Authorization": f"Bearer {self._key}"}
+        return self._client.build_request(method, path, headers=headers, **content)
+
+    def _request(self, method: str, path: str, **content: Any) -> Any:
         try:
-            reply = self._send(self._client.build_request(method, path, headers=headers, **content))
+            reply = self._send(self._build(method, path, **content))
             if reply.is_success:
                 return reply.json() if method != "DELETE" else None
         except (httpx.HTTPError, ValueError) as error:
@@ -111,7 +140,7 @@ class Account:
 
     def _send(self, request: httpx.Request) -> httpx.Response:
         """Rate limits are the account's, so every thread waits for the same one to lift."""
-        deadline = time.monotonic() + MAX_PAUSE_SECONDS
+        deadline = time.monotonic() + self._longest_pause
         while self._limited_until < deadline:
             time.sleep(max(0, self._limited_until - time.monotonic()))
             if (reply := self._client.send(request)).status_code != 429:

@@ -19,7 +19,7 @@ class Prices:
 
 
 # For MODEL, as of October 2026. docs/full-size.md says where they come from.
-PRICES = Prices(prefill=0.45, cached_prefill=0.09, sample=1.335, train=1.177)
+PRICES = Prices(prefill=0.54, cached_prefill=0.108, sample=1.335, train=1.177)
 
 
 @attrs.frozen(kw_only=True)

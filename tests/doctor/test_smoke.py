@@ -13,6 +13,7 @@ from support import plugins
 from support.cli import command_tree, sets
 from support.steered import CHOSEN, Steered
 
+SMALL = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"]
 AGENT = ["start agent", "sample", "update", "save", "load", "export"]
 BEFORE, JOB = ["check keys and cost", "validate job", "start backend"], ["train job", "evaluate"]
 
@@ -29,7 +30,7 @@ class Rented(plugins.InstantBackend):
     worst = 1.0
 
     def quote(self, workload):
-        assert (workload.episodes, workload.in_flight, len(workload.models)) == (1, 1, 1)
+        assert (workload.episodes, workload.in_flight) == (1, 1)
         return api.Quote(expected_usd=0.1, episode_usd=self.worst)
 
     async def preflight(self, workload):
@@ -87,6 +88,17 @@ def test_each_stage_of_the_reference_job_is_cut_to_two_steps(steered, family):
     assert steered.smoke(family)[0].exit_code == 0
     assert {stage.max_steps for stage in (specs[0], specs[0].sft) if stage} <= {0, 2}
     assert bool(specs[0].sft) == (family == "lookup")
+
+
+def test_every_base_model_is_loaded(steered):
+    async def generate(request):
+        if request.model == SMALL[1]:
+            raise api.InfraError("It is not on the Hub.")
+        return await real(request)
+
+    real, steered.backend.generate = steered.backend.generate, generate
+    _, report = steered.smoke("lookup")
+    assert [each["name"] for each in report["stages"] if not each["passed"]] == [f"load {SMALL[1]}"]
 
 
 def test_nothing_starts_if_the_worst_case_is_over_three_dollars(steered):

@@ -8,6 +8,7 @@ it. `scripts/check-real runpod` runs the tests so.
 """
 
 import contextlib
+import hashlib
 import json
 import math
 import os
@@ -61,6 +62,10 @@ SCHEMA = graphql.build_schema("""
 """)
 
 
+def digest(manifest):
+    return f"sha256:{hashlib.sha256(manifest.encode()).hexdigest()}"
+
+
 class Problem(Exception):
     """A status, and its detail. With no detail, the reply is a proxy's page of HTML."""
 
@@ -106,6 +111,11 @@ class Pod:
             "createdAt": "2026-01-01T00:00:00Z",
         }
 
+    def log(self):
+        lines = ["create container", f"trouble: {self.fault}"]
+        events = ({"ts": "2026-01-01T00:00:00Z", "source": "system", "line": e} for e in lines)
+        return "".join(f"id: {each['ts']}\ndata: {json.dumps(each)}\n\n" for each in events)
+
     def hidden(self):
         if self.fault == "listed late" and self.listings < 4:
             self.listings += 1
@@ -145,7 +155,10 @@ class Cloud:
         self._starter = ThreadPoolExecutor(1)
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), type("H", (Handler,), {"cloud": self}))
         self.url = f"http://127.0.0.1:{self._server.server_port}"
-        self.image = f"127.0.0.1:{self._server.server_port}/prime-rl:v0.8.0"
+        self.image = f"127.0.0.1:{self._server.server_port}/prime-rl:v1"
+        self.manifests = {"v1": "first build"}
+        """By tag. With None, the registry is down."""
+        self.logs_stay_open = False
         self.environment = {"RUNPOD_API_BASE_URL": self.url, "RUNPOD_API_KEY": KEY}
         threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
 
@@ -211,6 +224,8 @@ class Cloud:
                 return 200, self._stop(self._find(id, key, "rest stop")).entry()
             case _ if key != KEY:
                 raise Problem(403, "A pod's key is for that pod alone.")
+            case "GET", "pods", id, "logs":
+                return 200, self._find(id, key, "rest read").log()
             case "GET", "pods":
                 return 200, self._page(query.get("cursor"))
             case "POST", "pods":
@@ -318,6 +333,8 @@ class Handler(BaseHTTPRequestHandler):
         key = self.headers.get("Authorization", "").removeprefix("Bearer ")
         if url.path == "/token":
             self.reply(200, {"token": "anonymous"})
+        elif "/manifests/" in url.path:
+            self.manifest(url.path.removeprefix("/v2/prime-rl/manifests/"), key)
         elif url.path == "/graphql" and self.cloud.graphql:
             self.reply(200, self.cloud.execute(body["query"], key))
         elif url.path == "/graphql":
@@ -332,10 +349,17 @@ class Handler(BaseHTTPRequestHandler):
                 self.reply(status, reply, Retry_After=self.cloud.retry_after())
             elif "no answer" not in str(fault):
                 self.reply(status, reply)
+            if url.path.endswith("/logs") and self.cloud.logs_stay_open:
+                self.rfile.read(1)
 
     do_GET = do_POST = do_DELETE = serve
 
-    def do_HEAD(self):
-        if self.headers["Authorization"] != "Bearer anonymous":
+    def manifest(self, reference, token):
+        if self.cloud.manifests is None:
+            return self.reply(503)
+        if token != "anonymous":
             return self.reply(401, WWW_Authenticate=f'Bearer realm="{self.cloud.url}/token"')
-        return self.reply(200 if self.path == "/v2/prime-rl/manifests/v0.8.0" else 404)
+        for tag, manifest in self.cloud.manifests.items():
+            if reference in (tag, digest(manifest)):
+                return self.reply(200, manifest, Docker_Content_Digest=digest(manifest))
+        return self.reply(404)

@@ -90,6 +90,7 @@ class Image:
         steps += [f"exec {command}"]
         namespaces = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
         own = {"PATH": f"{self.bin}:/usr/sbin:/usr/bin:/sbin:/bin", "TMPDIR": "/run/tmp"}
+        own["HF_HUB_DOWNLOAD_TIMEOUT"] = "300"
         with (self.folder / "containers.log").open("a") as log:
             return subprocess.Popen(
                 ["setpriv", "--pdeathsig", "KILL", *namespaces, "sh", "-ec", "\n".join(steps)],

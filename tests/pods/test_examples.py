@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from aitai import load_setup
+from aitai_runpod.account import DISK_USD_PER_HOUR
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -22,6 +25,13 @@ def test_a_dry_run_needs_no_key_and_the_budget_covers_the_estimate(aitai, name, 
     plan = aitai.json("run", EXAMPLES / f"{name}.toml", "--dry-run", env=keys)
     assert set(plan["quotes"]) == paid
     assert plan["config"]["budget_usd"] >= max(plan["expected_usd"], plan["least_budget_usd"]) > 0
+
+
+@pytest.mark.parametrize("name", ["reproduce", "pilot", "local-runpod"])
+def test_an_example_can_rent_an_a40_at_the_price_of_october_2026(name):
+    settings = load_setup(EXAMPLES / f"{name}.toml").settings
+    assert "NVIDIA A40" in settings["backend.gpus"]
+    assert settings["backend.max_usd_per_hour"] >= 0.59 + DISK_USD_PER_HOUR
 
 
 @pytest.mark.live

@@ -6,14 +6,14 @@ import time
 
 import pytest
 
-from pods.cloud import KEY
+from pods.cloud import A40, KEY, RTX
 from support.cli import sets
 from support.plugins import QUICK
 from tinkering.agent import bill, newest, settings
 
 
 def on_runpod(cloud):
-    options = {"name": "runpod", "image": cloud.image, "max_pods": 1}
+    options = {"name": "runpod", "image": cloud.image, "gpus": [A40, RTX], "max_pods": 1}
     options |= {"boot_minutes": 1, "idle_minutes": 0.25}
     return {f"backend.{key}": value for key, value in options.items()}
 

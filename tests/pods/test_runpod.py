@@ -12,11 +12,13 @@ import pytest
 import structlog
 from click.testing import CliRunner
 
-from aitai import AitaiError, ConfigError, Paid, Workload, create_plugin
+from aitai import AitaiError, ConfigError, Paid, Workload, create_plugin, load_setup
 from aitai.testing import check_gpu_backend
+from aitai_prime_rl.renters import new_renter
 from aitai_runpod import aitai_commands
-from pods.cloud import A40, KEY, RTX
+from pods.cloud import A40, KEY, RTX, digest
 from pods.work import context, opened, until
+from support.cli import call, sets
 from support.guides import ROOT
 
 pytestmark = pytest.mark.anyio
@@ -25,7 +27,7 @@ SWITCH = ROOT / "plugins/aitai_runpod/switch.py"
 
 
 def backend(cloud, **options):
-    table = {"image": cloud.image, "boot_minutes": 2, **options}
+    table = {"image": cloud.image, "gpus": [A40, RTX], "boot_minutes": 2, **options}
     return create_plugin("gpu_backend", "runpod", **table)
 
 
@@ -42,9 +44,10 @@ async def refused(chosen, run, message):
     assert KEY not in str(caught.value)
 
 
-def test_the_backend_keeps_the_contract(cloud, model):
+def test_the_backend_keeps_the_contract(cloud, image, model):
     check_gpu_backend(lambda: backend(cloud, max_pods=1), model=model, job_tables=["sft"])
     assert not cloud.alive and cloud.pods[0].request["gpu"]["minCudaVersion"] == "12.8"
+    assert image.seen("inference")[0]["download_seconds"] == "300", "The image's own time-out."
 
 
 async def test_pods_that_never_become_ready_are_ended_and_paid_for(cloud, model, tmp_path):
@@ -54,6 +57,74 @@ async def test_pods_that_never_become_ready_are_ended_and_paid_for(cloud, model,
     await refused(chosen, run, "5 machines in a row failed")
     assert (len(cloud.pods), cloud.alive, cloud.most_at_once) == (5, [], 1)
     assert cloud.bill() <= run.ledger.total(None) <= chosen.quote(workload(model)).standing_usd
+
+
+async def test_a_pod_that_does_not_start_leaves_its_log(cloud, model, tmp_path, monkeypatch):
+    monkeypatch.setattr("aitai_runpod.account.LOG_QUIET_SECONDS", 1)
+    cloud.script += ["ERROR", "no credit"]
+    cloud.logs_stay_open = True
+    with structlog.testing.capture_logs() as logs:
+        await refused(backend(cloud, boot_minutes=0.2), context(tmp_path, model), "more credit")
+    events = {each["event"]: each for each in logs}
+    assert "system: create container\n" in events["pod log"]["text"]
+    error = events["machine did not start"]["error"]
+    assert "state ERROR" in error and error.endswith("trouble: ERROR") and not cloud.alive
+
+
+async def test_an_image_that_is_not_known_to_exist_is_not_rented(cloud, model, tmp_path):
+    run = context(tmp_path, model)
+    await refused(backend(cloud, image=f"{cloud.image}0"), run, "missing or private")
+    cloud.manifests = None
+    await refused(backend(cloud), run, "did not say whether.*503")
+    assert cloud.requests == []
+    cloud.script += ["no credit"]
+    await refused(backend(cloud, image=f"{cloud.image}@{digest('any')}"), run, "more credit")
+
+
+async def test_a_run_keeps_its_images_digest_though_the_tag_moves(cloud, model, tmp_path):
+    asked = []
+    cloud.on_create = lambda request: asked.append(request["image"])
+    for run in "one", "one", "another":
+        cloud.script += ["no credit"]
+        await refused(backend(cloud), context(tmp_path / run, model), "more credit")
+        cloud.manifests = {"v1": "second build", "old": "first build"}
+    builds = ["first build", "first build", "second build"]
+    assert asked == [f"{cloud.image}@{digest(each)}" for each in builds]
+
+
+async def test_a_cap_under_a_price_is_shown_with_both_figures(cloud, model):
+    cloud.prices = {A40: 0.59, RTX: 0.89}
+    setup = load_setup(ROOT / "examples/reproduce.toml", {"backend.gpus": [A40, RTX]})
+    details = {each.name: each.detail async for each in setup.doctor()}
+    assert details[A40] == "It costs $0.601 an hour with its disk."
+    assert "passed over: it costs $0.901" in details[RTX] and "is 0.75" in details[RTX]
+    [problem] = await backend(cloud, max_usd_per_hour=0.6).preflight(workload(model))
+    assert "No pod can be rented" in problem and "$0.601" in problem and "is 0.6;" in problem
+
+
+def test_with_a_key_the_estimate_uses_the_price_of_the_gpu_that_would_be_rented(cloud, monkeypatch):
+    def plan():
+        example, flags = ROOT / "examples/reproduce.toml", sets({"backend.gpus": [A40, RTX]})
+        return json.loads(call("run", example, "--dry-run", "--json", *flags).stdout)
+
+    cloud.prices, cloud.sold_out = {A40: 0.2, RTX: 0.289}, {A40}
+    live = plan()
+    monkeypatch.delenv("RUNPOD_API_KEY")
+    guessed = plan()
+    one, other = (each["quotes"]["backend"] for each in (live, guessed))
+    assert one["expected_usd"] == pytest.approx(other["expected_usd"] / 2, rel=1e-3)
+    assert RTX in one["basis"] and live["least_budget_usd"] == guessed["least_budget_usd"]
+
+
+def test_any_command_tells_of_the_pods_of_a_dead_run(cloud):
+    with new_renter() as dead:
+        pass
+    with new_renter() as live:
+        left, *_ = (cloud.add(f"aitai-run1-{each}-1") for each in (dead, live, "0123abcd"))
+        told = call("family", "list").stderr
+        assert f"$0.41 an hour for pods that no run is using: {left.name}. End" in told
+        cloud.outage = 1
+        assert "Runpod" not in call("family", "list").stderr
 
 
 async def test_a_pod_is_recorded_before_it_is_asked_for_and_gets_no_account_key(
@@ -72,7 +143,7 @@ async def test_a_pod_is_recorded_before_it_is_asked_for_and_gets_no_account_key(
 async def test_a_long_want_of_gpus_within_the_ceiling_stops_the_run(cloud, model, tmp_path):
     cloud.script += ["no capacity"] * 1000
     chosen = backend(cloud, boot_minutes=0.005, max_usd_per_hour=0.5)
-    await refused(chosen, context(tmp_path, model), "no longer any.*4090: not offered within")
+    await refused(chosen, context(tmp_path, model), r"no longer any.*4090: it costs \$0.701")
     assert cloud.pods == []
 
 
@@ -196,7 +267,7 @@ async def test_preflight_names_each_problem_and_rents_nothing(cloud, model):
     cloud.balance = 0
     assert await backend(cloud).preflight(workload(model)) == [], "Only GraphQL tells the balance."
     cloud.balance, cloud.graphql = 0.1, True
-    chosen = backend(cloud, gpus=["A40"], image=cloud.image.replace("0.8.0", "0.8"))
+    chosen = backend(cloud, gpus=["A40"], image=cloud.image.replace(":v1", ":v2"))
     credit, gpu, image = await chosen.preflight(workload(model))
     assert "$0.10" in credit and A40 in gpu and "missing or private" in image
     cloud.balance, cloud.sold_out = 9, {A40}
@@ -285,7 +356,7 @@ def test_the_plugin_loads_no_library_until_needed_and_then_leaves_logging_alone(
 import asyncio, logging, sys, aitai_runpod
 assert not {{"runpod", "asyncssh"}} & set(sys.modules)
 from aitai import Workload, create_plugin
-backend = create_plugin("gpu_backend", "runpod", image={cloud.image!r})
+backend = create_plugin("gpu_backend", "runpod", image={cloud.image!r}, gpus=[{A40!r}])
 assert asyncio.run(backend.preflight({workload(model)!r})) == []
 assert "runpod" in sys.modules and not logging.root.handlers
 """

@@ -14,4 +14,4 @@ def test_a_published_price_above_the_configured_one_is_charged(monkeypatch, tmp_
     monkeypatch.delenv("TINKER_BASE_URL", raising=False)
     monkeypatch.setattr(cost_estimation, "PRICING_URL", listed.as_uri())
     prices = money.current_prices(Options())
-    assert (prices.prefill, prices.sample) == (0.45, 9)
+    assert (prices.prefill, prices.sample) == (0.54, 9)

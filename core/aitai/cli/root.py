@@ -62,8 +62,11 @@ def _explain(error: BaseException) -> str:
 @click.group(cls=Root, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="aitai")
 @click.option("--verbose", is_flag=True, expose_value=False, help="Show all logs, and tracebacks.")
-def root() -> None:
+@click.pass_context
+def root(context: click.Context) -> None:
     """Train an agent to write RL training jobs for smaller models."""
+    for notice in installed().collect("aitai_notices", command=context.invoked_subcommand):
+        echo(redact(f"warning: {notice}"), err=True)
 
 
 def _stop(number: int, frame: object) -> None:

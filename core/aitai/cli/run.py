@@ -7,6 +7,7 @@ import attrs
 import click
 
 from aitai.api import train_agent
+from aitai.blocking import block_on
 from aitai.cli.outcome import show_outcome
 from aitai.cli.shared import json_option, print_json, set_option
 from aitai.cli.status import show_status
@@ -72,7 +73,7 @@ def run(
 
 
 def _show_plan(plan: Orchestrator, as_json: bool) -> None:
-    config, work, price = plan.setup.config_table, plan.workload, plan.price
+    config, work, price = plan.setup.config_table, plan.workload, block_on(plan.live_price())
     if as_json:
         print_json(
             {

@@ -26,8 +26,8 @@ from aitai.run.orchestrator import Orchestrator
 from aitai.run.setup import Setup, load_setup
 from aitai.store.folders import new_folder
 from aitai.tasks.instance import TaskInstance
-from aitai.types.backend import Job
-from aitai.types.policy import Exporter, PolicyTrainer, Trajectory, Turn
+from aitai.types.backend import Backend, GenerateRequest, Job
+from aitai.types.policy import Exporter, Message, PolicyTrainer, Trajectory, Turn
 
 MOST_USD = 3.0
 JOB_STEPS, JOB_SECONDS = 2, 600
@@ -48,7 +48,8 @@ def smoke(config: Path | None, settings: tuple[str, ...], as_json: bool) -> None
     """Try every part that CONFIG names, for real, for at most $3.
 
     The agent samples, updates, saves, loads and exports once. The backend starts one machine,
-    trains and evaluates a short reference job, and lets the machine end itself.
+    trains and evaluates a short reference job, loads every other base model, and lets the machine
+    end itself.
     """
     setup, stages, log = _smallest(config, settings), Stages(), _keep_log()
     with tempfile.TemporaryDirectory(prefix="aitai-") as scratch:
@@ -85,15 +86,15 @@ def smoke(config: Path | None, settings: tuple[str, ...], as_json: bool) -> None
 
 
 def _smallest(config: Path | None, settings: Sequence[str]) -> Setup:
-    """The config, with one short turn, one base model, a short time limit and the cap."""
+    """The config, with one short turn, a short time limit, the cap, and all families' models."""
     given = load_setup(config, settings)
-    limits = given.task(given.train_families[0], 0).task.limits
+    limits = [each.task.limits for each in given.first_tasks()]
     small = {
         "budget_usd": min(MOST_USD, given.settings.get("budget_usd", MOST_USD)),
         "episode.max_turns": 1,
         "episode.max_tokens": TURN_TOKENS,
-        "tasks.models": limits.models[:1],
-        "tasks.seconds": min(limits.seconds, JOB_SECONDS),
+        "tasks.models": list(dict.fromkeys(model for each in limits for model in each.models)),
+        "tasks.seconds": min(limits[0].seconds, JOB_SECONDS),
     }
     kept = {key: value for key, value in given.settings.items() if not key.startswith("episode.")}
     return load_setup(None, kept | small)
@@ -102,6 +103,9 @@ def _smallest(config: Path | None, settings: Sequence[str]) -> Setup:
 async def _pass(setup: Setup, stages: Stages, folder: Path) -> None:
     instance = setup.task(setup.train_families[0], 0)
     orchestrator = Orchestrator(setup, [instance], 1)
+    work = orchestrator.workload
+    # Loading another model is priced as a call for samples.
+    orchestrator.workload = attrs.evolve(work, samples=work.samples + len(work.models) - 1)
     with stages.stage("check keys and cost"):
         price = orchestrator.price
         if price.most_usd > (cap := setup.settings["budget_usd"]):
@@ -127,8 +131,20 @@ async def _pass(setup: Setup, stages: Stages, folder: Path) -> None:
         if episode.job.status != "ok":
             with stages.stage(stages.failed.name if stages.failed else "train job"):
                 raise AitaiError(str(episode.job.error))
+        for model in (each for each in work.models if each != job.spec.model):
+            with stages.stage(f"load {model}"):
+                await _load(backend.plugin, model)
         if hasattr(backend.plugin, "test_shutdown"):
             await backend.test_shutdown()
+
+
+async def _load(backend: Backend, model: str) -> None:
+    chats = ((Message("user", "Hello."),),)
+    await backend.generate(
+        GenerateRequest(
+            episode="reference", model=model, adapter=None, chats=chats, lead_in="", max_tokens=1
+        )
+    )
 
 
 async def _short_job(orchestrator: Orchestrator, instance: TaskInstance) -> Job:

@@ -25,7 +25,7 @@ from aitai.store.writer import RunWriter, open_store
 from aitai.tasks.instance import TaskInstance
 from aitai.types.backend import Backend, Job
 from aitai.types.events import Episode
-from aitai.types.money import Context
+from aitai.types.money import Context, LivePriced
 from aitai.types.policy import Policy, PolicyTrainer
 from aitai.types.sandbox import SandboxExecutor
 from aitai.types.tasks import Item
@@ -70,6 +70,13 @@ class Orchestrator:
 
     @functools.cached_property
     def price(self) -> Price:
+        return Price(self.setup.config, self.plugins, self.workload)
+
+    async def live_price(self) -> Price:
+        """`price`, with its estimates at what the services ask today."""
+        for plugin in self.plugins.values():
+            if isinstance(plugin, LivePriced):
+                await plugin.fetch_prices()
         return Price(self.setup.config, self.plugins, self.workload)
 
     async def sandbox(self) -> tuple[str, SandboxExecutor]:

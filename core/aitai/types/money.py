@@ -72,3 +72,11 @@ class Paid(Protocol):
 
     async def preflight(self, workload: Workload) -> Sequence[str]:
         """Check keys, models and supply without spending. Return each problem, with its fix."""
+
+
+@runtime_checkable
+class LivePriced(Protocol):
+    """A `Paid` plugin whose service tells its prices."""
+
+    async def fetch_prices(self) -> None:
+        """Have `quote` estimate by today's prices, if they can be had. Its bounds do not change."""

@@ -13,6 +13,7 @@ import structlog
 
 from aitai import (
     AitaiError,
+    ConfigError,
     Context,
     GenerateRequest,
     InfraError,
@@ -25,7 +26,7 @@ from aitai_prime_rl.cloud import Cloud
 from aitai_prime_rl.machine import Machine
 from aitai_prime_rl.options import RentalOptions
 from aitai_prime_rl.pool import Pool, Unwanted
-from aitai_prime_rl.rental import preflight
+from aitai_prime_rl.rental import image, preflight, supply
 from aitai_prime_rl.rental.fleet import Fleet, NoSupply
 from aitai_prime_rl.rental.quote import quote
 from aitai_prime_rl.selftest import self_test
@@ -35,6 +36,7 @@ log = structlog.get_logger()
 
 COMMAND = "bash -c 'printenv AITAI_BOOT | base64 -d | python -'"
 SUPPLY_WAIT_IN_BOOTS = 3
+LOG_LINES_IN_ERROR = 10
 
 
 def _new_key() -> asyncssh.SSHKey:
@@ -61,9 +63,22 @@ class RentedBackend:
         self._tested = False
         self._serving: dict[str, _Keys] = {}
         self._abandoned: str | None = None
+        self._live: tuple[str, float] | None = None
 
     def quote(self, workload: Workload) -> Quote:
-        return quote(self._cloud.name, self._options, workload)
+        return quote(self._cloud.name, self._options, workload, self._live)
+
+    async def fetch_prices(self) -> None:
+        try:
+            self._live = await asyncio.to_thread(supply.first_choice, self._cloud, self._options)
+        except ConfigError:
+            # With no key there is no price to be had, and an estimate needs none.
+            pass
+        except AitaiError as error:
+            log.warning("the estimate does not use today's price", error=str(error))
+        else:
+            if not self._live:
+                log.warning("no GPU type can be rented now; `aitai doctor` says why")
 
     async def preflight(self, workload: Workload) -> Sequence[str]:
         return await asyncio.to_thread(
@@ -72,6 +87,10 @@ class RentedBackend:
 
     async def open(self, context: Context) -> None:
         self._context = context
+        self._image = await asyncio.to_thread(
+            image.pinned_for_run, self._options.image, context.folder
+        )
+        log.info("image pinned", image=self._image)
         self._fleet = Fleet(self._cloud, self._options, context, self._pool.stop)
         await self._fleet.open()
         await self._pool.open()
@@ -124,7 +143,10 @@ class RentedBackend:
         try:
             async with contextlib.AsyncExitStack() as stack:
                 stack.callback(self._release, fleet, name)
-                machine = await self._boot(fleet, name, keys, stack)
+                try:
+                    machine = await self._boot(fleet, name, keys, stack)
+                except AitaiError as error:
+                    raise await _with_log(error, fleet, name) from None
                 if not self._tested:
                     await self_test(machine, self._context.models)
                     self._tested = True
@@ -182,7 +204,7 @@ class RentedBackend:
         began, warned = time.monotonic(), False
         while wanted():
             try:
-                return await fleet.create(COMMAND, env)
+                return await fleet.create(self._image, COMMAND, env)
             except NoSupply as error:
                 # Waiting is free, and so goes on for as long as other pods do the work.
                 if any(rental.id for rental in fleet.meter.rentals.values()):
@@ -192,8 +214,8 @@ class RentedBackend:
                 ) > SUPPLY_WAIT_IN_BOOTS * self._boot_seconds:
                     raise AitaiError(
                         f"{self._cloud.name} had no pod to rent for {waited / 60:.0f} minutes "
-                        f"({error}). Use --resume later. Or start a new run from this one's latest "
-                        "checkpoint, with more backend.gpus or a higher backend.max_usd_per_hour."
+                        f"({error}). Use --resume later, or now with more backend.gpus or a higher "
+                        "backend.max_usd_per_hour."
                     ) from error
                 if not warned:
                     log.warning("waiting for a GPU", reason=str(error))
@@ -232,6 +254,15 @@ class RentedBackend:
                 except (OSError, asyncssh.Error) as error:
                     trouble = f"refuses SSH ({str(error) or 'no answer'})"
         raise InfraError(f"{name} {trouble}.")
+
+
+async def _with_log(error: AitaiError, fleet: Fleet, name: str) -> AitaiError:
+    """The same error, with the end of the pod's log. The run's own log gets all that came."""
+    if not (text := await fleet.log_of(name)):
+        return error
+    log.debug("pod log", pod=name, text=text)
+    lines = [line[:300] for line in text.splitlines()[-LOG_LINES_IN_ERROR:]]
+    return type(error)("\n".join([str(error), "The pod's log ends:", *lines]))
 
 
 async def _switch_failure(connection: asyncssh.SSHClientConnection, name: str) -> str | None:

@@ -15,7 +15,10 @@ import traceback
 from pathlib import Path
 
 # An SSH session does not inherit the image's environment.
-INHERITED = ("PATH", "LD_LIBRARY_PATH", "CUDA_HOME", "UCX_HOME", "TMPDIR", "HF_ENDPOINT")
+INHERITED = (
+    *("PATH", "LD_LIBRARY_PATH", "CUDA_HOME", "UCX_HOME", "TMPDIR"),
+    *("HF_ENDPOINT", "HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"),
+)
 
 
 def switch(action: str, log: Path) -> None:

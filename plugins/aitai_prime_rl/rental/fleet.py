@@ -19,6 +19,7 @@ import structlog
 from aitai import AitaiError, Context, InfraError
 from aitai_prime_rl.cloud import Cloud, Offer, Pod, Refused, renter_of
 from aitai_prime_rl.options import RentalOptions
+from aitai_prime_rl.rental import supply
 from aitai_prime_rl.rental.meter import Meter
 from aitai_prime_rl.renters import new_renter
 
@@ -27,6 +28,7 @@ log = structlog.get_logger()
 T = TypeVar("T")
 
 CHARGE_SECONDS = 60
+LOG_SECONDS = 30
 
 
 class NoSupply(InfraError):
@@ -53,6 +55,7 @@ class Fleet:
         self._creating: set[str] = set()
         self._asked: dict[str, float] = {}
         self._ended: set[str] = set()
+        self._fallbacks: set[str] = set()
         self._watching: asyncio.Task[None] | None = None
         self._pricing = asyncio.Lock()
         self._offers: dict[str, Offer | str] = {}
@@ -91,14 +94,19 @@ class Fleet:
             latest = rental.paid_until + CHARGE_SECONDS + minutes * 60
             self.meter.stop(name, min(time.time(), latest))
 
-    async def create(self, command: str, env: Mapping[str, str]) -> str:
+    async def create(self, image: str, command: str, env: Mapping[str, str]) -> str:
         """Ask for the best-liked GPU within the ceiling. The pod is held until `release`."""
         reasons = []
         for gpu in self._options.gpus:
             try:
-                return await self._create(gpu, await self._price(gpu), command, env)
+                name = await self._create(gpu, await self._price(gpu), image, command, env)
             except InfraError as error:
                 reasons.append(f"{gpu}: {error}")
+                continue
+            if reasons and gpu not in self._fallbacks:
+                self._fallbacks.add(gpu)
+                log.warning("renting a less liked GPU", gpu=gpu, reason="; ".join(reasons))
+            return name
         raise NoSupply("; ".join(reasons))
 
     async def _price(self, gpu: str) -> float:
@@ -109,13 +117,13 @@ class Fleet:
                 self._offer_expires[gpu] = time.monotonic() + self.supply_seconds
         if isinstance(offer := self._offers[gpu], str):
             raise Refused(offer)
-        if offer.usd_per_hour is None or offer.usd_per_hour > self._options.max_usd_per_hour:
-            raise Refused("not offered within backend.max_usd_per_hour")
-        if not offer.in_stock:
-            raise Refused("out of stock")
+        if (reason := supply.obstacle(offer, self._options)) or offer.usd_per_hour is None:
+            raise Refused(f"it {reason}")
         return offer.usd_per_hour
 
-    async def _create(self, gpu: str, price: float, command: str, env: Mapping[str, str]) -> str:
+    async def _create(
+        self, gpu: str, price: float, image: str, command: str, env: Mapping[str, str]
+    ) -> str:
         name = f"aitai-{self._run}-{self._renter}-{len(self._asked) + 1}"
         self._asked[name] = time.time()
         rental = self.meter.start(name, price, self._asked[name])
@@ -136,7 +144,7 @@ class Fleet:
                 self._offers[gpu] = str(error)
                 self.meter.stop(name, ended=0)
 
-        asking = self._ask(self._cloud.create, name, gpu, command, env)
+        asking = self._ask(self._cloud.create, name, gpu, image, command, env)
         asking.add_done_callback(settle)
         try:
             # The request goes on though the caller be cancelled, and its outcome must be recorded.
@@ -146,6 +154,15 @@ class Fleet:
                 self._held.discard(name)
                 raise
         return name
+
+    async def log_of(self, name: str) -> str:
+        """The end of a pod's log, or nothing if it cannot be had. It is lost with the pod."""
+        if (rental := self.meter.rentals.get(name)) and rental.id:
+            try:
+                return await asyncio.wait_for(self._ask(self._cloud.log, rental.id), LOG_SECONDS)
+            except (AitaiError, TimeoutError) as error:
+                log.warning("could not fetch a pod's log", pod=name, error=str(error))
+        return ""
 
     def release(self, name: str) -> None:
         self._held.discard(name)

@@ -1,12 +1,13 @@
-"""What a workload costs on rented pods, worked out with no key and no network."""
+"""What a workload costs on rented pods."""
 
 from aitai import Quote, Workload
 from aitai_prime_rl import limits
 from aitai_prime_rl.options import RentalOptions
 
-# Guesses, for the estimate alone. The bounds use the ceiling and the deadlines. At the full level
-# they give $0.15 a job, where ai-trains-ai reported $0.13 to $0.30.
-TYPICAL_USD_PER_GPU_HOUR = 0.45
+# For the estimate alone. The bounds use the ceiling and the deadlines. At the full level these
+# give $0.21 a job, where ai-trains-ai reported $0.13 to $0.30.
+TYPICAL_USD_PER_GPU_HOUR = 0.60
+"""Runpod's A40 with its disk, in October 2026."""
 TYPICAL_SHARE_OF_LIMIT = 0.7
 TYPICAL_OVERHEAD_SECONDS = 180
 TYPICAL_BOOT_SECONDS = 600
@@ -14,7 +15,10 @@ TYPICAL_BOOT_SECONDS = 600
 ENDING_SECONDS = 60
 
 
-def quote(cloud: str, options: RentalOptions, workload: Workload) -> Quote:
+def quote(
+    cloud: str, options: RentalOptions, workload: Workload, live: tuple[str, float] | None
+) -> Quote:
+    """`live` is the GPU type that would be rented now and its price, if those are known."""
     pods = min(options.max_pods, workload.in_flight)
     boot, idle = options.boot_minutes * 60, options.idle_minutes * 60
     # Each adapter is scored, and the base model. A research episode does both again at its end.
@@ -28,6 +32,7 @@ def quote(cloud: str, options: RentalOptions, workload: Workload) -> Quote:
     standing = (pods + limits.MAX_FAILED_BOOTS - 1) * (boot + ENDING_SECONDS) + pods * idle
     standing += len(workload.models) * limits.SELF_TEST_SECONDS
     price = min(options.max_usd_per_hour, TYPICAL_USD_PER_GPU_HOUR * options.gpu_count)
+    source, price = (f"today's price of the {live[0]}", live[1]) if live else ("a guess", price)
     job = TYPICAL_SHARE_OF_LIMIT * workload.job_seconds + TYPICAL_OVERHEAD_SECONDS
     expected = workload.episodes * jobs * job + pods * (min(boot, TYPICAL_BOOT_SECONDS) + idle)
     return Quote(
@@ -35,8 +40,8 @@ def quote(cloud: str, options: RentalOptions, workload: Workload) -> Quote:
         episode_usd=episode * options.max_usd_per_hour / 3600,
         standing_usd=standing * options.max_usd_per_hour / 3600,
         basis=(
-            f"{cloud}: up to {pods} pods. The estimate assumes ${price:.2f} an hour and "
-            f"{job / 60:.0f} minutes for every job. The bounds assume the ceiling of "
+            f"{cloud}: up to {pods} pods. The estimate assumes ${price:.2f} an hour, which is "
+            f"{source}, and {job / 60:.0f} minutes for every job. The bounds assume the ceiling of "
             f"${options.max_usd_per_hour:.2f} an hour, and that every deadline is used up."
         ),
     )

@@ -26,6 +26,7 @@ def asked(name):
 def note(program, **facts):
     facts |= {"program": program, "pid": os.getpid(), "gpu": os.environ["CUDA_VISIBLE_DEVICES"]}
     facts["offline"] = os.environ.get("HF_HUB_OFFLINE")
+    facts["download_seconds"] = os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT")
     with (CONTROL / "seen").open("a") as file:
         file.write(json.dumps(facts) + "\n")
 
