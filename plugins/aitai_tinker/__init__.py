@@ -14,9 +14,9 @@ def _missing() -> str | None:
 
 
 def _create(options: Options) -> PolicyTrainer:
-    from aitai_tinker.policy import TinkerPolicy
+    from aitai_tinker.lasting import LastingPolicy
 
-    return TinkerPolicy(options)
+    return LastingPolicy(options)
 
 
 @hookimpl

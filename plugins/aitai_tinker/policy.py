@@ -31,7 +31,7 @@ from aitai import (
 from aitai_tinker import batch, checkpoints, money, preflight
 from aitai_tinker.chat import Chat
 from aitai_tinker.options import Options
-from aitai_tinker.service import address, asking, detached
+from aitai_tinker.service import SessionState, address, asking, detached, session_state
 
 log = structlog.get_logger()
 
@@ -51,6 +51,7 @@ class TinkerPolicy:
     def __init__(self, options: Options) -> None:
         self._options, self._parameters = options, money.parameters(options)
         self._service: tinker.ServiceClient | None = None
+        self._unclosed: list[tinker.ServiceClient] = []
         self._training: tinker.TrainingClient | None = None
         self._sampler: Sampler | None = None
         self._saved: str | None = None
@@ -72,14 +73,29 @@ class TinkerPolicy:
         return []
 
     async def open(self, context: Context) -> None:
-        self._context, where = context, address()
+        self._context = context
         self._chat = await detached(lambda: Chat(self._options))
         self._prices = await detached(lambda: money.current_prices(self._options))
-        self._service = service = tinker.ServiceClient({"aitai_run": context.run}, **where)
-        async with asking("open a session"):
+        await self.new_session()
+
+    async def new_session(self) -> None:
+        """The weights go back to the last that were saved or loaded.
+
+        An earlier session is left open until `close`, since a reply may still be under way in it.
+        """
+        where = address()
+        service = tinker.ServiceClient({"aitai_run": self._context.run}, **where)
+        self._unclosed.append(service)
+        async with self._weights, asking("open a session"):
             self._rest = await detached(lambda: tinker.RestClient(**where))
             # The SDK connects on first use, and blocks while it does.
             await detached(lambda: service.holder)
+            self._service, self._training = service, None
+        await self._retire_sampler()
+
+    async def session_state(self) -> SessionState:
+        assert self._service
+        return await session_state(self._service)
 
     async def _trainer(self) -> tinker.TrainingClient:
         """Made on first use, since a resumed run has no need of a fresh one. Hold the lock."""
@@ -223,13 +239,8 @@ class TinkerPolicy:
                 f"`aitai export`, or go on paying with `{checkpoints.keep_command(state)}`."
             )
         await self._retire_sampler()
-        if service := self._service:
-            self._service = None
-            try:
-                async with asking("close the session", quick=True):
-                    await detached(lambda: service.close("success").result())
-            except AitaiError as error:
-                log.warning("the Tinker session is left to lapse", error=str(error))
+        services, self._unclosed, self._service = self._unclosed, [], None
+        await asyncio.gather(*map(_close, services))
 
     async def _size(self, path: str) -> int | None:
         """The bytes of a checkpoint, if Tinker says."""
@@ -254,3 +265,11 @@ class TinkerPolicy:
         if tokens:
             usd = tokens * getattr(self._prices, kind) / 1e6
             self._context.ledger.charge(f"{kind}_tokens", tokens, usd, episode)
+
+
+async def _close(service: tinker.ServiceClient) -> None:
+    try:
+        async with asking("close the session", quick=True):
+            await detached(lambda: service.close("success").result())
+    except AitaiError as error:
+        log.warning("the Tinker session is left to lapse", error=str(error))

@@ -15,6 +15,7 @@ def tinker(agent_model, monkeypatch):
     from tinkering.server import Tinker
 
     server = Tinker(agent_model)
+    monkeypatch.delenv("TINKER_CREDENTIAL_CMD", raising=False)
     for name, value in server.environment.items():
         monkeypatch.setenv(name, value)
     yield server

@@ -4,6 +4,7 @@ A test may set `author` to choose what is said, since a random model writes no v
 log-probabilities and gradients of those tokens are the model's own all the same.
 """
 
+import base64
 import json
 import re
 import secrets
@@ -21,6 +22,8 @@ from tinker.proto import tinker_public_pb2 as proto
 from tinkering.model import Lora
 
 KEY = "tml-key-for-tests"
+CLAIMS = base64.urlsafe_b64encode(json.dumps({"iat": 10**9, "exp": 10**10}).encode()).decode()
+JWT = f"eyJhbGciOiJub25lIn0.{CLAIMS.rstrip('=')}.unsigned"
 CONTEXT = 32768
 CHECKPOINT_BYTES = 2 * 10**8
 LOSS_INPUTS = {
@@ -89,8 +92,13 @@ class Tinker:
         match route.split("/"):
             case ["client", "config"]:
                 return self.config
-            case ["client", "dynamic_config"] | ["session_heartbeat"]:
+            case ["client", "dynamic_config"]:
                 return {}
+            case ["session_heartbeat"]:
+                self._require_open(body["session_id"], 410)
+                return {}
+            case ["auth", "token"]:
+                return {"jwt": JWT}
             case ["get_server_capabilities"]:
                 model = {"model_name": self.base.name, "max_context_length": CONTEXT}
                 return {"supported_models": [model]}
@@ -124,7 +132,8 @@ class Tinker:
             case ["save_weights_external"]:
                 return self._save(types.SaveWeightsExternalRequest(**body), "external_weights")
             case ["create_sampling_session"]:
-                self.samplers[sampler := secrets.token_hex(4)] = body["model_path"]
+                sampler = f"{body['session_id']}:sample:{secrets.token_hex(4)}"
+                self.samplers[sampler] = body["model_path"]
                 return {"sampling_session_id": sampler}
             case ["samplers", sampler]:
                 return {"sampler_id": sampler, "base_model": self.base.name}
@@ -139,13 +148,20 @@ class Tinker:
         self._results[request := secrets.token_hex(8)] = result
         return {"request_id": request}
 
+    def _require_open(self, name, status=400):
+        """The name of a model or a sampler starts with that of its session."""
+        if name.partition(":")[0] not in self.open_sessions:
+            raise Refusal(status, "the session has finished")
+
     def _new(self, request, lora):
+        self._require_open(request.session_id)
         self.models[model := f"{request.session_id}:train:{request.model_seq_id}"] = lora
         return self._future({"model_id": model})
 
     def _in_turn(self, request, act):
         """A model's requests are numbered, and one that is sent again is not done again."""
         model, key = request.model_id, (request.model_id, request.seq_id)
+        self._require_open(model)
         if key not in self._accepted:
             if request.seq_id <= self._turns[model]:
                 raise Refusal(400, "out of order")
@@ -186,6 +202,7 @@ class Tinker:
         return {}
 
     def _sample(self, request):
+        self._require_open(request.sampling_session_id)
         lora = self._find(self.samplers[request.sampling_session_id]).lora
         prompt, settings = request.prompt.to_ints(), request.sampling_params
         if len(prompt) + settings.max_tokens > CONTEXT or settings.seed >= 2**31:
@@ -268,7 +285,7 @@ class Handler(BaseHTTPRequestHandler):
         try:
             if self.path.startswith("/signed/"):
                 answer = self.tinker._results[self.path.removeprefix("/signed/")]
-            elif self.headers["X-API-Key"] != KEY:
+            elif self.headers["X-API-Key"] not in (KEY, JWT):
                 raise Refusal(401, "unknown key")
             else:
                 answer = self.tinker.answer(self.path.removeprefix("/api/v1/"), body)

@@ -16,6 +16,7 @@ import pytest
 import structlog
 import torch
 from tinker import ModelInput
+from tinker.lib import credentials
 from tinker_cookbook.completers import TokensWithLogprobs
 from tinker_cookbook.rl import types as rl
 from tinker_cookbook.rl.data_processing import assemble_training_data, compute_advantages
@@ -38,7 +39,7 @@ from aitai import (
 )
 from aitai.testing import check_policy_trainer
 from tinkering.agent import PRICES, bill, table, thought, xml
-from tinkering.server import Refusal
+from tinkering.server import JWT, KEY, Refusal
 
 pytestmark = pytest.mark.anyio
 
@@ -425,10 +426,75 @@ async def test_lasting_faults_say_what_to_do(tinker, monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("key", ["", "sk-another-service", "tml-wrong"])
-async def test_a_bad_key_is_found_before_the_run(tinker, monkeypatch, key):
+async def test_a_bad_key_is_found_before_the_run(tinker, monkeypatch, tmp_path, key):
+    monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("TINKER_API_KEY", key)
     [problem] = await create(tinker).preflight(WORKLOAD)
     assert "TINKER_API_KEY" in problem
+
+
+@pytest.mark.parametrize("way", ["login", "jwt", "command"])
+async def test_every_way_of_signing_in_works(tinker, monkeypatch, tmp_path, way):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("TINKER_API_KEY", JWT if way == "jwt" else "")
+    if way == "login":
+        store = credentials.JsonCredentialStore(tmp_path / ".tinker/credentials.json")
+        store.add_key("mine", credentials.ManualKey(key=KEY, name="mine"))
+        store.set_default("mine")
+    elif way == "command":
+        tinker.config["pjwt_auth_enabled"] = True
+        monkeypatch.setenv("TINKER_CREDENTIAL_CMD", f"echo {KEY}")
+    async with opened(tinker) as policy:
+        assert await policy.preflight(WORKLOAD) == []
+        assert (await policy.sample(request())).tokens
+
+
+async def test_a_session_that_ends_is_replaced_and_no_step_is_lost_or_doubled(
+    tinker, tmp_path, monkeypatch
+):
+    async def two_steps(name, ends_before=None):
+        def moment(now):
+            if now == ends_before:
+                tinker.open_sessions.clear()
+                tinker.faults["session_heartbeat"] += [503] * 2 * (now == "save")
+
+        async with opened(tinker) as policy:
+            await policy.update(await batch(policy))
+            await save(tinker, policy, tmp_path / f"{name} 1")
+            moment("sample")
+            turns = await asyncio.gather(*(policy.sample(request(seed)) for seed in range(4)))
+            moment("update")
+            await policy.update([*map(Trajectory, "abcd", zip(turns), (1, -1, 1, -1))])
+            moment("sample before save")
+            await policy.sample(request())
+            moment("save")
+            saved = await save(tinker, policy, tmp_path / f"{name} 2")
+            assert len(tinker.open_sessions) == 1
+        return saved.lora
+
+    monkeypatch.setattr("aitai_tinker.lasting.POLL_SECONDS", 0)
+    calm = await two_steps("calm")
+    for moment in "sample", "update", "sample before save", "save":
+        stormy = await two_steps(moment, ends_before=moment)
+        assert stormy.steps == 2 and torch.equal(stormy.flat(), calm.flat()), moment
+    assert not tinker.open_sessions and not tinker.faults["session_heartbeat"]
+
+
+async def test_an_outage_stops_the_work_if_it_lasts_or_would_lose_several_steps(
+    tinker, tmp_path, monkeypatch
+):
+    async with opened(tinker) as policy:
+        for _ in range(2):
+            await policy.update(await batch(policy))
+        tinker.open_sessions.clear()
+        with pytest.raises(InfraError, match="session has finished"):
+            await save(tinker, policy, tmp_path / "0")
+    monkeypatch.setattr("aitai_tinker.lasting.LONGEST_OUTAGE_SECONDS", 0)
+    async with opened(tinker) as policy:
+        tinker.open_sessions.clear()
+        tinker.faults["session_heartbeat"] += [503] * 9
+        with pytest.raises(AitaiError, match="has not answered"):
+            await policy.sample(request())
 
 
 async def test_preflight_names_each_problem_and_starts_nothing(tinker, tmp_path):
