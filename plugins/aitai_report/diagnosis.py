@@ -11,6 +11,10 @@ ENDINGS = {
     "stopped": ("It was stopped on request.", "Resume it."),
     "paused": ("The infrastructure kept failing.", "Fix the fault shown above, then resume."),
     "out_of_budget": ("The budget ran out.", "Resume with a higher `budget_usd`."),
+    "stalled": (
+        "Its reward did not rise within `patience` steps.",
+        "Change what the other findings name, or resume for as many steps again.",
+    ),
     "failed": ("An error ended it.", "Fix the error shown above, then resume."),
 }
 FEW_UPDATES = 10

@@ -103,6 +103,8 @@ class Config:
     max_off_policy_steps: int = attrs.field(default=0, validator=ge(0))
     algorithm: Choice
     budget_usd: float | None = attrs.field(default=None, validator=optional(ge(0)))
+    patience: int | None = attrs.field(default=None, validator=optional(ge(5)))
+    """From this step on, a run stops if its reward has not risen beyond the noise."""
     tasks: TasksConfig = TasksConfig()
     episode: EpisodeConfig = EpisodeConfig()
     evaluation: EvaluationConfig = EvaluationConfig()

@@ -13,16 +13,18 @@ from aitai.run.batches import Batches, Group
 from aitai.run.held_out import HeldOut
 from aitai.run.money import OutOfBudget
 from aitai.run.orchestrator import Orchestrator
+from aitai.run.results import stall
 from aitai.run.setup import Setup
 from aitai.run.stored_run import StoredRun, open_run
-from aitai.types.events import RunStarted, StepFinished
+from aitai.types.events import Alarm, RunStarted, StepFinished
 from aitai.types.method import Algorithm
 from aitai.types.policy import PolicyTrainer, Trajectory, Update
 
 ALARM_STEPS = 10
 
 
-async def _loop(run: StoredRun, policy: PolicyTrainer, tasks: asyncio.TaskGroup) -> None:
+async def _loop(run: StoredRun, policy: PolicyTrainer, tasks: asyncio.TaskGroup) -> Alarm | None:
+    """Take the run's steps, or return the alarm of the stop rule that cut them short."""
     config, algorithm = run.setup.config, run.setup.create("algorithm")
     held_out = HeldOut(run, tasks)
     batches = Batches(run, tasks, held_out)
@@ -36,10 +38,21 @@ async def _loop(run: StoredRun, policy: PolicyTrainer, tasks: asyncio.TaskGroup)
         if update and update.applied:
             with run.store.new_checkpoint(step) as folder:
                 await policy.save(folder)
-        _finish_step(run, step, groups, update)
+        stalled = _stalled(run, step)
+        _finish_step(run, step, groups, update, stalled)
         batches.release(step)
+        if stalled:
+            return stalled
     await held_out.evaluate(config.steps)
     await held_out.retry()
+    return None
+
+
+def _stalled(run: StoredRun, step: int) -> Alarm | None:
+    config, store = run.setup.config, run.store
+    if step < config.steps and stall.is_due(step, config.patience, store.alarms()):
+        return stall.stall(step, store.group_rewards(step))
+    return None
 
 
 def _trajectories(group: Group, algorithm: Algorithm) -> list[Trajectory]:
@@ -57,11 +70,14 @@ def _trajectories(group: Group, algorithm: Algorithm) -> list[Trajectory]:
     ]
 
 
-def _finish_step(run: StoredRun, step: int, groups: Sequence[Group], update: Update | None) -> None:
+def _finish_step(
+    run: StoredRun, step: int, groups: Sequence[Group], update: Update | None, stalled: Alarm | None
+) -> None:
     store, config, registry = run.store, run.setup.config, run.setup.registry
     recent = store.summaries(held_out=False, first=step - ALARM_STEPS, last=step)
     jobs = [[draft.job for draft, _ in group] for group in groups]
     alarms = registry.alarms(recent=recent, groups=jobs, update=update)
+    alarms += [stalled] if stalled else []
     store.finish_step(step, update, alarms)
     store.prune(config.keep, lag=config.max_off_policy_steps + 1)
     [summary] = store.summaries(held_out=False, first=step, last=step)
@@ -87,7 +103,8 @@ async def train(
     """Start a run in `folder`, or go on with the one that is there."""
     orchestrator = plan(setup)
     async with open_run(orchestrator, folder, resume=resume, from_step=from_step) as run:
-        store, policy, short = run.store, orchestrator.plugins["policy"], None
+        store, policy = run.store, orchestrator.plugins["policy"]
+        short = stalled = None
         setup.registry.emit(
             RunStarted(
                 folder=folder,
@@ -105,12 +122,14 @@ async def train(
             store.finish_step(0, None)
         try:
             async with asyncio.TaskGroup() as tasks:
+                # However the loop stops short, what is under way is still finished and stored.
                 try:
-                    await _loop(run, policy, tasks)
+                    stalled = await _loop(run, policy, tasks)
                 except OutOfBudget as error:
-                    # What is under way is still finished and stored.
                     short = error
         except ExceptionGroup as group:
             raise group.exceptions[0] from None
         if short:
             raise Halted("out_of_budget", str(short))
+        if stalled:
+            raise Halted(stall.KIND, f"The run is not learning. {stalled.message}")

@@ -33,6 +33,15 @@ def _sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+@attrs.frozen
+class GroupReward:
+    """The mean reward of a training group."""
+
+    step: int
+    family: str
+    reward: float
+
+
 class RunReader:
     def __init__(self, folder: Path) -> None:
         if not (folder / DATABASE).is_file():
@@ -145,6 +154,15 @@ class RunReader:
         query = "SELECT step, total(usd) FROM charges GROUP BY step ORDER BY step"
         return dict(self._db.execute(query))
 
+    def machine_use(self, episode: str) -> tuple[float, float]:
+        """The rented seconds that an episode was charged for, and all of its dollars."""
+        query = """
+            SELECT total(CASE WHEN item = 'gpu_seconds' THEN quantity END), total(usd)
+            FROM charges WHERE episode = ?
+        """
+        seconds, usd = self._db.execute(query, (episode,)).fetchone()
+        return seconds, usd
+
     def count_episodes(self, *, scored: bool = False) -> int:
         return int(self._one(f"SELECT count({'reward' if scored else '*'}) FROM episodes"))
 
@@ -192,6 +210,14 @@ class RunReader:
             ) GROUP BY family
         """
         return dict(self._db.execute(query, (first, last)))
+
+    def group_rewards(self, last: int) -> list[GroupReward]:
+        query = """
+            SELECT step, json_extract(record, '$.family'), avg(reward) FROM episodes
+            WHERE held_out = 0 AND step <= ? AND reward IS NOT NULL AND json_valid(record)
+            GROUP BY step, json_extract(record, '$.task_seed')
+        """
+        return [GroupReward(*row) for row in self._db.execute(query, (last,))]
 
     def alarms(self) -> list[Alarm]:
         rows = self._db.execute("SELECT step, kind, message FROM alarms ORDER BY rowid")

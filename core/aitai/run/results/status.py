@@ -18,7 +18,7 @@ class RunStatus:
 
     folder: Path
     state: str
-    """running, finished, stopped, paused, out_of_budget, failed or crashed."""
+    """running, finished, stopped, paused, out_of_budget, stalled, failed or crashed."""
     error: str | None
     mode: str | None
     """Whether the agent was guided or free, for a trainer that has both modes."""
