@@ -13,14 +13,27 @@ from typing import Any
 import click
 
 from aitai import logs
-from aitai.cli import doctor, eval, export, family, job, plugins, run, sandbox, smoke, status
+from aitai.cli import (
+    calibrate,
+    doctor,
+    eval,
+    export,
+    family,
+    job,
+    plugins,
+    run,
+    sandbox,
+    smoke,
+    status,
+)
 from aitai.cli.shared import echo
 from aitai.errors import AitaiError, ConfigError, redact
 from aitai.registry import installed
 
 COMMANDS = (
     *(run.run, status.status, status.episodes, eval.evaluate, job.job, family.family),
-    *(export.export, doctor.doctor, smoke.smoke, sandbox.sandbox, plugins.plugins),
+    *(export.export, doctor.doctor, smoke.smoke, calibrate.calibrate),
+    *(sandbox.sandbox, plugins.plugins),
 )
 NO_MEMORY = re.compile(r"MemoryError|allocate memory|out of memory")
 

@@ -13,6 +13,7 @@ from aitai.cli.shared import json_option, print_json, set_option
 from aitai.cli.status import show_status
 from aitai.errors import ConfigError
 from aitai.run import loop
+from aitai.run.calibration import Calibration, read_calibration
 from aitai.run.orchestrator import Orchestrator
 from aitai.run.results.status import read_run
 from aitai.run.setup import load_setup, resumed_setup
@@ -32,6 +33,12 @@ PATH = click.Path(path_type=Path)
     help="With --resume: go back to this step's checkpoint, and set the later steps aside.",
 )
 @click.option("--dry-run", is_flag=True, help="Show the plan and its cost, and start nothing.")
+@click.option(
+    "--calibration",
+    type=PATH,
+    metavar="DIR",
+    help="With --dry-run: plan by what `aitai calibrate` measured.",
+)
 @json_option
 def run(
     config: Path | None,
@@ -40,15 +47,20 @@ def run(
     resume: bool,
     from_step: int | None,
     dry_run: bool,
+    calibration: Path | None,
     as_json: bool,
 ) -> None:
     """Train the agent. With no CONFIG, both loops run on this machine."""
     if resume and out is None:
         raise ConfigError("--resume needs the run's folder: add --out RUN.")
+    if calibration and not dry_run:
+        raise ConfigError("--calibration only changes the estimate: add --dry-run.")
     folder = out or new_folder()
     if dry_run:
         setup = resumed_setup(folder, config, settings) if resume else load_setup(config, settings)
-        _show_plan(loop.plan(setup), as_json)
+        _show_plan(
+            loop.plan(setup), read_calibration(calibration) if calibration else None, as_json
+        )
         return
     quoted = shlex.quote(str(folder))
     again = f"aitai run --out {quoted} --resume"
@@ -72,14 +84,24 @@ def run(
     )
 
 
-def _show_plan(plan: Orchestrator, as_json: bool) -> None:
+def _show_plan(plan: Orchestrator, measured: Calibration | None, as_json: bool) -> None:
+    seconds, no_room = None, []
+    if measured:
+        usual = measured.job_seconds(plan.setup)
+        plan.workload = attrs.evolve(plan.workload, usual_job_seconds=usual)
+        seconds = measured.seconds_for(plan.workload.episodes * plan.workload.experiments)
+        no_room = [each for each in plan.setup.train_families if not measured.room_to_learn[each]]
     config, work, price = plan.setup.config_table, plan.workload, block_on(plan.live_price())
+    # A backend that rents knows how many machines the run will have.
+    seconds = next(filter(None, (each.expected_seconds for each in price.quotes.values())), seconds)
     if as_json:
         print_json(
             {
                 "config": config,
                 "episodes": work.episodes,
                 "expected_usd": price.expected_usd,
+                "expected_seconds": seconds,
+                "no_room_to_learn": no_room,
                 "least_budget_usd": price.most_usd,
                 "quotes": {table: attrs.asdict(quote) for table, quote in price.quotes.items()},
             }
@@ -95,6 +117,11 @@ def _show_plan(plan: Orchestrator, as_json: bool) -> None:
         f"Jobs: {', '.join(work.models)} on {config['backend']['name']}, "
         f"up to {work.job_seconds:g} s each"
     )
+    if seconds:
+        span = f"{seconds / 3600:.1f} hours" if seconds >= 3600 else f"{seconds / 60:.0f} minutes"
+        click.echo(f"Duration: about {span} for the jobs, and more if they wait for the agent")
+    if no_room:
+        click.echo(f"The calibration showed no room to learn in: {', '.join(no_room)}")
     for table, quote in price.quotes.items():
         click.echo(f"Cost of the {table}: about ${quote.expected_usd:,.2f}. {quote.basis}")
     if not price.quotes:

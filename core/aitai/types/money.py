@@ -49,6 +49,8 @@ class Workload:
     """The most calls of `generate` that it takes to score a model."""
     samples: int = 0
     """The most calls of `generate` that the agent makes for itself in an episode."""
+    usual_job_seconds: float | None = None
+    """The time for which a job keeps a machine, if a calibration has measured it."""
 
 
 @attrs.frozen(kw_only=True)
@@ -61,6 +63,8 @@ class Quote:
     """The most that can be owed to no episode before `close` returns: boot and idle time."""
     basis: str = ""
     """The prices and assumptions behind the figures, in a sentence or two."""
+    expected_seconds: float | None = None
+    """How long a backend's machines would take over the whole workload, if it can tell."""
 
 
 @runtime_checkable

@@ -33,15 +33,20 @@ def quote(
     standing += len(workload.models) * limits.SELF_TEST_SECONDS
     price = min(options.max_usd_per_hour, TYPICAL_USD_PER_GPU_HOUR * options.gpu_count)
     source, price = (f"today's price of the {live[0]}", live[1]) if live else ("a guess", price)
-    job = TYPICAL_SHARE_OF_LIMIT * workload.job_seconds + TYPICAL_OVERHEAD_SECONDS
+    guess = TYPICAL_SHARE_OF_LIMIT * workload.job_seconds + TYPICAL_OVERHEAD_SECONDS
+    job, how = (
+        workload.usual_job_seconds or guess,
+        "measured" if workload.usual_job_seconds else "guessed",
+    )
     expected = workload.episodes * jobs * job + pods * (min(boot, TYPICAL_BOOT_SECONDS) + idle)
     return Quote(
         expected_usd=expected * price / 3600,
         episode_usd=episode * options.max_usd_per_hour / 3600,
         standing_usd=standing * options.max_usd_per_hour / 3600,
+        expected_seconds=expected / pods,
         basis=(
             f"{cloud}: up to {pods} pods. The estimate assumes ${price:.2f} an hour, which is "
-            f"{source}, and {job / 60:.0f} minutes for every job. The bounds assume the ceiling of "
-            f"${options.max_usd_per_hour:.2f} an hour, and that every deadline is used up."
+            f"{source}, and {job / 60:.0f} minutes a job, as {how}. The bounds assume the "
+            f"ceiling of ${options.max_usd_per_hour:.2f} an hour, and every deadline used up."
         ),
     )
