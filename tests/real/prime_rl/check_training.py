@@ -15,7 +15,7 @@ import aitai
 from aitai.testing import check_gpu_backend
 from aitai_local.inner import training as inner
 from aitai_local.model import lora
-from pods.work import context, opened, talking, training
+from pods.work import asking, context, opened, talking, training
 
 pytestmark = pytest.mark.anyio
 
@@ -115,6 +115,14 @@ async def test_a_sampler_that_ignores_the_adapter_fails_the_self_test(
     with pytest.raises(aitai.AitaiError, match="vLLM ignores the adapter"):
         async with opened(prime_rl(), context(tmp_path, tiny_model)):
             pass
+
+
+async def test_vllms_own_classes_take_the_requests_and_write_the_replies(
+    tiny_model, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("ENGINE_VLLM", os.environ["AITAI_VLLM"])
+    async with opened(prime_rl(), context(tmp_path, tiny_model)) as backend:
+        assert len(await backend.generate(asking(tiny_model))) == 2
 
 
 SEQ_LEN = 70

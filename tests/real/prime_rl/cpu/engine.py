@@ -1,12 +1,14 @@
 """The routes of prime-rl's vLLM server that aitai uses, with transformers behind them.
 
-prime-rl's own class reads the config. Each reply is also added to the file $ENGINE_LOG.
+prime-rl's own class reads the config. Each reply is also added to the file $ENGINE_LOG. With
+$ENGINE_VLLM, a folder of vLLM's source, its own classes read each request and write each reply.
 """
 
 import copy
 import functools
 import json
 import os
+import sys
 from pathlib import Path
 
 import safetensors.torch
@@ -15,6 +17,11 @@ import transformers
 from aiohttp import web
 from prime_rl.configs.inference import InferenceConfig
 from prime_rl.utils.config import cli
+
+if VLLM := os.environ.get("ENGINE_VLLM"):
+    sys.path.append(VLLM)
+    from vllm.entrypoints.scale_out.token_in_token_out import protocol
+    from vllm.entrypoints.serve.lora.protocol import LoadLoRAAdapterRequest
 
 config = cli(InferenceConfig)
 assert config.router is None and config.to_vllm().enable_lora
@@ -43,8 +50,20 @@ def prefill(model, salt, tokens):
     return forward(model, tokens)
 
 
+def require_kept(sent, parsed):
+    """vLLM passes over a key that it does not know, so see that each arrived."""
+    for key, value in sent.items():
+        if isinstance(value, dict):
+            require_kept(value, getattr(parsed, key))
+        # vLLM has two ways to say that every token may be drawn.
+        elif key != "top_k" or parsed.top_k > 0:
+            assert getattr(parsed, key) == value, key
+
+
 async def load_adapter(request):
     body = await request.json()
+    if VLLM:
+        require_kept(body, LoadLoRAAdapterRequest.model_validate(body))
     folder = Path(body["lora_path"])
     settings = json.loads((folder / "adapter_config.json").read_text())
     assert settings["r"] <= config.max_lora_rank
@@ -62,6 +81,8 @@ async def load_adapter(request):
 
 async def generate(request):
     body = await request.json()
+    if VLLM:
+        require_kept(body, protocol.GenerateRequest.model_validate(body))
     asked, model, prompt = body["sampling_params"], body["model"], tuple(body["token_ids"])
     assert len(prompt) + asked["max_tokens"] <= config.model.max_model_len
     logits, cache = prefill(model, body["cache_salt"], prompt)
@@ -78,8 +99,9 @@ async def generate(request):
         logits, cache = forward(model, tokens[-1:], cache)
     with Path(os.environ["ENGINE_LOG"]).open("a") as log:
         log.write(json.dumps({"prompt": prompt, "tokens": tokens}) + "\n")
-    content = [{"logprob": each} for each in logprobs]
-    return web.json_response({"choices": [{"token_ids": tokens, "logprobs": {"content": content}}]})
+    content = [{"token": "", "logprob": each} for each in logprobs]
+    reply = {"choices": [{"index": 0, "token_ids": tokens, "logprobs": {"content": content}}]}
+    return web.json_response(protocol.GenerateResponse(**reply).model_dump() if VLLM else reply)
 
 
 async def health(request):
