@@ -72,7 +72,6 @@ from aitai.types.method import RewardRequest as RewardRequest
 from aitai.types.method import advantages as advantages
 from aitai.types.money import Context as Context
 from aitai.types.money import Ledger as Ledger
-from aitai.types.money import LivePriced as LivePriced
 from aitai.types.money import Paid as Paid
 from aitai.types.money import Quote as Quote
 from aitai.types.money import Workload as Workload
@@ -89,6 +88,7 @@ from aitai.types.policy import TurnRequest as TurnRequest
 from aitai.types.policy import Update as Update
 from aitai.types.sandbox import SandboxExecutor as SandboxExecutor
 from aitai.types.sandbox import SandboxLimits as SandboxLimits
+from aitai.types.speed import Speed as Speed
 from aitai.types.tasks import Family as Family
 from aitai.types.tasks import Item as Item
 from aitai.types.tasks import Level as Level

@@ -2,10 +2,19 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 
-from aitai import AitaiError, Check, Context, GenerateRequest, InfraError, Trained, TrainRequest
+from aitai import (
+    AitaiError,
+    Check,
+    Context,
+    GenerateRequest,
+    InfraError,
+    Speed,
+    Trained,
+    TrainRequest,
+)
 from aitai_prime_rl.link import Link
 from aitai_prime_rl.machine import Machine
 from aitai_prime_rl.pool import Pool
@@ -25,6 +34,7 @@ class HostsBackend:
         self._hosts, self._python, self._link_to = hosts, python, link_to
         self._free = list(hosts)
         self._tested: set[str] = set()
+        self._speeds: Mapping[str, Speed] = {}
         self._pool = Pool(self._rent, len(hosts))
 
     async def checks(self) -> list[Check]:
@@ -45,6 +55,9 @@ class HostsBackend:
             raise AitaiError("\n".join(problems))
         await self._pool.open()
 
+    def speeds(self) -> Mapping[str, Speed]:
+        return self._speeds
+
     async def train(self, request: TrainRequest) -> Trained:
         return await self._pool.train(request)
 
@@ -61,7 +74,7 @@ class HostsBackend:
             async with self._surveyed(host) as machine:
                 await machine.prepare(self._context)
                 if host not in self._tested:
-                    await self_test(machine, self._context.models)
+                    self._speeds = await self_test(machine, self._context.models)
                     self._tested.add(host)
                 yield machine
         except InfraError:

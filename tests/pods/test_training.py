@@ -95,6 +95,10 @@ class TestOneGpu:
         assert await backend.generate(asking(model)) == ["unsure", "unsure"]
         assert not image.seen("inference"), "The server must stay up between jobs."
 
+    async def test_the_self_test_gives_the_speed_with_each_model(self, backend, model):
+        [(name, speed)] = backend.speeds().items()
+        assert name == model and speed.sampled > 0 and speed.trained > 0
+
     async def test_each_stage_has_its_own_loss_and_schedule(self, backend, image, model, tmp_path):
         reward = "return 0.35 if 'red' in self.data.prompt else trace.last_reply == 'say'"
         rising = Scheduler(type="linear", warmup_steps=4, decay_steps=0)

@@ -15,6 +15,7 @@ from aitai.episode.play import Conversation, Draft
 from aitai.episode.record import record, score
 from aitai.episode.research import Research, drop_adapters
 from aitai.errors import AitaiError
+from aitai.job import pace
 from aitai.job.files import encoded, write_folder
 from aitai.job.runner import JobOutcome, JobRunner
 from aitai.job.validate import Validator
@@ -26,6 +27,7 @@ from aitai.types.backend import Job
 from aitai.types.events import Episode
 from aitai.types.policy import Policy
 from aitai.types.sandbox import SandboxExecutor
+from aitai.types.speed import Speed
 from aitai.types.tools import ToolRequest
 
 
@@ -55,11 +57,12 @@ class Episodes:
         validator: Validator,
         budget: Budget,
         store: RunWriter,
+        speeds: Mapping[str, Speed],
     ) -> None:
         self._setup, self._config = setup, setup.config.episode
         self._reward = setup.create("reward")
         self._plugins, self._sandbox, self._validator = plugins, sandbox, validator
-        self._budget, self.store = budget, store
+        self._budget, self.store, self._speeds = budget, store, speeds
         self._runners: dict[TaskInstance, JobRunner] = {}
 
     async def draft(self, slot: Slot, keep_turns: bool = False) -> Draft:
@@ -130,6 +133,9 @@ class Episodes:
             ),
         )
         prompt, policy = setup.prompt(task, self._reward), policy or self._plugins["policy"]
+        if advice := pace.advice(self._speeds, task.task.limits):
+            *first, last = prompt
+            prompt = (*first, attrs.evolve(last, content=f"{last.content}\n\n{advice}"))
         return Conversation(prompt, config, policy, context, extra_tools(setup), research)
 
     def runner(self, task: TaskInstance) -> JobRunner:

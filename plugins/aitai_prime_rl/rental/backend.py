@@ -5,7 +5,7 @@ import base64
 import contextlib
 import functools
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -18,6 +18,7 @@ from aitai import (
     GenerateRequest,
     InfraError,
     Quote,
+    Speed,
     Trained,
     TrainRequest,
     Workload,
@@ -61,6 +62,7 @@ class RentedBackend:
         self._pool = Pool(self._rent, options.max_pods, self._idle_seconds)
         self._fleet: Fleet | None = None
         self._tested = False
+        self._speeds: Mapping[str, Speed] = {}
         self._serving: dict[str, _Keys] = {}
         self._abandoned: str | None = None
         self._live: tuple[str, float] | None = None
@@ -94,6 +96,9 @@ class RentedBackend:
         self._fleet = Fleet(self._cloud, self._options, context, self._pool.stop)
         await self._fleet.open()
         await self._pool.open()
+
+    def speeds(self) -> Mapping[str, Speed]:
+        return self._speeds
 
     async def train(self, request: TrainRequest) -> Trained:
         return await self._pool.train(request)
@@ -148,7 +153,7 @@ class RentedBackend:
                 except AitaiError as error:
                     raise await _with_log(error, fleet, name) from None
                 if not self._tested:
-                    await self_test(machine, self._context.models)
+                    self._speeds = await self_test(machine, self._context.models)
                     self._tested = True
                 self._serving[name] = keys
                 yield machine

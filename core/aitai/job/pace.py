@@ -1,0 +1,60 @@
+"""Holds jobs against a backend's measured speed, before a machine is spent on them."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+
+from aitai.errors import Problem
+from aitai.types.backend import Job
+from aitai.types.policy import Chat
+from aitai.types.speed import Speed
+from aitai.types.tasks import Limits, Task
+
+MOST_CHARACTERS_A_TOKEN = 6
+MARGIN = 2
+"""A refusal costs the agent reward, and a short test gives only a rough speed."""
+
+
+def advice(speeds: Mapping[str, Speed], limits: Limits) -> str:
+    """For the agent's brief. It is empty if even the largest job would finish in time."""
+    known = {model: speeds[model] for model in limits.models if model in speeds}
+    if all(_longest(each, limits) <= limits.seconds for each in known.values()):
+        return ""
+    lines = [
+        f"- {model}: about {_rough(each.sampled)} tokens a second for each reply, with a batch's "
+        f"replies sampled together, and {_rough(each.trained)} tokens a second in training, "
+        "prompts included."
+        for model, each in known.items()
+    ]
+    return "\n".join(
+        ["The largest job allowed would run out of time. The machine's speed:", *lines]
+    )
+
+
+def problems(
+    speeds: Mapping[str, Speed], job: Job, task: Task, prompts: Sequence[Chat]
+) -> list[Problem]:
+    """How long the replies will be is not known, so only the prompts are counted."""
+    spec = job.spec
+    if not (speed := speeds.get(spec.model)):
+        return []
+    characters = statistics.fmean(sum(len(each.content) for each in chat) for chat in prompts)
+    rollouts = spec.max_steps * spec.batch_size
+    examples = spec.sft.max_steps * spec.sft.batch_size if spec.sft else 0
+    seconds = (rollouts + examples) * characters / MOST_CHARACTERS_A_TOKEN / speed.trained
+    if seconds <= MARGIN * task.limits.seconds:
+        return []
+    message = (
+        f"Training on the prompts alone would take about {_rough(seconds)} seconds, and the limit "
+        f"is {task.limits.seconds:g}. Use fewer steps, a smaller batch or shorter prompts."
+    )
+    return [Problem("job.toml", None, message)]
+
+
+def _longest(speed: Speed, limits: Limits) -> float:
+    sampling = limits.max_completion_tokens / speed.sampled
+    training = limits.batch_size * limits.seq_len / speed.trained
+    return limits.max_steps * limits.turns * (sampling + training)
+
+
+def _rough(value: float) -> str:
+    return f"{float(f'{value:.2g}'):,.10g}"
