@@ -13,7 +13,7 @@ from aitai import load_setup
 from support.guides import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-KEYS = {*load_setup().settings, "budget_usd", "tasks.models", "tasks.seconds"}
+KEYS = {*load_setup().settings, "budget_usd", "patience", "tasks.models", "tasks.seconds"}
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import time
+import zipfile
 
 import pytest
 
@@ -117,9 +118,11 @@ def test_smoke_passes_on_both_services_and_names_the_stage_that_fails(aitai, tin
     assert [pod.ended_by for pod in cloud.pods] == ["itself"]
     assert cloud.bill() + bill(tinker) <= report["spent_usd"] < 3
 
-    cloud.script += ["no credit"]
+    cloud.script += ["ERROR", "no credit"]
     tinker.faults["forward_backward"] += ["failed"]
     for stage in "start backend", "update":
         report = aitai.json("smoke", *sets(chosen), code=1)
         assert [each["name"] for each in report["stages"] if not each["passed"]] == [stage]
         assert not cloud.alive
+        with zipfile.ZipFile(aitai.cwd / report["bundle"]) as bundle:
+            assert (b"trouble: ERROR" in bundle.read("log.jsonl")) == (stage == "start backend")
