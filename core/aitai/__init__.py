@@ -88,6 +88,7 @@ from aitai.types.policy import TurnRequest as TurnRequest
 from aitai.types.policy import Update as Update
 from aitai.types.sandbox import SandboxExecutor as SandboxExecutor
 from aitai.types.sandbox import SandboxLimits as SandboxLimits
+from aitai.types.speed import Speed as Speed
 from aitai.types.tasks import Family as Family
 from aitai.types.tasks import Item as Item
 from aitai.types.tasks import Level as Level

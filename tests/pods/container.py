@@ -61,7 +61,7 @@ class Image:
         for each in (self.control, self.bin, record):
             each.mkdir(parents=True)
         self.metadata = record / "METADATA"
-        self.metadata.write_text("Name: prime-rl\nVersion: 0.8.0\n")
+        self.metadata.write_text("Name: prime-rl\nVersion: 0.7.0\n")
         self.script(
             "python",
             f"export STANDIN={self.control} PYTHONPATH={folder}/site:{STANDIN}\n"
@@ -90,6 +90,7 @@ class Image:
         steps += [f"exec {command}"]
         namespaces = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
         own = {"PATH": f"{self.bin}:/usr/sbin:/usr/bin:/sbin:/bin", "TMPDIR": "/run/tmp"}
+        own["HF_HUB_DOWNLOAD_TIMEOUT"] = "300"
         with (self.folder / "containers.log").open("a") as log:
             return subprocess.Popen(
                 ["setpriv", "--pdeathsig", "KILL", *namespaces, "sh", "-ec", "\n".join(steps)],

@@ -3,17 +3,18 @@
 import contextlib
 import signal
 import time
+import zipfile
 
 import pytest
 
-from pods.cloud import KEY
+from pods.cloud import A40, KEY, RTX
 from support.cli import sets
 from support.plugins import QUICK
 from tinkering.agent import bill, newest, settings
 
 
 def on_runpod(cloud):
-    options = {"name": "runpod", "image": cloud.image, "max_pods": 1}
+    options = {"name": "runpod", "image": cloud.image, "gpus": [A40, RTX], "max_pods": 1}
     options |= {"boot_minutes": 1, "idle_minutes": 0.25}
     return {f"backend.{key}": value for key, value in options.items()}
 
@@ -117,9 +118,11 @@ def test_smoke_passes_on_both_services_and_names_the_stage_that_fails(aitai, tin
     assert [pod.ended_by for pod in cloud.pods] == ["itself"]
     assert cloud.bill() + bill(tinker) <= report["spent_usd"] < 3
 
-    cloud.script += ["no credit"]
+    cloud.script += ["ERROR", "no credit"]
     tinker.faults["forward_backward"] += ["failed"]
     for stage in "start backend", "update":
         report = aitai.json("smoke", *sets(chosen), code=1)
         assert [each["name"] for each in report["stages"] if not each["passed"]] == [stage]
         assert not cloud.alive
+        with zipfile.ZipFile(aitai.cwd / report["bundle"]) as bundle:
+            assert (b"trouble: ERROR" in bundle.read("log.jsonl")) == (stage == "start backend")

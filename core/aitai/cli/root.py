@@ -13,14 +13,27 @@ from typing import Any
 import click
 
 from aitai import logs
-from aitai.cli import doctor, eval, export, family, job, plugins, run, sandbox, smoke, status
+from aitai.cli import (
+    calibrate,
+    doctor,
+    eval,
+    export,
+    family,
+    job,
+    plugins,
+    run,
+    sandbox,
+    smoke,
+    status,
+)
 from aitai.cli.shared import echo
 from aitai.errors import AitaiError, ConfigError, redact
 from aitai.registry import installed
 
 COMMANDS = (
     *(run.run, status.status, status.episodes, eval.evaluate, job.job, family.family),
-    *(export.export, doctor.doctor, smoke.smoke, sandbox.sandbox, plugins.plugins),
+    *(export.export, doctor.doctor, smoke.smoke, calibrate.calibrate),
+    *(sandbox.sandbox, plugins.plugins),
 )
 NO_MEMORY = re.compile(r"MemoryError|allocate memory|out of memory")
 
@@ -62,8 +75,11 @@ def _explain(error: BaseException) -> str:
 @click.group(cls=Root, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="aitai")
 @click.option("--verbose", is_flag=True, expose_value=False, help="Show all logs, and tracebacks.")
-def root() -> None:
+@click.pass_context
+def root(context: click.Context) -> None:
     """Train an agent to write RL training jobs for smaller models."""
+    for notice in installed().collect("aitai_notices", command=context.invoked_subcommand):
+        echo(redact(f"warning: {notice}"), err=True)
 
 
 def _stop(number: int, frame: object) -> None:

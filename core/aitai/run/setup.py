@@ -35,7 +35,7 @@ StrPath = str | os.PathLike[str]
 
 INHERITED = ("policy", "backend", "tasks", "episode", "reward")
 """Not the seed, so that any two agents meet the same tasks; nor the budget, nor the sandbox."""
-RESUMABLE = ("budget_usd", "keep", "sandbox")
+RESUMABLE = ("budget_usd", "patience", "keep", "sandbox")
 
 
 @attrs.frozen
