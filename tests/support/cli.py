@@ -59,7 +59,8 @@ def _forked(arguments, cwd, environment, outputs):
 class Cli:
     def __init__(self, cwd):
         self.cwd = cwd
-        self.env = {"PYTHONPATH": os.pathsep.join([str(HERE.parent), str(HERE / "site")])}
+        paths = [str(HERE.parent), str(HERE / "site"), os.environ.get("PYTHONPATH")]
+        self.env = {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
 
     def start(self, *arguments, env=None):
         return subprocess.Popen(

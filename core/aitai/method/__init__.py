@@ -1,9 +1,12 @@
 """The method of the outer loop: its algorithms and its rewards."""
 
 import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 from aitai.hookspecs import Plugin, hookimpl
-from aitai.method import rewards
+from aitai.method import files, rewards
 from aitai.method.algorithms import Grpo, RestEm, RiskSeeking
 from aitai.method.rewards import WeightedReward, Weights
 from aitai.types.method import Algorithm, RewardFunction
@@ -34,6 +37,12 @@ def aitai_rewards() -> list[Plugin[RewardFunction]]:
             options=Weights,
         ),
     ]
+
+
+@hookimpl
+def aitai_find_plugin(kind: str, name: str, locate: Callable[[str], Path]) -> Plugin[Any] | None:
+    is_file = kind in files.METHODS and name.endswith(".py")
+    return files.from_file(kind, locate(name)) if is_file else None
 
 
 @hookimpl(trylast=True)

@@ -99,6 +99,13 @@ class Setup:
             if (name := getattr(self.config, table).name) not in ("", "auto"):
                 yield table, self.registry.get(kind, name)
 
+    @property
+    def imported_files(self) -> list[Path]:
+        """The modules that the config's own Python files import from beside them."""
+        families = (*self.config.tasks.train, *self.config.tasks.held_out)
+        used = [self.plugin("task_family", each) for each in dict.fromkeys(families)]
+        return [p for each in (*used, *(each for _, each in self.chosen())) for p in each.files]
+
     def plugin(self, kind: Kind, name: str) -> Plugin[Any]:
         """A plugin by the name that a config would give it."""
         return self.registry.get(kind, name)

@@ -37,8 +37,7 @@ async def open_run(
         provenance.check_families(store, orchestrator.tasks)
         provenance.check_models(store, models)
         provenance.check_key(store)
-        families = [setup.plugin("task_family", each.name) for each in orchestrator.tasks]
-        inputs.keep(store, setup.registry.paths, [p for each in families for p in each.files])
+        inputs.keep(store, setup.registry.paths, setup.imported_files)
         provenance.record_start(store)
         if from_step is not None:
             store.go_back(from_step)

@@ -1,4 +1,4 @@
-"""A run's copies of the files that its families come from, so that it can resume anywhere."""
+"""A run's copies of the files that its config names, so that it can resume anywhere."""
 
 import filecmp
 import shutil
