@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from aitai import Plugin, Policy, hookimpl
+from aitai_agent import reference
 from aitai_agent.baseline import Baseline, BaselineOptions
 from aitai_agent.warm_start import warm_start_agent, warm_start_command
 
@@ -37,7 +38,8 @@ def _conflict(settings: Mapping[str, Any]) -> str | None:
 def aitai_policy_trainers() -> list[Plugin[Policy]]:
     about = "A fixed job, a random one or a search, to compare an agent with."
     return [
-        Plugin("rival", about, Baseline, options=BaselineOptions, conflict=_conflict, opens=_named)
+        Plugin("rival", about, Baseline, options=BaselineOptions, conflict=_conflict, opens=_named),
+        reference.PLUGIN,
     ]
 
 

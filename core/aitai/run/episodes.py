@@ -25,7 +25,7 @@ from aitai.store.writer import RunWriter
 from aitai.tasks.instance import TaskInstance
 from aitai.types.backend import Job
 from aitai.types.events import Episode
-from aitai.types.policy import Policy
+from aitai.types.policy import Policy, ReferencePlayer
 from aitai.types.sandbox import SandboxExecutor
 from aitai.types.speed import Speed
 from aitai.types.tools import ToolRequest
@@ -70,6 +70,8 @@ class Episodes:
         draft = self.store.draft(slot.id, Draft) if slot.resumes else None
         if draft and draft.finished:
             return draft
+        if isinstance(policy := self._plugins["policy"], ReferencePlayer):
+            policy.take_reference_job(slot.id, slot.task.reference_job)
         conversation = self.conversation(slot.task, slot.folder)
         if draft and (keep_turns or self._config.experiments > 1):
             conversation.restore(draft)

@@ -169,6 +169,14 @@ class Imitator(PolicyTrainer, Protocol):
 
 
 @runtime_checkable
+class ReferencePlayer(Policy, Protocol):
+    """A baseline that submits the family's own job. No other policy is ever given that job."""
+
+    def take_reference_job(self, episode: str, files: Mapping[str, str]) -> None:
+        """Called before the episode's first turn."""
+
+
+@runtime_checkable
 class Exporter(Protocol):
     """A policy trainer that `aitai export` can ship from."""
 
