@@ -68,7 +68,7 @@ class Plugin(Generic[T_co]):
     starts_from: str | None = attrs.field(default=None, kw_only=True)
     """For a policy: the option that names its first weights. A run's checkpoint 0 stands in."""
     files: Collection[Path] = attrs.field(default=(), kw_only=True)
-    """For a family in a file: the modules beside it that it imports, which a run keeps too."""
+    """For a plugin in a file: the modules beside it that it imports, which a run keeps too."""
     priority: int | None = attrs.field(default=None, kw_only=True)
     """For a sandbox: "auto" tries the highest first, and never one that has none."""
     job_tables: Collection[str] = attrs.field(default=(), kw_only=True)
@@ -165,6 +165,11 @@ def aitai_event(event: Event) -> None:
 @hookspec(firstresult=True)
 def aitai_export(folder: Path) -> WriteModel | None:
     """How `aitai export` writes the model or the adapter in `folder`, if it is this plugin's."""
+
+
+@hookspec
+def aitai_figures(arms: Mapping[str, Sequence[Path]], folder: Path) -> Sequence[Path]:
+    """Draw a finished sweep into `folder`, from the runs of each arm. Gives the files written."""
 
 
 @hookspec

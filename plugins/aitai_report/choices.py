@@ -6,6 +6,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from aitai.job.spec import BOTH_STAGES
+
 SETTINGS = {
     "base model": "model.name",
     "learning rate": "trainer.optim.lr",
@@ -15,9 +17,12 @@ SETTINGS = {
     "supervised batch size": "sft.data.batch_size",
     "LoRA rank": "trainer.model.lora.rank",
     "batch size": "orchestrator.batch_size",
+    "group size": "orchestrator.group_size",
+    "trained layers": "trainer.model.lora.target_modules",
     "temperature": "orchestrator.train.sampling.temperature",
     "reply tokens": "orchestrator.train.sampling.max_completion_tokens",
 }
+NO_RL, NO_SFT = ABSENT = "no RL stage", "no supervised stage"
 LONGEST_SOURCE = 100_000
 
 
@@ -28,13 +33,29 @@ def choices(job: Path) -> dict[str, str]:
         source = (job / "taskset.py").read_text("utf-8-sig")
     except (OSError, ValueError):
         return {}
-    found = {}
+    has_sft = bool(table.get("sft"))
+    has_rl = not has_sft or bool(table.get("max_steps"))
+    found = {"stages": ", then ".join(["supervised"] * has_sft + ["RL"] * has_rl)}
     for label, key in SETTINGS.items():
         value: Any = table
         for part in key.split("."):
             value = value.get(part, {})
-        found[label] = "default" if value == {} else str(value).rpartition("/")[2]
-    return found | {"reward design": reward_design(source)}
+        if key.startswith("sft."):
+            found[label] = _text(value) if has_sft else NO_SFT
+        else:
+            found[label] = _text(value) if has_rl or key.startswith(BOTH_STAGES) else NO_RL
+    return found | {"reward design": reward_design(source) if has_rl else NO_RL}
+
+
+def _text(value: object) -> str:
+    match value:
+        case dict():
+            return "default"
+        case float():
+            return f"{value:g}"
+        case list():
+            return ", ".join(map(str, value))[:200]
+    return str(value).rpartition("/")[2]
 
 
 def reward_design(source: str) -> str:

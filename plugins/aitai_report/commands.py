@@ -1,6 +1,8 @@
 """`aitai report`, `retro` and `compare`."""
 
 import json
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,26 +10,39 @@ import attrs
 import click
 
 from aitai import ConfigError, Interval, Run, cli, read_run
+from aitai.cli.arms import show_arms
 from aitai.cli.output import open_output, require_free
-from aitai.run.results import analysis
+from aitai.run.results import analysis, arms
 from aitai_report import notes, ranking
+from aitai_report.baselines import read_baselines
 
 PATH = click.Path(path_type=Path)
 FILE = click.Path(dir_okay=False, path_type=Path)
+baseline_option = click.option(
+    "--baseline",
+    "baselines",
+    type=PATH,
+    multiple=True,
+    metavar="EVAL",
+    help="Draw the agent of this `aitai eval` folder as a level. You can repeat it.",
+)
 
 
 @click.command()
 @click.argument("run", type=PATH)
 @click.option("--out", type=FILE, help="File to write the page to.  [default: RUN/report.html]")
 @click.option("--csv", type=FILE, help="Also write the episodes to this CSV file.")
+@baseline_option
 @cli.json_option
-def report(run: Path, out: Path | None, csv: Path | None, as_json: bool) -> None:
+def report(
+    run: Path, out: Path | None, csv: Path | None, baselines: tuple[Path, ...], as_json: bool
+) -> None:
     """Write a run's plots, failures and episodes as one HTML file that works offline."""
     from aitai_report import page
 
     found, out = read_run(run), out or run / "report.html"
     require_free(out, csv)
-    _save(out, page.render(found))
+    _save(out, page.render(found, read_baselines(baselines, found)))
     if csv:
         # Excel reads UTF-8 only after a byte-order mark.
         _save(csv, page.spreadsheet(found), "utf-8-sig")
@@ -62,13 +77,27 @@ def retro(run: Path, out: Path | None, as_json: bool) -> None:
 
 @click.command()
 @click.argument("runs", metavar="RUN...", type=PATH, nargs=-1, required=True)
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Write the runs' learning curves here, as HTML and SVG.",
+)
+@baseline_option
 @cli.json_option
-def compare(runs: tuple[Path, ...], as_json: bool) -> None:
+def compare(
+    runs: tuple[Path, ...], out: Path | None, baselines: tuple[Path, ...], as_json: bool
+) -> None:
     """Show runs side by side, or rank the agents of several evaluations.
 
-    Give the folders of runs, or those that `aitai eval` wrote.
+    Give the folders of runs, or those that `aitai eval` wrote. Runs that differ only in their
+    seed are one arm, and arms are compared as in a sweep.
     """
+    if baselines and not out:
+        raise ConfigError("A baseline is drawn on the curves: add --out DIR.")
     if any((each / ranking.REPORT).exists() for each in runs):
+        if out:
+            raise ConfigError("An evaluation has no curve. Give it as --baseline, beside runs.")
         _show_ranking(ranking.rank(runs), as_json)
         return
     found = [read_run(each) for each in runs]
@@ -83,9 +112,18 @@ def compare(runs: tuple[Path, ...], as_json: bool) -> None:
             label = maker[1] if maker[0] == "family" else f"the kind {maker[1]}"
             settings[f"version of {label}"] = [", ".join(sorted(each)) or None for each in used]
     differences = {key: each for key, each in settings.items() if each.count(each[0]) < len(each)}
+    grouped = _named(arms.group([run for run in found if analysis.late(run)]))
+    compared, figures = arms.compare(grouped) if grouped else [], []
+    if out:
+        from aitai_report import curves
+
+        if not grouped:
+            raise ConfigError("No run has finished a step, so there is no curve. Resume one.")
+        figures = curves.write(grouped, out, read_baselines(baselines, found[0]))
     if as_json:
         rows = [{"run": str(path)} | each for path, each in zip(runs, results, strict=True)]
-        click.echo(json.dumps({"runs": rows, "differences": differences}, default=attrs.asdict))
+        document = {"runs": rows, "differences": differences, "arms": compared, "figures": figures}
+        click.echo(json.dumps(document, default=_plain))
         return
     lines = {key.replace("_", " "): [each[key] for each in results] for key in results[0]}
     cli.print_table(
@@ -93,6 +131,25 @@ def compare(runs: tuple[Path, ...], as_json: bool) -> None:
         ([label, *map(_cell, values)] for label, values in (lines | differences).items()),
     )
     click.echo("Late is the last third of the steps. Brackets are 95% intervals over tasks.")
+    if any(len(each.seeds) > 1 for each in compared):
+        click.echo()
+        show_arms(compared)
+    for path in figures:
+        cli.echo(str(path))
+
+
+def _named(groups: Sequence[Sequence[Run]]) -> dict[str, Sequence[Run]]:
+    """An arm is named by what its runs' folders begin with, as in runs/grpo-*."""
+    named: dict[str, Sequence[Run]] = {}
+    for number, runs in enumerate(groups, 1):
+        start = os.path.commonprefix([str(run.folder) for run in runs])  # noqa: RUF071
+        name = start + "*" * (len(runs) > 1)
+        named[f"{name} ({number})" if name in named else name] = runs
+    return named
+
+
+def _plain(value: Any) -> object:
+    return str(value) if isinstance(value, Path) else attrs.asdict(value)
 
 
 def _save(path: Path, text: str, encoding: str = "utf-8") -> None:

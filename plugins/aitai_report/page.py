@@ -7,19 +7,22 @@ import gzip
 import hashlib
 import io
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import attrs
-import jinja2
 import plotly.offline
 
 from aitai import Episode, Run
 from aitai.run.results import analysis
 from aitai_report import plots
-from aitai_report.choices import choices
+from aitai_report.baselines import Baseline
+from aitai_report.choices import ABSENT, choices
+from aitai_report.job_diff import job_diff
+from aitai_report.moves import learned
+from aitai_report.style import HERE, TEMPLATES
 
-HERE = Path(__file__).parent
 LONGEST_TEXT = 20_000
 
 
@@ -92,7 +95,7 @@ def _arguments(text: str) -> str:
         return text
 
 
-def render(run: Run) -> str:
+def render(run: Run, baselines: Sequence[Baseline] = ()) -> str:
     texts, folder = Texts(), run.folder / "episodes"
     chosen = {e.id: choices(folder / e.id / "job") for e in run.episodes if e.job.model}
     seen = collections.defaultdict(set)
@@ -107,7 +110,8 @@ def render(run: Run) -> str:
         for each in run.episodes
     ]
     sections = {
-        "learning": plots.learning(run),
+        "learning": plots.learning(run, baselines),
+        "updates": plots.updates(run),
         "families": plots.families(run),
         "choices": plots.shifts(run, chosen),
         "research": plots.research(run),
@@ -118,13 +122,15 @@ def render(run: Run) -> str:
     figures = {name: [json.loads(f.to_json()) for f in each] for name, each in sections.items()}
     scripts = [plotly.offline.get_plotlyjs(), (HERE / "page.js").read_text("utf-8")]
     hashes = [base64.b64encode(hashlib.sha256(each.encode()).digest()).decode() for each in scripts]
-    templates = jinja2.Environment(loader=jinja2.FileSystemLoader(HERE), autoescape=True)
-    return templates.get_template("page.html").render(
+    return TEMPLATES.get_template("page.html").render(
         run=run,
         name=run.folder.resolve().name,
         changes=analysis.held_out_change(run),
         versions=versions,
-        fixed={key: values.pop() for key, values in seen.items() if len(values) == 1},
+        fixed={key: min(v) for key, v in seen.items() if len(v) == 1 and v.isdisjoint(ABSENT)},
+        learned=learned(run, chosen),
+        diff=job_diff(run),
+        updates=bool(figures["updates"]),
         research=bool(figures["research"]),
         failures=analysis.failures(run),
         data={

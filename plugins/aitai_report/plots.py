@@ -3,6 +3,7 @@
 import collections
 import html
 import itertools
+import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -12,13 +13,32 @@ import plotly.graph_objects as go
 from aitai import Episode, Run
 from aitai.run.results import analysis
 from aitai.run.results.analysis import MEASURES, Measure
+from aitai_report.baselines import Baseline
+from aitai_report.style import COLOURS
 
-# Okabe and Ito's colours, which people with colour blindness can tell apart.
-COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#8A8A8A"]
 PARTS = {"validation": 1, "quality": 1, "speed": 1, "compute": -1}
+SCORES = {
+    "trained model": Measure(lambda e: e.job.post or 0, lambda _: (0, 1)),
+    "base model": Measure(lambda e: e.job.pre or 0, lambda _: (0, 1)),
+}
+DASHES = ("dash", "longdash", "dashdot", "solid")
+SHARE = (0.0, 1.0)
 
 
-def _figure(title: str, traces: Sequence[Any], **layout: Any) -> Any:
+def _range(traces: Sequence[Any], within: tuple[float, float] | None) -> list[float] | None:
+    """That of the lines. Left alone, Plotly puts a level line between 1 below and 1 above it."""
+    if not (values := [y for trace in traces if trace.type == "scatter" for y in trace.y]):
+        return None
+    margin = (max(values) - min(values)) / 8 or 0.05
+    least, most = within or (-math.inf, math.inf)
+    # A point at a bound needs room for its marker, but not for another tick.
+    low = max(min(values) - margin, min(least, *values) - margin / 5)
+    return [low, min(max(values) + margin, max(most, *values) + margin / 5)]
+
+
+def _figure(
+    title: str, traces: Sequence[Any], within: tuple[float, float] | None = None, **layout: Any
+) -> Any:
     steps = [step for trace in traces for step in trace.x]
     figure = go.Figure(traces)
     figure.update_layout(
@@ -30,7 +50,7 @@ def _figure(title: str, traces: Sequence[Any], **layout: Any) -> Any:
         legend={"orientation": "h", "y": -0.22, "yanchor": "top", "traceorder": "normal"},
         showlegend=True,
         xaxis={"title": {"text": "step", "standoff": 4}, "showgrid": False, "zeroline": False},
-        yaxis={"gridcolor": "#e8ecf0", "zerolinecolor": "#c5ced6"},
+        yaxis={"gridcolor": "#e8ecf0", "zerolinecolor": "#c5ced6", "range": _range(traces, within)},
     )
     return figure.update_layout(xaxis_dtick=1 if max(steps, default=0) <= 12 else None, **layout)
 
@@ -63,18 +83,46 @@ def mark(figures: Sequence[Any], steps: Iterable[int]) -> None:
         figure.add_vline(step - 0.5, line=line, annotation_text="tasks changed")
 
 
-def learning(run: Run) -> list[Any]:
-    """Reward, valid rate, gain and the reward's parts, by step."""
-    steps = analysis.by_step(analysis.training(run))
+def _level(name: str, level: float, last: int, dashes: str) -> Any:
+    line = {"color": "#33404d", "width": 1, "dash": dashes}
+    label = html.escape(name[:60], quote=False)
+    return go.Scatter(name=label, x=[0, last], y=[level] * 2, mode="lines", line=line)
+
+
+def learning(run: Run, baselines: Sequence[Baseline]) -> list[Any]:
+    """Reward, valid rate, gain, hidden scores and the reward's parts, by step."""
+    training = analysis.training(run)
+    steps = analysis.by_step(training)
     held = analysis.by_step(each for each in run.episodes if each.held_out and each.reward)
-    figures = [
-        _figure(
-            name.capitalize(),
-            [_line("training", steps, measure), _line("held out", held, measure, line_dash="dot")],
-            yaxis_tickformat=".0%" if name == "valid rate" else None,
-        )
-        for name, measure in MEASURES.items()
-    ]
+    levels = collections.defaultdict(list)
+    ok = [each for each in training if each.job.status == "ok"]
+    if idle := [each for each in ok if each.job.gain == 0]:
+        levels["reward"].append(("a job with no gain", analysis.mean(idle, MEASURES["reward"])))
+    for each in baselines:
+        for name, level in each.levels.items():
+            levels[name].append(
+                (f"{each.agent}, {'held out' if each.held_out else 'training'}", level)
+            )
+    figures = []
+    for name, measure in MEASURES.items():
+        lines = [
+            _line("training", steps, measure),
+            _line("held out", held, measure, line_dash="dot"),
+        ]
+        for (label, level), dashes in zip(levels[name], itertools.cycle(DASHES)):
+            lines.append(_level(label, level, len(run.steps), dashes))
+        within = measure.within(training[0]) if training else None
+        form = ".0%" if name == "valid rate" else None
+        figures.append(_figure(name.capitalize(), lines, within, yaxis_tickformat=form))
+    scores = [_line(name, analysis.by_step(ok), measure) for name, measure in SCORES.items()]
+    figures.append(_figure("Hidden score of the jobs that trained", scores, SHARE))
+    return figures + _parts(run, steps)
+
+
+def _parts(run: Run, steps: Mapping[int, Sequence[Episode]]) -> list[Any]:
+    """A reward that has not these weights has no such figure."""
+    if not all(isinstance(run.config.get(f"reward.{part}"), float) for part in PARTS):
+        return []
     parts = [
         go.Bar(
             name=part,
@@ -89,7 +137,21 @@ def learning(run: Run) -> list[Any]:
         for part, sign in PARTS.items()
         if sign > 0 or run.config["episode.experiments"] > 1
     ]
-    return [*figures, _figure("Parts of the reward", parts, barmode="relative")]
+    return [_figure("Parts of the reward", parts, barmode="relative")]
+
+
+def updates(run: Run) -> list[Any]:
+    """Entropy and KL, where the trainer measured them."""
+    found = {
+        "Entropy": {each.step: each.entropy for each in run.steps if each.entropy is not None},
+        "KL of each update": {each.step: each.kl for each in run.steps if each.kl is not None},
+    }
+    style = {"mode": "lines+markers", "marker": {"size": 5}}
+    return [
+        _figure(title, [go.Scatter(x=[*points], y=[*points.values()], **style)], showlegend=False)
+        for title, points in found.items()
+        if points
+    ]
 
 
 def research(run: Run) -> list[Any]:
@@ -156,8 +218,8 @@ def shifts(run: Run, chosen: Mapping[str, Mapping[str, str]]) -> list[Any]:
         ]
         title = setting[0].upper() + setting[1:]
         # The last window may be short, and on a numeric axis would make every bar thin.
-        axes = {"xaxis_type": "category", "yaxis_tickformat": ".0%"}
-        figures.append(_figure(title, bars, barmode="stack", **axes))
+        axes = {"xaxis_type": "category", "yaxis_tickformat": ".0%", "yaxis_range": SHARE}
+        figures.append(_figure(title, bars, SHARE, barmode="stack", **axes))
     return figures
 
 

@@ -31,12 +31,12 @@ class Standing:
 def rank(folders: Sequence[Path]) -> list[Standing]:
     """The highest mean reward first."""
     try:
-        return _rank({folder: _read(folder) for folder in folders})
+        return _rank({folder: read(folder) for folder in folders})
     except (KeyError, TypeError) as error:
         raise ConfigError(f"One {REPORT} was not written by `aitai eval` ({error!r}).") from error
 
 
-def _read(folder: Path) -> Any:
+def read(folder: Path) -> Any:
     if not (folder / REPORT).is_file():
         raise ConfigError(
             f"{folder} has no {REPORT}. Compare only runs, or only finished evaluations. To rank "

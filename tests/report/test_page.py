@@ -37,13 +37,21 @@ def page(aitai, story, tmp_path):
 
 def test_plots_are_drawn_filters_work_and_markup_stays_text(page, story):
     run = read_run(story)
-    expect(page.locator(".plot:has(.point)")).to_have_count(4 + 2 + 2 + 1)
+    expect(page.locator(".plot:has(.point)")).to_have_count(5 + 1 + 2 + 2 + 1)
     drawn = page.evaluate("document.querySelector('#learning .plot').data[0].y")
     assert drawn == pytest.approx([each.reward for each in run.steps])
     expect(page.locator("#choices .legendtext", has_text="</script>")).to_have_count(1)
 
-    expect(page.get_by_text("Always the same: base model SmolLM2")).to_have_count(1)
+    expect(page.get_by_text("Always the same: stages RL, base model SmolLM2")).to_have_count(1)
     assert page.evaluate("document.querySelector('#choices .plot').layout.xaxis.type") == "category"
+
+    expect(page.locator("#learned")).to_contain_text("Reward design: float(words")
+    expect(page.locator("#learned code", has_text="</script>")).to_have_count(1)
+    expect(page.locator("#diff .added").first).to_contain_text("+max_steps = 1")
+    plots = "[...document.querySelectorAll('#learning .plot')]"
+    low, high = page.evaluate(f"{plots}[1].layout.yaxis.range")
+    assert 0 < low < 0.5 and 1 <= high < 1.05
+    assert page.evaluate("document.querySelector('#updates .plot').data[0].y")[-1] == 3
 
     rows = page.locator("#episodes tr")
     expect(rows).to_have_count(50)
@@ -65,7 +73,7 @@ def test_plots_are_drawn_filters_work_and_markup_stays_text(page, story):
     expect(details).to_contain_text("class ExampleTaskset")
     expect(page.locator("#curve .point")).to_have_count(1)
     expect(page.locator("#failures")).to_contain_text("<b>bold</b>")
-    assert page.locator("img, td b, pre b").count() == 0 and page.title() == "run · aitai"
+    assert page.locator("img, td b, pre b, li b").count() == 0 and page.title() == "run · aitai"
 
 
 class TestAlarms:

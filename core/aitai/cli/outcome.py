@@ -1,7 +1,5 @@
 """The agent before and after a run, on the held-out tasks that it played both times."""
 
-import statistics
-
 from aitai.cli.shared import echo, print_table
 from aitai.run.results import analysis
 from aitai.run.results.status import Run
@@ -31,13 +29,7 @@ def show_outcome(run: Run) -> None:
         echo(f"Count this change as within the noise: {len(pairs)} tasks are too few to tell.")
     else:
         echo("The change in reward is within the noise.")
-    _show_jobs(run, *_typical(pairs))
-
-
-def _typical(pairs: list[tuple[Episode, Episode]]) -> tuple[Episode, Episode]:
-    """The task whose change in gain is nearest the mean, so that no lucky one stands for all."""
-    mean = statistics.fmean(after.job.gain - before.job.gain for before, after in pairs)
-    return min(pairs, key=lambda pair: abs(pair[1].job.gain - pair[0].job.gain - mean))
+    _show_jobs(run, *analysis.typical(pairs))
 
 
 def _show_jobs(run: Run, before: Episode, after: Episode) -> None:

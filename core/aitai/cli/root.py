@@ -25,6 +25,7 @@ from aitai.cli import (
     sandbox,
     smoke,
     status,
+    sweep,
 )
 from aitai.cli.shared import echo
 from aitai.errors import AitaiError, ConfigError, redact
@@ -33,7 +34,7 @@ from aitai.registry import installed
 COMMANDS = (
     *(run.run, status.status, status.episodes, eval.evaluate, job.job, family.family),
     *(export.export, doctor.doctor, smoke.smoke, calibrate.calibrate),
-    *(sandbox.sandbox, plugins.plugins),
+    *(sweep.sweep, sandbox.sandbox, plugins.plugins),
 )
 NO_MEMORY = re.compile(r"MemoryError|allocate memory|out of memory")
 

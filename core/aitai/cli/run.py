@@ -14,12 +14,29 @@ from aitai.cli.status import show_status
 from aitai.errors import ConfigError
 from aitai.run import loop
 from aitai.run.calibration import Calibration, read_calibration
+from aitai.run.estimate import estimate
 from aitai.run.orchestrator import Orchestrator
 from aitai.run.results.status import read_run
 from aitai.run.setup import resumed_setup, run_setup
 from aitai.store.folders import new_folder
 
 PATH = click.Path(path_type=Path)
+calibration_option = click.option(
+    "--calibration",
+    type=PATH,
+    metavar="DIR",
+    help="With --dry-run: plan by what `aitai calibrate` measured.",
+)
+
+
+def read_measured(calibration: Path | None, dry_run: bool) -> Calibration | None:
+    if calibration and not dry_run:
+        raise ConfigError("--calibration only changes the estimate: add --dry-run.")
+    return read_calibration(calibration) if calibration else None
+
+
+def span(seconds: float) -> str:
+    return f"{seconds / 3600:.1f} hours" if seconds >= 3600 else f"{seconds / 60:.0f} minutes"
 
 
 @click.command()
@@ -33,12 +50,7 @@ PATH = click.Path(path_type=Path)
     help="With --resume: go back to this step's checkpoint, and set the later steps aside.",
 )
 @click.option("--dry-run", is_flag=True, help="Show the plan and its cost, and start nothing.")
-@click.option(
-    "--calibration",
-    type=PATH,
-    metavar="DIR",
-    help="With --dry-run: plan by what `aitai calibrate` measured.",
-)
+@calibration_option
 @json_option
 def run(
     config: Path | None,
@@ -53,14 +65,11 @@ def run(
     """Train the agent. With no CONFIG, both loops run on this machine."""
     if resume and out is None:
         raise ConfigError("--resume needs the run's folder: add --out RUN.")
-    if calibration and not dry_run:
-        raise ConfigError("--calibration only changes the estimate: add --dry-run.")
+    measured = read_measured(calibration, dry_run)
     folder = out or new_folder()
     if dry_run:
         setup = resumed_setup(folder, config, settings) if resume else run_setup(config, settings)
-        _show_plan(
-            loop.plan(setup), read_calibration(calibration) if calibration else None, as_json
-        )
+        _show_plan(loop.plan(setup), measured, as_json)
         return
     quoted = shlex.quote(str(folder))
     again = f"aitai run --out {quoted} --resume"
@@ -85,15 +94,11 @@ def run(
 
 
 def _show_plan(plan: Orchestrator, measured: Calibration | None, as_json: bool) -> None:
-    seconds, no_room = None, []
+    price, duration = block_on(estimate(plan, measured))
+    seconds, no_room = duration.seconds if duration else None, []
     if measured:
-        usual = measured.job_seconds(plan.setup)
-        plan.workload = attrs.evolve(plan.workload, usual_job_seconds=usual)
-        seconds = measured.seconds_for(plan.workload.episodes * plan.workload.experiments)
         no_room = [each for each in plan.setup.train_families if not measured.room_to_learn[each]]
-    config, work, price = plan.setup.config_table, plan.workload, block_on(plan.live_price())
-    # A backend that rents knows how many machines the run will have.
-    seconds = next(filter(None, (each.expected_seconds for each in price.quotes.values())), seconds)
+    config, work = plan.setup.config_table, plan.workload
     if as_json:
         print_json(
             {
@@ -118,8 +123,9 @@ def _show_plan(plan: Orchestrator, measured: Calibration | None, as_json: bool) 
         f"up to {work.job_seconds:g} s each"
     )
     if seconds:
-        span = f"{seconds / 3600:.1f} hours" if seconds >= 3600 else f"{seconds / 60:.0f} minutes"
-        click.echo(f"Duration: about {span} for the jobs, and more if they wait for the agent")
+        click.echo(
+            f"Duration: about {span(seconds)} for the jobs, and more if they wait for the agent"
+        )
     if no_room:
         click.echo(f"The calibration showed no room to learn in: {', '.join(no_room)}")
     for table, quote in price.quotes.items():

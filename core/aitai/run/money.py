@@ -45,9 +45,12 @@ class Price:
         part = "its first step " if self._workload.steps else ""
         return f"It costs about ${self.expected_usd:,.2f}, and {part}at most ${self.most_usd:,.2f}."
 
+    def lacking_budget(self) -> str | None:
+        """The least `budget_usd` that would do, as text, if the config's is less."""
+        return f"{self.most_usd + 0.005:.2f}" if (self._limit or 0) < self.most_usd else None
+
     def require_budget(self) -> None:
-        if (self._limit or 0) < self.most_usd:
-            least = f"{self.most_usd + 0.005:.2f}"
+        if least := self.lacking_budget():
             raise ConfigError(
                 f"This work needs a budget. {self} Set budget_usd to the most that it may "
                 f"spend, which must be at least {least}, as in --set budget_usd={least}."

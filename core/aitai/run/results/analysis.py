@@ -35,6 +35,11 @@ def training(run: Run) -> list[Episode]:
     return [e for e in run.episodes if e.reward and not e.held_out and e.step <= done]
 
 
+def early(run: Run) -> list[Episode]:
+    """Those of the first third of the steps."""
+    return [each for each in training(run) if each.step <= len(run.steps) / 3]
+
+
 def late(run: Run) -> list[Episode]:
     """Those of the last third of the steps."""
     return [each for each in training(run) if each.step > len(run.steps) * 2 / 3]
@@ -60,6 +65,10 @@ def by_task(episodes: Iterable[Episode], measure: Measure) -> dict[tuple[str, in
     for episode in episodes:
         values[episode.family, episode.task_seed].append(measure.of(episode))
     return {task: statistics.fmean(each) for task, each in values.items()}
+
+
+def mean(episodes: Iterable[Episode], measure: Measure) -> float:
+    return statistics.fmean(by_task(episodes, measure).values())
 
 
 def interval(episodes: Sequence[Episode], measure: Measure) -> Interval:
@@ -123,6 +132,12 @@ def held_out_pairs(run: Run) -> list[tuple[Episode, Episode]]:
         return []
     first, last = ({(e.family, e.task_seed): e for e in each} for each in (steps[0], steps[-1]))
     return [(first[task], last[task]) for task in first if task in last]
+
+
+def typical(pairs: Sequence[tuple[Episode, Episode]]) -> tuple[Episode, Episode]:
+    """The pair whose change in gain is nearest the mean, so that no lucky one stands for all."""
+    usual = statistics.fmean(after.job.gain - before.job.gain for before, after in pairs)
+    return min(pairs, key=lambda pair: abs(pair[1].job.gain - pair[0].job.gain - usual))
 
 
 def held_out_change(run: Run) -> dict[str, Change]:
