@@ -4,7 +4,7 @@ A group shares a task and its agent's weights, so the group is the unit of every
 """
 
 import collections
-import math
+import contextlib
 import statistics
 from collections.abc import Mapping, Sequence
 
@@ -15,7 +15,9 @@ from aitai import Episode, Interval, Run, bootstrap
 from aitai.run.results import analysis
 from aitai_report.choices import ABSENT
 
-LEAST_MOVE, FALSE_ALARMS = 0.15, 0.05
+LEAST_TREND, LEAST_HINT = 0.15, 0.3
+"""The least rise of a share that is told: if it is beyond the noise, and if it may not be."""
+FALSE_ALARMS, FEWEST_GROUPS = 0.05, 3
 
 Chosen = Mapping[str, Mapping[str, str]]
 """By episode, then by setting."""
@@ -27,16 +29,18 @@ Group = Sequence[tuple[str, Episode]]
 class Move:
     setting: str
     value: str
-    """The one whose share rose most."""
+    """The one whose share rose most, or a range of numbers."""
     before: float
     after: float
+    is_trend: bool
+    """Whether a line through the shares of all the groups rises beyond the noise."""
     instead_of: str
     """The one whose share fell most."""
     edge: Interval | None
     """How much more a job with the value gained than one without it, on the same task."""
 
     @property
-    def is_clear(self) -> bool:
+    def has_worth(self) -> bool:
         edge = self.edge
         return bool(
             edge and edge.n >= analysis.FEWEST_TASKS and (edge.low or 0) * (edge.high or 0) > 0
@@ -59,22 +63,21 @@ class Learned:
 def learned(run: Run, chosen: Chosen) -> Learned | None:
     """None for a run that is too short to tell."""
     early, late = analysis.early(run), analysis.late(run)
-    tasks = [{(each.family, each.task_seed) for each in part} for part in (early, late)]
-    if min(map(len, tasks)) < analysis.FEWEST_TASKS:
+    if min(len({e.task_seed for e in part}) for part in (early, late)) < FEWEST_GROUPS:
         return None
-    everything = analysis.training(run)
+    parts = early, late, analysis.training(run)
     settings = dict.fromkeys(setting for each in chosen.values() for setting in each)
-    groups = {s: [_groups(part, chosen, s) for part in (early, late, everything)] for s in settings}
-    values = {s: sorted({v for group in each[2] for v, _ in group}) for s, each in groups.items()}
-    # With this many values, some would seem to move by chance: Bonferroni's correction.
-    level = FALSE_ALARMS / (sum(len(each) for each in values.values() if len(each) > 1) or 1)
-    moves = [_move(setting, values[setting], level, *groups[setting]) for setting in settings]
+    groups = {s: [_groups(part, chosen, s) for part in parts] for s in settings}
+    options = {s: _options({v for group in g[-1] for v, _ in group}) for s, g in groups.items()}
+    # With this many options, some would seem to move by chance: Bonferroni's correction.
+    level = FALSE_ALARMS / (sum(len(each) for each in options.values() if len(each) > 1) or 1)
+    moves = filter(None, (_move(s, options[s], level, *groups[s]) for s in settings))
     return Learned(
         means={
             name: (analysis.mean(early, measure), analysis.mean(late, measure))
             for name, measure in analysis.MEASURES.items()
         },
-        moves=sorted(filter(None, moves), key=lambda each: (not each.is_clear, -abs(each.worth))),
+        moves=sorted(moves, key=lambda m: (not m.is_trend, not m.has_worth, -abs(m.worth))),
     )
 
 
@@ -87,47 +90,62 @@ def _groups(episodes: Sequence[Episode], chosen: Chosen, setting: str) -> list[G
     return list(groups.values())
 
 
+def _options(values: set[str]) -> dict[str, set[str]]:
+    """Each value. For numbers also each range, since a rise may be spread over several."""
+    options = {value: {value} for value in sorted(values)}
+    with contextlib.suppress(ValueError):
+        numbers = sorted(values, key=float)
+        for place, value in enumerate(numbers[1:-1], 1):
+            options[f"{value} or more"] = set(numbers[place:])
+            options[f"{value} or less"] = set(numbers[: place + 1])
+    return options
+
+
 def _move(
     setting: str,
-    values: Sequence[str],
+    options: Mapping[str, set[str]],
     level: float,
     early: Sequence[Group],
     late: Sequence[Group],
     everything: Sequence[Group],
 ) -> Move | None:
-    if min(len(early), len(late)) < analysis.FEWEST_TASKS:
+    if min(len(early), len(late)) < FEWEST_GROUPS:
         return None
-    shares = {value: (_shares(early, value), _shares(late, value)) for value in values}
-    rises = {v: statistics.fmean(new) - statistics.fmean(old) for v, (old, new) in shares.items()}
-    value = max(rises, key=rises.__getitem__)
-    if rises[value] < LEAST_MOVE or _chance(*shares[value]) > level:
+    shares = {
+        name: [statistics.fmean(_shares(part, values)) for part in (early, late)]
+        for name, values in options.items()
+    }
+    rises = {name: round(after - before, 9) for name, (before, after) in shares.items()}
+    best = max(rises, key=rises.__getitem__)
+    if rises[best] < LEAST_TREND:
         return None
-    before, after = map(statistics.fmean, shares[value])
+    steps = [group[0][1].step for group in everything]
+    is_trend = bool(
+        stats.linregress(steps, _shares(everything, options[best]), alternative="greater").pvalue
+        < level
+    )
+    if not is_trend and rises[best] < LEAST_HINT:
+        return None
+    others = sorted(set.union(*options.values()) - options[best])
     return Move(
         setting=setting,
-        value=value,
-        before=before,
-        after=after,
-        instead_of=min(rises, key=rises.__getitem__),
-        edge=_edge(everything, value),
+        value=best,
+        before=shares[best][0],
+        after=shares[best][1],
+        is_trend=is_trend,
+        instead_of=min(others, key=rises.__getitem__),
+        edge=_edge(everything, options[best]),
     )
 
 
-def _shares(groups: Sequence[Group], value: str) -> list[float]:
-    return [statistics.fmean(own == value for own, _ in group) for group in groups]
+def _shares(groups: Sequence[Group], values: set[str]) -> list[float]:
+    return [statistics.fmean(own in values for own, _ in group) for group in groups]
 
 
-def _chance(old: Sequence[float], new: Sequence[float]) -> float:
-    """The p-value of Welch's test, for shares whose means differ."""
-    sides = [(statistics.fmean(each), statistics.stdev(each), len(each)) for each in (old, new)]
-    found = float(stats.ttest_ind_from_stats(*sides[0], *sides[1], equal_var=False).pvalue)
-    return 0.0 if math.isnan(found) else found
-
-
-def _edge(groups: Sequence[Group], value: str) -> Interval | None:
+def _edge(groups: Sequence[Group], values: set[str]) -> Interval | None:
     edges = []
     for group in groups:
-        gains = [[e.job.gain for own, e in group if (own == value) == has] for has in (True, False)]
+        gains = [[e.job.gain for v, e in group if (v in values) == has] for has in (True, False)]
         if all(gains):
             edges.append(statistics.fmean(gains[0]) - statistics.fmean(gains[1]))
     return bootstrap(edges) if edges else None

@@ -87,14 +87,19 @@ def test_a_missing_default_is_named(plugin, without):
     assert f"The plugin {plugin} of aitai failed to load" in said
 
 
-def test_the_core_and_a_strangers_plugins_are_a_whole_product(without):
+def test_the_core_and_a_strangers_plugins_are_a_whole_product(without, tmp_path):
     given = {key: value for keys in REPLACEMENTS.values() for key, value in keys.items()}
     job = ["job", "run", "mine/episodes/0001-00-00/job", "--family", "larger"]
+    keys = "".join(f"{key} = {json.dumps(value)}\n" for key, value in given.items())
+    (tmp_path / "sweep.toml").write_text(
+        f"seeds = [0]\n[arms.a]\nsteps = 1\ngroup_size = 2\n{keys}"
+    )
     done = without(
         list(OFFERS),
         ["run", *SHORT, *sets(given), "--out", "mine"],
         ["status", "mine"],
         [*job, *sets({"backend.name": "instant", "sandbox.name": "bare"})],
+        ["sweep", "sweep.toml"],
     )["results"]
-    assert [code for code, _ in done] == [0, 0, 0], [said[:300] for _, said in done]
+    assert [code for code, _ in done] == [0, 0, 0, 0], [said[:300] for _, said in done]
     assert "finished" in done[1][1]

@@ -23,7 +23,7 @@ def run(tmp_path_factory):
     return aitai.read_run(lab.folder)
 
 
-def made_up(run, seed, drift):
+def made_up(run, seed, drift, high="H", low="L"):
     """The shares of lr H and of rank W rise by `drift`. Only H adds to the gain, by 0.3."""
     rng, episodes, chosen = random.Random(seed), [], {}
     for step in range(1, 61):
@@ -31,7 +31,7 @@ def made_up(run, seed, drift):
         for member in range(8):
             lr, rank = (a if rng.random() < share else b for a, b in ["HL", "WN"])
             chosen[name := f"{step}-{member}"] = {
-                "lr": lr,
+                "lr": rng.choice(high if lr == "H" else low),
                 "rank": rank,
                 "steps": rng.choice("123"),
             }
@@ -45,10 +45,16 @@ def made_up(run, seed, drift):
 def test_a_move_is_told_with_its_worth_and_one_that_gains_nothing_as_noise(run):
     found = [{move.setting: move for move in made_up(run, seed, 0.6).moves} for seed in range(20)]
     for useful in (each["lr"] for each in found):
-        assert (useful.value, useful.instead_of, useful.is_clear) == ("H", "L", True)
+        assert (useful.value, useful.instead_of, useful.has_worth) == ("H", "L", True)
+        assert useful.is_trend
         assert useful.worth == pytest.approx(0.6 * 0.3, abs=0.04)
     # A 95% interval misses about once in twenty.
-    assert sum(each["rank"].is_clear for each in found) <= 3
+    assert sum(each["rank"].has_worth for each in found) <= 3
+
+
+def test_a_rise_that_is_spread_over_several_numbers_is_told_as_a_range(run):
+    found = made_up(run, 0, 0.6, high=["0.01", "0.003"], low=["0.001", "0.0001"]).moves[0]
+    assert (found.setting, found.value) == ("lr", "0.003 or more")
 
 
 def test_an_agent_that_does_not_change_is_seldom_said_to(run):

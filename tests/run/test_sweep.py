@@ -159,6 +159,7 @@ def test_a_paid_sweep_is_priced_and_starts_nothing_without_a_budget(lab):
         ('seeds = [0]\n[arms."../a"]', "a folder of its own"),
         ("seeds = [0]\n[arms.a]\n[arms.A]", "a folder of its own"),
         ("seeds = [0]\n[arms.a]\nseed = 4", "sets a seed"),
+        (HEAD + '[arms.a]\n[arms.b]\nalgorithm = ""', "In the arm b: There is no algorithm"),
         ('config = "gone.toml"\nseeds = [0]\n[arms.a]', "gone.toml"),
         (HEAD + "[arms.a]\n[arms.b]\nstep = 1", "In the arm b: Unknown config key step"),
     ],

@@ -36,6 +36,8 @@ def read_measured(calibration: Path | None, dry_run: bool) -> Calibration | None
 
 
 def span(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.0f} seconds"
     return f"{seconds / 3600:.1f} hours" if seconds >= 3600 else f"{seconds / 60:.0f} minutes"
 
 

@@ -67,6 +67,8 @@ class Sweep:
         for run in self.runs[: len(config.arms)]:
             with _naming(run.arm):
                 self._plans[run.arm] = loop.plan(run.setup)
+                run.setup.create("algorithm")
+                run.setup.create("reward")
 
     @property
     def folders(self) -> Mapping[str, list[Path]]:
