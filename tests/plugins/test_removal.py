@@ -45,6 +45,7 @@ def without(tmp_path):
     (info / "METADATA").write_text("Name: stranger\nVersion: 0\n")
     (info / "entry_points.txt").write_text("[aitai]\nstranger = __main__\n")
     paths = [tmp_path, guides.ROOT / "tests", guides.ROOT / "examples/plugin"]
+    paths += filter(None, [os.environ.get("PYTHONPATH")])
 
     def run(plugins, *commands):
         given = map(json.dumps, (plugins, commands))

@@ -47,7 +47,7 @@ def test_a_move_is_told_with_its_worth_and_one_that_gains_nothing_as_noise(run):
     for useful in (each["lr"] for each in found):
         assert (useful.value, useful.instead_of, useful.has_worth) == ("H", "L", True)
         assert useful.is_trend
-        assert useful.worth == pytest.approx(0.6 * 0.3, abs=0.04)
+    assert sum(each["lr"].worth for each in found) / 20 == pytest.approx(0.6 * 0.3, abs=0.01)
     # A 95% interval misses about once in twenty.
     assert sum(each["rank"].has_worth for each in found) <= 3
 
