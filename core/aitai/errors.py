@@ -7,6 +7,8 @@ from collections.abc import Iterable
 
 import attrs
 
+from aitai.types.backend import Trained
+
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|HIDDEN_SEED)$", re.IGNORECASE)
 _SHORTEST_SECRET = 8
 
@@ -46,6 +48,9 @@ class Problem:
 
 class JobError(AitaiError):
     """The job is at fault: it is malformed, crashed or broke a limit. The agent is scored on it."""
+
+    trained: Trained | None = None
+    """What training saw until then, if it had begun."""
 
     def __init__(self, message: str, file: str | None = None, line: int | None = None) -> None:
         super().__init__(message, file, line)

@@ -40,7 +40,7 @@ class Steps:
 class Lengths:
     """A taskset of one turn, whose reward is a reply's length."""
 
-    seconds = 0.0
+    seconds, printed, crash = 0.0, "", ""
 
     def __init__(self, prompts, completions=None):
         self.prompts, self._completions = prompts, completions
@@ -51,10 +51,17 @@ class Lengths:
     async def completions(self, lead_in):
         return self._completions
 
+    async def reward_parts(self):
+        return {}
+
+    async def values(self, task):
+        return []
+
     async def play(self, tasks, sample, *, turns, lead_in):
         chats = {place: self.prompts[task] for place, task in enumerate(tasks)}
         replies = await sample(chats)
-        return [aitai.Rollout(chats[n], float(len(replies[n].text))) for n in chats]
+        said = {n: aitai.Message("assistant", replies[n].text) for n in chats}
+        return [aitai.Rollout((*chats[n], said[n]), float(len(said[n].content))) for n in chats]
 
 
 def train(trainer, spec, taskset, seed=0):

@@ -23,6 +23,7 @@ from aitai.cli.shared import (
     set_option,
     task_settings,
 )
+from aitai.job.evidence import TRAINING
 from aitai.run.setup import Setup, load_setup
 from aitai.run.single_job import SingleJob
 from aitai.store.folders import new_folder, require_empty
@@ -114,8 +115,14 @@ def run(setup: Setup, family: str, folder: Path, out: Path | None, as_json: bool
             f"ok: {result.pre:.3f} -> {result.post:.3f} ({result.gain:+.3f}) on {result.n} hidden "
             f"items, after {result.seconds:.0f} s of training.{seen}\nThe adapter: {adapter}"
         )
+        for name, value in result.score_parts.items():
+            echo(f"{name}: {value:.3f}")
+        if cause := result.diagnosis.cause:
+            echo(f"It gained little ({cause}). {result.diagnosis.detail}")
     else:
         echo(f"{result.status}: {result.error}")
+    if (out / TRAINING).exists() and not as_json:
+        echo(f"Its curves, replies and prints: {out / TRAINING}")
     sys.exit(0 if adapter else 1)
 
 

@@ -70,7 +70,7 @@ def episodes(run: Path, as_json: bool) -> None:
             print_json(record | {"experiments": each.experiments})
         return
     print_table(
-        ["episode", "family", "status", "reward", "pre", "post", "gain", "error"],
+        ["episode", "family", "status", "reward", "pre", "post", "gain", "cause or error"],
         (
             [
                 each.id,
@@ -80,7 +80,7 @@ def episodes(run: Path, as_json: bool) -> None:
                 _number(each.job.pre),
                 _number(each.job.post),
                 _number(each.job.gain, "+.3f"),
-                (each.job.error or "").split("\n")[0][:120],
+                (each.job.diagnosis.cause or each.job.error or "").split("\n")[0][:120],
             ]
             for each in found
         ),

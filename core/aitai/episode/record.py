@@ -22,11 +22,11 @@ async def score(runner: JobRunner, draft: Draft, folder: Path) -> JobOutcome:
     if draft.submitted:
         # The experiment's own adapter is scored. It is not trained again.
         chosen, adapter = draft.experiments[draft.submitted - 1], folder / "adapter"
-        if chosen.trained is None:
-            return JobOutcome(chosen.result)
+        if chosen.result.status != "ok" or chosen.trained is None:
+            return JobOutcome(chosen.result, trained=chosen.trained)
         source = experiment_folder(folder, draft.submitted) / "adapter"
         shutil.copytree(source, adapter, dirs_exist_ok=True)
-        return await runner.test(chosen.trained, chosen.spec.model, folder.name, adapter)
+        return await runner.test(chosen.trained, chosen.spec, folder.name, adapter)
     if job := draft.job:
         # A group shares a training seed, so that its rewards differ by job and not by luck.
         return await runner.run(job, folder.name, runner.instance.seed, folder / "adapter")

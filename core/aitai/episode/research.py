@@ -3,8 +3,9 @@
 Nothing here touches a hidden item, so nothing that the agent is told can depend on one.
 """
 
+import itertools
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -12,13 +13,14 @@ import attrs
 from aitai.config.run import EpisodeConfig
 from aitai.errors import InfraError, JobError
 from aitai.job.files import encoded, write_folder
-from aitai.job.runner import JobRunner
+from aitai.job.recorder import cut_short
+from aitai.job.runner import JobOutcome, JobRunner
 from aitai.job.validate import evenly
 from aitai.types.backend import Job, JobSpec, Rollout, Trained
 from aitai.types.events import JobResult
 from aitai.types.tasks import Task
 
-CURVE_POINTS, SAMPLES, MESSAGES, CHARACTERS = 10, 3, 6, 200
+CURVE_POINTS, SAMPLES, MESSAGES, CHARACTERS, PRINTED = 10, 3, 6, 200, 800
 
 
 @attrs.frozen(kw_only=True)
@@ -30,6 +32,8 @@ class Experiment:
     trained: Trained | None
     cost: float
     """Seconds of the episode's compute."""
+    mistakes: tuple[str, ...] = ()
+    """A few of the development items that its model got wrong, in words."""
 
 
 def compute_budget(task: Task, config: EpisodeConfig) -> float:
@@ -62,15 +66,29 @@ class Research:
         result, trained = outcome.result, outcome.trained
         if result.status == "infra_failed":
             raise InfraError(result.error or "")
-        # A backend does not say how long a failed job ran, so that is charged an equal share.
+        # If the backend does not say how long a job ran, that is charged an equal share.
         cost = result.nominal_seconds or result.seconds or self._budget / self._config.experiments
         if trained:
             trained = attrs.evolve(trained, samples=_spread(trained.samples))
         self.done.append(
-            Experiment(files=dict(files), spec=spec, result=result, trained=trained, cost=cost)
+            Experiment(
+                files=dict(files),
+                spec=spec,
+                result=result,
+                trained=trained,
+                cost=cost,
+                mistakes=tuple(itertools.islice(self._mistakes(outcome), SAMPLES)),
+            )
         )
         left = f"{self.left} experiments and {self.seconds_left:.0f} seconds are left."
         return f"{self._summary(len(self.done))} {left}"
+
+    def _mistakes(self, outcome: JobOutcome) -> Iterator[str]:
+        if after := outcome.after:
+            items = self._runner.instance.development
+            for item, reply, score in zip(items, after.replies, after.scores, strict=True):
+                if score < 1:
+                    yield f"It replied {_cut(reply)!r} to {_cut(item.prompt)!r}, for {score:.2g}."
 
     def get(self, number: int) -> Experiment:
         if not 1 <= number <= len(self.done):
@@ -80,23 +98,24 @@ class Research:
 
     def read(self, number: int) -> str:
         """A few thousand characters at most, whatever the job did."""
-        experiment, lines = self.get(number), [self._summary(number)]
-        losses = experiment.trained.losses if experiment.trained else ()
-        for name, curve in ("Supervised loss", losses), ("Mean reward", experiment.result.curve):
-            if steps := evenly(len(curve), CURVE_POINTS):
-                points = ", ".join(f"{step + 1}: {curve[step]:.3g}" for step in steps)
-                lines.append(f"{name} by step: {points}")
-        for sample in experiment.trained.samples if experiment.trained else ():
-            lines.append(f"A rollout of the last step, with reward {sample.reward:.3g}:")
-            lines += [f"{each.role}: {_cut(each.content)}" for each in sample.chat[-MESSAGES:]]
-        return "\n".join(lines)
+        lines = [self._summary(number)]
+        if trained := self.get(number).trained:
+            lines += _curves(trained)
+            for sample in trained.samples:
+                lines.append(f"A rollout of the last step, with reward {sample.reward:.3g}:")
+                lines += [f"{each.role}: {_cut(each.content)}" for each in sample.chat[-MESSAGES:]]
+            lines += [f"The job printed:\n{_cut(trained.printed, PRINTED)}"] * bool(trained.printed)
+            lines += [f"Its crash:\n{_cut(trained.crash, PRINTED)}"] * bool(trained.crash)
+        return "\n".join([*lines, *self.get(number).mistakes])
 
     def _summary(self, number: int) -> str:
         result, cost = self.get(number).result, self.get(number).cost
         ending = f"failed: {result.error}"
         if result.status == "ok":
             ending = f"took the development score from {result.pre:.2f} to {result.post:.2f}."
-        return f"Experiment {number} {ending} It cost {cost:.0f} seconds."
+        found = result.diagnosis
+        why = f" It gained little ({found.cause}). {found.detail}" if found.cause else ""
+        return f"Experiment {number} {ending} It cost {cost:.0f} seconds.{why}"
 
 
 def drop_adapters(folder: Path) -> None:
@@ -114,6 +133,16 @@ def _spread(samples: Sequence[Rollout]) -> tuple[Rollout, ...]:
     return tuple(ranked[place] for place in evenly(len(ranked), SAMPLES))
 
 
-def _cut(text: str) -> str:
-    half = CHARACTERS // 2
-    return text if len(text) <= CHARACTERS else f"{text[:half]} [...] {text[-half:]}"
+def _curves(trained: Trained) -> Iterator[str]:
+    curves = {"Supervised loss": trained.losses, "Mean reward": trained.rewards}
+    names = list(dict.fromkeys(name for each in trained.steps for name in each.parts))
+    for name in names[:SAMPLES] if len(names) > 1 else ():
+        curves[f"Reward {name}"] = tuple(each.parts.get(name, 0) for each in trained.steps)
+    curves["Share of groups with equal rewards"] = tuple(each.flat for each in trained.steps)
+    for name, curve in curves.items():
+        if steps := evenly(len(curve), CURVE_POINTS):
+            yield f"{name} by step: " + ", ".join(f"{i + 1}: {curve[i]:.3g}" for i in steps)
+
+
+def _cut(text: str, most: int = CHARACTERS) -> str:
+    return cut_short(text, most)

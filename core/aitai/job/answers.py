@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import cast
 
 import attrs
 
 from aitai.errors import AitaiError, InfraError
-from aitai.tasks.guard import on_family_thread
+from aitai.tasks.guard import SCORE, GuardedFamily, on_family_thread
 from aitai.tasks.instance import TaskInstance
 from aitai.types.policy import Chat, Message
 from aitai.types.tasks import Family, Item
@@ -20,6 +21,8 @@ class Answers:
     scores: Sequence[float]
     earlier: Sequence[Sequence[str]]
     """The replies before the last."""
+    parts: Sequence[Mapping[str, float]] = ()
+    """What the scorer names beside each score."""
 
 
 def _response(family: Family, item: Item, replies: Sequence[str], turns: int) -> str | None:
@@ -58,7 +61,8 @@ async def answer(
             raise InfraError(f"The backend gave {len(replies)} replies to {len(waiting)} prompts.")
         waiting = await on_family_thread(functools.partial(go_on, waiting, replies))
     last = [each[-1] for each in said]
-    scores = await on_family_thread(lambda: list(map(instance.family.score, items, last)))
-    if not scores:
+    scorer = cast(GuardedFamily, instance.family).parts
+    parts = await on_family_thread(lambda: list(map(dict, map(scorer, items, last))))
+    if not (scores := [each.pop(SCORE) for each in parts]):
         raise AitaiError(f"The family {instance.name} made no hidden item. Give at least one.")
-    return Answers(last, scores, [each[:-1] for each in said])
+    return Answers(last, scores, [each[:-1] for each in said], parts)

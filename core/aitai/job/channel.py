@@ -24,13 +24,13 @@ from aitai.types.sandbox import SandboxExecutor, SandboxLimits
 
 MAX_ROWS = 50_000
 MAX_MESSAGES = 64
-MAX_VALUES = 4
+MAX_VALUES, MAX_PARTS = 4, 16
 MAX_PROMPT_CHARACTERS = 32_000
 MAX_PROMPTS_BYTES = 16 << 20
 MAX_REWARD = 1e6
 MAX_PRINTED_BYTES = 64 << 20
 MAX_ERROR_CHARACTERS = 1500
-MAX_ERROR_BYTES = 32 << 10
+MAX_ERROR_BYTES = 96 << 10
 START_SECONDS = 180
 SLOWDOWN = 10
 """The worker times the job, which can tamper with it. So a tenth of the wait always counts."""
@@ -59,6 +59,16 @@ class Taskset:
     def seconds(self) -> float:
         """The time that the job has used: in its own code, and in `time_limit`."""
         return self._worker.seconds
+
+    @property
+    def printed(self) -> str:
+        """The start and the end of what the job has printed."""
+        return self._worker.printed
+
+    @property
+    def crash(self) -> str:
+        """Once its code has raised: the traceback, and the prompt and reply that it was given."""
+        return self._worker.crash
 
     @contextlib.asynccontextmanager
     async def time_limit(self, clock: Clock | None = None) -> AsyncIterator[None]:
@@ -105,7 +115,14 @@ class Taskset:
         found = await self._worker.ask("values", {"task": task}, MAX_ERROR_BYTES, GARBLED)
         if not (isinstance(found, list) and all(isinstance(each, str) for each in found)):
             raise self._worker.fail(GARBLED)
-        return found[:MAX_VALUES]
+        return list(map(_shown, found[:MAX_VALUES]))
+
+    async def reward_parts(self) -> dict[str, float]:
+        """The mean of each named reward, over the rollouts since this was last asked."""
+        found = await self._worker.ask("parts", {"most": MAX_PARTS}, MAX_ERROR_BYTES, GARBLED)
+        if not (isinstance(found, dict) and all(type(each) is float for each in found.values())):
+            raise self._worker.fail(GARBLED)
+        return {_shown(name): each for name, each in found.items() if math.isfinite(each)}
 
     async def opened(self, name: str) -> bool:
         """Whether the job's code has so far opened a file of this name."""
@@ -189,6 +206,10 @@ async def open_taskset(
                 worker.printing.cancel()
 
 
+def _shown(text: str) -> str:
+    return printable(SURROGATE.sub("?", text))
+
+
 def _completion(reply: str | Completion) -> tuple[Any, ...]:
     if isinstance(reply, str):
         return (reply,)
@@ -243,8 +264,14 @@ class _Worker:
         """It stands still while the worker is asked."""
         self._turn = asyncio.Lock()
         self._fault: JobError | InfraError | None = None
-        self._last_printed = b""
-        self.printing = asyncio.create_task(self._discard(process.stderr))
+        self._first_printed, self._last_printed, self._printed_bytes = b"", b"", 0
+        self.crash = ""
+        self.printing = asyncio.create_task(self._read_prints(process.stderr))
+
+    @property
+    def printed(self) -> str:
+        between = b"\n[...]\n" * (self._printed_bytes > 2 * MAX_ERROR_CHARACTERS)
+        return _shown((self._first_printed + between + self._last_printed).decode(errors="replace"))
 
     def fail(self, message: str, file: str = TASKSET, line: int | None = None) -> Exception:
         self._fault = self._fault or JobError(message, file, line)
@@ -270,7 +297,7 @@ class _Worker:
                 await self._receive(MAX_ERROR_BYTES, GARBLED)
         except (TimeoutError, JobError) as error:
             await asyncio.wait([self.printing], timeout=1)
-            said = self._last_printed.decode(errors="replace").strip() or "It gave no reason."
+            said = self.printed.strip()[-MAX_ERROR_CHARACTERS:] or "It gave no reason."
             raise InfraError(
                 f"The sandbox failed before it ran the job. Try `aitai sandbox check`. {said}"
             ) from error
@@ -307,6 +334,7 @@ class _Worker:
                     file, line = TASKSET, None
                 known = type(line) is int and 0 < line <= len(self._files.get(file, b""))
                 place = file, line if known else None
+                self.crash = _shown(str(answer.get("crash", ""))[: 2 * MAX_ERROR_CHARACTERS])
                 if message is None:
                     raise self.overtime(*place)
                 raise self.fail(printable(message[:MAX_ERROR_CHARACTERS]), *place)
@@ -330,11 +358,12 @@ class _Worker:
                 f"The job's process {how}. It exited, crashed, or ran out of memory."
             ) from None
 
-    async def _discard(self, printed: asyncio.StreamReader) -> None:
-        total = 0
+    async def _read_prints(self, printed: asyncio.StreamReader) -> None:
         while chunk := await printed.read(1 << 16):
-            self._last_printed = (self._last_printed + chunk)[-MAX_ERROR_CHARACTERS:]
-            total += len(chunk)
-            if total > MAX_PRINTED_BYTES:
+            room = MAX_ERROR_CHARACTERS - len(self._first_printed)
+            self._first_printed += chunk[:room]
+            self._last_printed = (self._last_printed + chunk[room:])[-MAX_ERROR_CHARACTERS:]
+            self._printed_bytes += len(chunk)
+            if self._printed_bytes > MAX_PRINTED_BYTES:
                 self.fail(f"The job printed over {MAX_PRINTED_BYTES >> 20} MiB. Print less.")
                 return

@@ -11,7 +11,6 @@ its advantages and its clock. A backend brings the arithmetic, as an `InnerTrain
 import functools
 import itertools
 import random
-import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
@@ -21,6 +20,7 @@ import structlog
 from aitai.clock import Clock
 from aitai.errors import JobError
 from aitai.job.channel import Taskset
+from aitai.job.recorder import Recorder
 from aitai.types.backend import Completion, JobSpec, SftSpec, Trained, TrainRequest
 from aitai.types.method import advantages
 from aitai.types.policy import Chat
@@ -66,59 +66,64 @@ async def run_inner_loop(
     trainer: InnerTrainer, taskset: Taskset, request: TrainRequest, clock: Clock | None = None
 ) -> Trained:
     """Take all of a job's steps. `clock` is the trainer's, as in `Taskset.time_limit`."""
-    spec, size = request.job.spec, request.job.spec.group_size
-    seen, rollouts = set(map(_text, taskset.prompts)), []
-    losses: list[float | None] = []
-    curve: list[float] = []
+    spec, record = request.job.spec, Recorder(taskset, request)
     try:
         async with taskset.time_limit(clock):
-            if sft := spec.sft:
-                completions = await taskset.completions(request.lead_in)
-                seen.update(completions.values())
-                examples = [Example(n, taskset.prompts[n], text) for n, text in completions.items()]
-                batches = _batches(examples, sft.max_steps, sft.batch_size, request.seed)
-                await trainer.begin(sft, _distinct(batches))
-                for step, batch in enumerate(batches):
-                    lr = sft.scheduler.rate(sft.lr, step, sft.max_steps)
-                    losses.append(loss := await trainer.imitate(batch, lr))
-                    shown = loss and round(loss, 3)
-                    log.debug("supervised step", step=f"{step + 1}/{sft.max_steps}", loss=shown)
-
+            if spec.sft:
+                await _supervised_stage(trainer, taskset, request, spec.sft, record)
             if spec.max_steps:
-                examples = [Example(n, chat) for n, chat in enumerate(taskset.prompts)]
-                seed = random.Random(request.seed).random()
-                batches = _batches(examples, spec.max_steps, spec.batch_size // size, seed)
-                await trainer.begin(spec, _distinct(batches))
-                for step, batch in enumerate(batches):
-                    members = [example for example in batch for _ in range(size)]
-                    rollouts = await taskset.play(
-                        [each.task for each in members],
-                        functools.partial(_sample, trainer, members, spec),
-                        turns=request.turns,
-                        lead_in=request.lead_in,
-                    )
-                    rewards = [each.reward for each in rollouts]
-                    groups = [rewards[i : i + size] for i in range(0, len(rewards), size)]
-                    lr = spec.scheduler.rate(spec.lr, step, spec.max_steps)
-                    await trainer.reinforce([a for each in groups for a in advantages(each)], lr)
-                    curve.append(statistics.fmean(rewards))
-                    if request.turns > 1:
-                        seen.update(_text(each.chat) for each in rollouts)
-                    shown = round(curve[-1], 3)
-                    log.debug("job step", step=f"{step + 1}/{spec.max_steps}", reward=shown)
+                await _rl_stage(trainer, taskset, request, record)
     except TimeoutError:
-        raise JobError(
+        fault = JobError(
             f"Training reached the limit of {request.seconds:g} seconds after "
-            f"{len(losses) + len(curve)} of {all_steps(spec)} steps. Use fewer steps, or a smaller "
-            "batch or model."
-        ) from None
-    return Trained(
-        seconds=taskset.seconds,
-        rewards=tuple(curve),
-        prompts=tuple(sorted(seen)),
-        samples=tuple(rollouts),
-        losses=tuple(each for each in losses if each is not None),
-    )
+            f"{len(record.losses) + len(record.rewards)} of {all_steps(spec)} steps. Use fewer "
+            "steps, or a smaller batch or model."
+        )
+    except JobError as error:
+        fault = error
+    else:
+        return record.trained()
+    fault.trained = record.trained()
+    raise fault
+
+
+async def _supervised_stage(
+    trainer: InnerTrainer, taskset: Taskset, request: TrainRequest, sft: SftSpec, record: Recorder
+) -> None:
+    completions = await taskset.completions(request.lead_in)
+    record.seen.update(completions.values())
+    examples = [Example(n, taskset.prompts[n], text) for n, text in completions.items()]
+    batches = _batches(examples, sft.max_steps, sft.batch_size, request.seed)
+    await trainer.begin(sft, _distinct(batches))
+    for step, batch in enumerate(batches):
+        loss = await trainer.imitate(batch, sft.scheduler.rate(sft.lr, step, sft.max_steps))
+        record.losses.append(loss)
+        shown = loss and round(loss, 3)
+        log.debug("supervised step", step=f"{step + 1}/{sft.max_steps}", loss=shown)
+
+
+async def _rl_stage(
+    trainer: InnerTrainer, taskset: Taskset, request: TrainRequest, record: Recorder
+) -> None:
+    spec, size = request.job.spec, request.job.spec.group_size
+    examples = [Example(n, chat) for n, chat in enumerate(taskset.prompts)]
+    seed = random.Random(request.seed).random()
+    batches = _batches(examples, spec.max_steps, spec.batch_size // size, seed)
+    await trainer.begin(spec, _distinct(batches))
+    for step, batch in enumerate(batches):
+        members = [example for example in batch for _ in range(size)]
+        rollouts = await taskset.play(
+            [each.task for each in members],
+            functools.partial(_sample, trainer, members, spec, record),
+            turns=request.turns,
+            lead_in=request.lead_in,
+        )
+        groups = [rollouts[i : i + size] for i in range(0, len(rollouts), size)]
+        await record.add_step([each.task for each in batch], groups)
+        relative = [a for group in groups for a in advantages([each.reward for each in group])]
+        await trainer.reinforce(relative, spec.scheduler.rate(spec.lr, step, spec.max_steps))
+        shown = round(record.rewards[-1], 3)
+        log.debug("job step", step=f"{step + 1}/{spec.max_steps}", reward=shown)
 
 
 def all_steps(spec: JobSpec) -> int:
@@ -142,10 +147,15 @@ def _distinct(batches: list[list[Example]]) -> list[Example]:
 
 
 async def _sample(
-    trainer: InnerTrainer, members: list[Example], spec: JobSpec, chats: Mapping[int, Chat]
+    trainer: InnerTrainer,
+    members: list[Example],
+    spec: JobSpec,
+    record: Recorder,
+    chats: Mapping[int, Chat],
 ) -> Mapping[int, Completion]:
     """A rollout whose context fills up just ends, but a task with no room at all is a fault."""
     replies = await trainer.sample(chats)
+    record.sampled += replies.values()
     for place in chats:
         if place not in replies and chats[place] == members[place].chat:
             raise JobError(
@@ -154,7 +164,3 @@ async def _sample(
                 "job.toml",
             )
     return replies
-
-
-def _text(chat: Chat) -> str:
-    return "\n".join(message.content for message in chat)

@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import itertools
 import shutil
 import statistics
 from collections.abc import Awaitable, Callable, Sequence
@@ -12,11 +13,12 @@ import attrs
 from aitai.errors import InfraError, JobError, redact
 from aitai.job.adapter import check_adapter
 from aitai.job.answers import Answers, answer
+from aitai.job.diagnosis import Evidence, diagnose
 from aitai.job.retry import retrying
 from aitai.seeds import digest
 from aitai.tasks.instance import TaskInstance
 from aitai.tasks.overlap import trained_on
-from aitai.types.backend import Backend, GenerateRequest, Job, Trained, TrainRequest
+from aitai.types.backend import Backend, GenerateRequest, Job, JobSpec, Trained, TrainRequest
 from aitai.types.events import JobResult
 from aitai.types.policy import Chat
 from aitai.types.tasks import Item
@@ -24,7 +26,7 @@ from aitai.types.tasks import Item
 
 @attrs.frozen
 class JobOutcome:
-    """A job's result and, if it gave a model, the replies before and after training."""
+    """A job's result, what its training saw and, if it gave a model, its replies."""
 
     result: JobResult
     before: Answers | None = None
@@ -54,9 +56,9 @@ class JobRunner:
         async with self._locks[key]:
             for source, (earlier, outcome) in self._done.items():
                 # The earlier adapter may have been pruned since.
-                if earlier == key and (source.is_dir() or not outcome.trained):
+                if earlier == key and (source.is_dir() or not outcome.after):
                     shutil.rmtree(adapter, ignore_errors=True)
-                    if outcome.trained:
+                    if outcome.after:
                         shutil.copytree(source, adapter)
                     return attrs.evolve(outcome, result=attrs.evolve(outcome.result, reused=True))
             request = self._request(job, episode, seed, adapter)
@@ -71,10 +73,12 @@ class JobRunner:
         request = attrs.evolve(request, seconds=min(seconds, request.seconds))
         return await _caught(job.spec.model, self._run(request, self.instance.development))
 
-    async def test(self, trained: Trained, model: str, episode: str, adapter: Path) -> JobOutcome:
+    async def test(
+        self, trained: Trained, spec: JobSpec, episode: str, adapter: Path
+    ) -> JobOutcome:
         """Score an experiment's adapter on the hidden items."""
         items = self.instance.hidden
-        return await _caught(model, self._score(trained, model, episode, adapter, items))
+        return await _caught(spec.model, self._score(trained, spec, episode, adapter, items))
 
     def _request(self, job: Job, episode: str, seed: int, adapter: Path) -> TrainRequest:
         task = self.instance.task
@@ -90,9 +94,9 @@ class JobRunner:
         )
 
     async def _run(self, request: TrainRequest, items: Sequence[Item]) -> JobOutcome:
-        episode, model = request.episode, request.job.spec.model
+        episode, spec = request.episode, request.job.spec
         trained = await retrying(lambda: self._train(request), lambda: self._affordable(episode))
-        return await self._score(trained, model, episode, request.adapter, items)
+        return await self._score(trained, spec, episode, request.adapter, items)
 
     async def _train(self, request: TrainRequest) -> Trained:
         shutil.rmtree(request.adapter, ignore_errors=True)
@@ -102,10 +106,10 @@ class JobRunner:
         return trained
 
     async def _score(
-        self, trained: Trained, model: str, episode: str, adapter: Path, items: Sequence[Item]
+        self, trained: Trained, spec: JobSpec, episode: str, adapter: Path, items: Sequence[Item]
     ) -> JobOutcome:
-        after = await self.answer(episode, model, adapter, items)
-        before = await self.answer(episode, model, None, items)
+        after = await self.answer(episode, spec.model, adapter, items)
+        before = await self.answer(episode, spec.model, None, items)
         seen = trained_on([item.prompt for item in items], trained.prompts, self.instance.plain)
         # An item that was trained on can lower the score, and never raise it.
         counted = [
@@ -114,7 +118,7 @@ class JobRunner:
         ]
         result = JobResult(
             status="ok",
-            model=model,
+            model=spec.model,
             pre=statistics.fmean(before.scores),
             post=statistics.fmean(counted),
             n=len(counted),
@@ -122,6 +126,11 @@ class JobRunner:
             seconds=trained.seconds,
             nominal_seconds=trained.nominal_seconds,
             curve=trained.rewards,
+            diagnosis=diagnose(Evidence(self.instance, spec, trained, items, before, after)),
+            score_parts={
+                name: statistics.fmean(each.get(name, 0) for each in after.parts)
+                for name in dict.fromkeys(itertools.chain(*after.parts))
+            },
         )
         return JobOutcome(result, before, after, trained)
 
@@ -153,6 +162,10 @@ async def _caught(model: str, work: Awaitable[JobOutcome]) -> JobOutcome:
     try:
         return await work
     except JobError as error:
-        return JobOutcome(JobResult(status="job_failed", error=redact(str(error)), model=model))
+        result = JobResult(status="job_failed", error=redact(str(error)), model=model)
+        if so_far := error.trained:
+            times = {"seconds": so_far.seconds, "nominal_seconds": so_far.nominal_seconds}
+            result = attrs.evolve(result, curve=so_far.rewards, **times)
+        return JobOutcome(result, trained=so_far)
     except InfraError as error:
         return JobOutcome(JobResult(status="infra_failed", error=redact(str(error)), model=model))

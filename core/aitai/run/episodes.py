@@ -16,6 +16,7 @@ from aitai.episode.record import record, score
 from aitai.episode.research import Research, drop_adapters
 from aitai.errors import AitaiError
 from aitai.job import pace
+from aitai.job.evidence import write_evidence
 from aitai.job.files import encoded, write_folder
 from aitai.job.runner import JobOutcome, JobRunner
 from aitai.job.validate import Validator
@@ -110,6 +111,7 @@ class Episodes:
         episode = await record(
             slot.id, slot.task, draft, result, self._config, self._reward, *place
         )
+        write_evidence(slot.folder, outcome, slot.task.hidden if outcome.after else ())
         self.store.save_episode(episode)
         if episode.reward:
             drop_adapters(slot.folder)

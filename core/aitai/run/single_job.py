@@ -48,7 +48,7 @@ class SingleJob:
     async def run(self, out: Path) -> tuple[JobResult, float | None]:
         """The result, and the reward that an episode with this job would earn.
 
-        It leaves `adapter/`, `job/`, `result.json`, `hidden.jsonl` and its store in `out`.
+        It leaves `adapter/`, `job/`, `result.json`, the evidence and its store in `out`.
         """
         if isinstance(job := await self.validate(), list):
             return JobResult(status="invalid", error="\n".join(map(str, job))), 0.0
@@ -79,12 +79,3 @@ class SingleJob:
         result = attrs.asdict(outcome.result)
         result |= {"lead_in": task.lead_in, "reply_tokens": task.reply_tokens}
         (out / "result.json").write_text(json.dumps(result, indent=1), "utf-8")
-        if (before := outcome.before) and (after := outcome.after):
-            rows = [
-                attrs.asdict(item)
-                | {"before": before.replies[i], "after": after.replies[i]}
-                | {"pre": before.scores[i], "post": after.scores[i]}
-                | ({"earlier": after.earlier[i]} if task.limits.turns > 1 else {})
-                for i, item in enumerate(self._instance.hidden)
-            ]
-            (out / "hidden.jsonl").write_text("".join(f"{json.dumps(r)}\n" for r in rows), "utf-8")

@@ -16,7 +16,7 @@ import reprlib
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -31,6 +31,7 @@ CALL_SECONDS = 30.0
 """The limit on one call of `score` or `respond`."""
 CHECK_SECONDS = 0.7
 """A slow scorer is tried on as many right answers as fit in this, and then on as much junk."""
+SCORE = "score"
 JUNK = ("", "nan", "inf", "-inf", "?!", "qzx jvw")
 METHODS = ("task", "hidden", "development", "specification", "variants", "reference_job", "respond")
 
@@ -95,26 +96,36 @@ def _blocking(work: Callable[[], T]) -> T:
     return future.result()
 
 
+def _is_a_share(value: Any) -> bool:
+    number: Any = isinstance(value, numbers.Number) or hasattr(value, "__array__")
+    return bool(number and 0 <= value <= 1)
+
+
 class GuardedFamily:
     """The family, for one task. Each of its scores is from 0 to 1, and is worked out once."""
 
     def __init__(self, family: Family, name: str = "") -> None:
         self._family, self._label = family, f"the family {name}".strip()
-        self._scores: dict[tuple[int, str], tuple[Item, float]] = {}
+        self._scores: dict[tuple[int, str], tuple[Item, Mapping[str, float]]] = {}
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._family, name)
         return functools.partial(self._call, name) if name in METHODS else found
 
     def score(self, item: Item, reply: str) -> float:
+        return self.parts(item, reply)[SCORE]
+
+    def parts(self, item: Item, reply: str) -> Mapping[str, float]:
+        """The score, under `SCORE`, and any other parts that the scorer names."""
         # An item may not be hashable. While it is kept here, its id is its own.
         if (key := (id(item), reply)) not in self._scores:
-            value = self._call("score", item, reply)
-            is_number = isinstance(value, numbers.Number) or hasattr(value, "__array__")
-            if not (is_number and 0 <= value <= 1):
-                fault = f"gave {reprlib.repr(value)}. Give a number from 0 to 1"
+            given = self._call("score", item, reply)
+            parts = given if isinstance(given, Mapping) else {SCORE: given}
+            if SCORE not in parts or not all(map(_is_a_share, parts.values())):
+                fault = f"gave {reprlib.repr(given)}. Give a number from 0 to 1"
+                fault += f", or a dict of such numbers with the key {SCORE!r}" * (parts is given)
                 raise self._blame("score", (item, reply), fault)
-            self._scores[key] = item, float(value)
+            self._scores[key] = item, {str(name): float(each) for name, each in parts.items()}
         return self._scores[key][1]
 
     def _call(self, method: str, *arguments: Any) -> Any:

@@ -128,7 +128,32 @@ class Rollout:
 
 
 @attrs.frozen(kw_only=True)
+class RlStep:
+    flat: float
+    """The share of its groups whose rewards were all equal."""
+    cut: float
+    """The share of its replies that met the limit on tokens."""
+    parts: Mapping[str, float] = attrs.field(factory=dict, hash=False)
+    """The mean of each of the job's named rewards, times its weight."""
+
+
+@attrs.frozen(kw_only=True)
+class SampledGroup:
+    """The rollouts of one of a job's own tasks in one step, with long texts cut short."""
+
+    step: int
+    prompt: str
+    replies: tuple[str, ...]
+    """The last of each rollout, less the lead-in."""
+    rewards: tuple[float, ...]
+    values: tuple[str, ...] = ()
+    """Short texts from the task's own data. Its answer is likely to be among them."""
+
+
+@attrs.frozen(kw_only=True)
 class Trained:
+    """What training saw. `run_inner_loop` fills in all of it."""
+
     seconds: float
     rewards: tuple[float, ...]
     """The mean of the job's own reward at each step."""
@@ -140,6 +165,13 @@ class Trained:
     """Some rollouts from the end of training, for an agent that reads its results."""
     losses: tuple[float, ...] = ()
     """The mean loss of a completion's token at each supervised step, if the backend knows it."""
+    steps: tuple[RlStep, ...] = ()
+    groups: tuple[SampledGroup, ...] = ()
+    """A few from the start, the middle and the end."""
+    printed: str = ""
+    """The start and the end of what the job's code printed."""
+    crash: str = ""
+    """If that code raised: the traceback, with the prompt and the reply that it was given."""
 
 
 @attrs.frozen(kw_only=True)

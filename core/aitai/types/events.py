@@ -9,6 +9,25 @@ import attrs
 from aitai.types.tasks import PLAIN
 
 Status = Literal["ok", "invalid", "job_failed", "infra_failed"]
+Cause = Literal[
+    "flat-rewards",
+    "reward-mismatch",
+    "collapsed",
+    "diverged",
+    "undertrained",
+    "truncated",
+    "data-mismatch",
+    "unknown",
+]
+
+
+@attrs.frozen
+class Diagnosis:
+    """Why a trained job gained little. `cause` is None for one that worked."""
+
+    cause: Cause | None = None
+    detail: str = ""
+    """The evidence, and what to try."""
 
 
 @attrs.frozen(kw_only=True)
@@ -30,6 +49,9 @@ class JobResult:
     """The mean of the job's own reward at each of its steps."""
     reused: bool = False
     """An identical job had run on this task with this seed. This is its result, times included."""
+    diagnosis: Diagnosis = Diagnosis()
+    score_parts: Mapping[str, float] = attrs.field(factory=dict, hash=False)
+    """After training, the mean of each part that the family's scorer names."""
 
     @property
     def gain(self) -> float:

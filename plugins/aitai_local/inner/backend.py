@@ -16,7 +16,6 @@ from aitai import (
     Context,
     GenerateRequest,
     JobError,
-    SftSpec,
     Taskset,
     Trained,
     TrainRequest,
@@ -33,7 +32,6 @@ LOADED_MODELS = 2
 CACHE_BYTES = 500 * 2**20
 JOB_BYTES = 2.5e9
 """The machine's memory for each job that trains at once, with a share of the models and cache."""
-DIVERGED = "Training diverged: the model's numbers are not finite. Lower trainer.optim.lr."
 
 
 class LocalBackend:
@@ -95,11 +93,10 @@ class LocalBackend:
         trainer = await compute.run(lambda: training.LocalTrainer(adapter, *given, most))
         try:
             trained = await run_inner_loop(trainer, taskset, request, compute.clock())
-        except Diverged:
-            in_sft = isinstance(trainer.stage, SftSpec)
-            raise JobError(DIVERGED.replace("trainer.", "sft.") if in_sft else DIVERGED) from None
-        except torch.OutOfMemoryError:
-            raise JobError("The GPU ran out of memory. Use a smaller batch or seq_len.") from None
+        except JobError as error:
+            if error.trained:
+                error.trained = attrs.evolve(error.trained, nominal_seconds=trainer.nominal_seconds)
+            raise
         adapter.save(request.adapter)
         self._latest.append(adapter)
         return attrs.evolve(trained, nominal_seconds=trainer.nominal_seconds)
@@ -114,7 +111,7 @@ class LocalBackend:
             cache = PrefixCache(0) if request.by_agent else self._cache
             return training.answer(model, request.chats, request.lead_in, request.max_tokens, cache)
         except Diverged:
-            raise JobError(DIVERGED) from None
+            raise JobError(training.DIVERGED.format("trainer")) from None
 
     def _open(self, name: str, folder: Path | None) -> models.Model:
         """The weights always come from the folder, but a job may have left layers that fit them."""

@@ -2,14 +2,17 @@
 
 import functools
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import jinja2
+import torch
 
 from aitai import Completion, Example, JobError, JobSpec, SftSpec
 from aitai.job import problems
 from aitai.types.policy import Chat
 from aitai_local.model import compute, grpo, lora, sft
+from aitai_local.model.choosing import Diverged
 from aitai_local.model.forward import Tokens, batches
 from aitai_local.model.models import Model
 from aitai_local.model.sampling import Generation, generate
@@ -18,6 +21,28 @@ from aitai_local.model.tree.prefix_cache import PrefixCache
 LAPTOP_FLOPS = 60e9
 """About what two cores sustain over a whole job."""
 PRELOADED_PROMPTS = 2000
+DIVERGED = "Training diverged: the model's numbers are not finite. Lower {}.optim.lr."
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _on_its_lane(
+    work: Callable[Concatenate["LocalTrainer", P], T],
+) -> Callable[Concatenate["LocalTrainer", P], Coroutine[Any, Any, T]]:
+    """A failure of the arithmetic is the job's fault."""
+
+    @functools.wraps(work)
+    def checked(trainer: "LocalTrainer", /, *arguments: P.args, **options: P.kwargs) -> T:
+        try:
+            return work(trainer, *arguments, **options)
+        except Diverged:
+            table = "sft" if isinstance(trainer.stage, SftSpec) else "trainer"
+            raise JobError(DIVERGED.format(table)) from None
+        except torch.OutOfMemoryError:
+            raise JobError("The GPU ran out of memory. Use a smaller batch or seq_len.") from None
+
+    return compute.threaded(checked)
 
 
 def _encode(model: Model, lead_in: str, chat: Chat) -> Tokens:
@@ -72,7 +97,7 @@ class LocalTrainer:
                 f"{self._steps}. Use fewer steps, prompts or layers, or a smaller model."
             )
 
-    @compute.threaded
+    @_on_its_lane
     def begin(self, stage: SftSpec | JobSpec, examples: Sequence[Example]) -> None:
         self.stage, self._optimizer = stage, self.adapter.optimizer(stage.weight_decay)
         self._earlier_flops += self._forward.flops
@@ -99,14 +124,14 @@ class LocalTrainer:
             raise problems.too_long(example.task, len(prompt), self._room)
         return prompt
 
-    @compute.threaded
+    @_on_its_lane
     def imitate(self, batch: Sequence[Example], lr: float) -> float:
         loss = sft.accumulate(self._forward, [self._samples[each.task] for each in batch])
         grpo.step(self._optimizer, self._forward, self.stage.max_norm, lr)
         self._end_step()
         return loss
 
-    @compute.threaded
+    @_on_its_lane
     def sample(self, chats: Mapping[int, Chat]) -> dict[int, Completion]:
         spec, replies = self._spec, {}
         prompts = {chat: self._encode(chat) for chat in set(chats.values())}
@@ -132,7 +157,7 @@ class LocalTrainer:
             for rollout, reply in replies.items()
         }
 
-    @compute.threaded
+    @_on_its_lane
     def reinforce(self, advantages: Sequence[float], lr: float) -> None:
         """Each turn is a sample of its own, with the very tokens that the model saw.
 

@@ -146,7 +146,10 @@ class LoadedJob:
         vars(self.alike["timing"]).update(dict.fromkeys(["agent", "setup", "scoring"], NO_CLOCK))
         self.agent: Any = vf.AgentInfo(config=vf.AgentConfig())
         self.env: Any = None
-        self._openings: list[Chat] = []
+        self.openings: list[Chat] = []
+        self.totals: dict[str, float] = {}
+        """Each named reward, summed over the rollouts that `scored` counts."""
+        self.scored = 0
         self._agents: dict[int, RolloutAgent] = {}
         if found := [each for each in exported if issubclass(each, vf.Env)]:
             self._make_env(found, taskset)
@@ -190,13 +193,13 @@ class LoadedJob:
         if not chat:
             raise Refusal(f"Task {len(self.tasks)} has no prompt. Set `prompt` in its TaskData.")
         self.tasks.append(task)
-        self._openings.append(chat)
+        self.openings.append(chat)
         return chat
 
     async def move(self, rollout: int, task: int, reply: Reply | None, last: bool) -> Chat | float:
         """What the model is told next, or the reward. A reply of None ends the rollout."""
         if (agent := self._agents.pop(rollout, None)) is None:
-            agent = RolloutAgent(self, self.tasks[task], self._openings[task])
+            agent = RolloutAgent(self, self.tasks[task], self.openings[task])
         CheckedTrace.scored = self.tasks[task]
         result = await agent.answer(reply, last)
         if agent.expected:
@@ -206,6 +209,10 @@ class LoadedJob:
             )
         if isinstance(result, list):
             self._agents[rollout] = agent
+        else:
+            self.scored += 1
+            for name, reward in agent.trace.rewards.items():
+                self.totals[name] = self.totals.get(name, 0.0) + (reward.value if reward else 0.0)
         return result
 
 

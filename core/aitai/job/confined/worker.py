@@ -121,6 +121,8 @@ class JobHost:
         self.loop = asyncio.new_event_loop()
         self.loaded: Any = None
         self.files_opened: set[str] = set()
+        self.given = ""
+        """The prompt and the reply on which the job's code raised."""
 
     def load(
         self, source: str, seed: int, rows: int, longest: int, characters: int, largest: float
@@ -223,12 +225,24 @@ class JobHost:
         async def each() -> list[Any]:
             results = []
             for rollout, task, reply in moves:
-                results.append(await self.loaded.move(rollout, task, reply, last))
+                try:
+                    results.append(await self.loaded.move(rollout, task, reply, last))
+                except BaseException:
+                    prompt = self.loaded.openings[task][-1][1]
+                    self.given = (
+                        f"The prompt: {prompt[-400:]!r}\nThe reply: {(reply or [''])[0][-400:]!r}"
+                    )
+                    raise
                 if not isinstance(results[-1], list):
                     rollouts.CheckedTrace.check("times its weight", results[-1])
             return results
 
         return self.loop.run_until_complete(each())
+
+    def parts(self, most: int) -> dict[str, float]:
+        totals, self.loaded.totals = self.loaded.totals, {}
+        count, self.loaded.scored = self.loaded.scored, 0
+        return {name[:60]: totals[name] / count for name in list(totals)[:most]}
 
     def completions(self) -> list[str | None]:
         found = [getattr(task.data, "completion", None) for task in self.loaded.tasks]
@@ -259,7 +273,7 @@ def check_hook(hook: Callable[..., Any]) -> None:
         raise rollouts.Refusal(f"{hook.__name__} takes `runtime`. {NO_RUNTIME}", hook)
 
 
-def describe(error: BaseException, loading: bool) -> dict[str, Any]:
+def describe(error: BaseException, loading: bool, given: str) -> dict[str, Any]:
     """The cause, and the deepest place in the job's own files."""
     while type(error).__module__ == "verifiers.v1.errors" and error.__cause__:
         error = error.__cause__
@@ -288,12 +302,19 @@ def describe(error: BaseException, loading: bool) -> dict[str, Any]:
             message = f"{name} is from an old verifiers, and is gone from 0.4. {V1_FORM}"
     for path in sorted({str(FOLDER), *sys.path} - {""}, key=len, reverse=True):
         message = message.replace(f"{path}/", "").replace(path, ".")
-    return {"error": message[:4000], "file": file, "line": line}
+    frames = [each for each in traceback.extract_tb(error.__traceback__) if _is_own(each.filename)]
+    stack = "".join(traceback.format_list(frames[-6:])).replace(f"{FOLDER}/", "")
+    crash = f"{stack[-1500:]}{message[:500]}\n{given}".strip()
+    return {"error": message[:4000], "file": file, "line": line, "crash": crash}
+
+
+def _is_own(path: str) -> bool:
+    return path.startswith(f"{FOLDER}/")
 
 
 def deepest(places: Iterable[tuple[str, int]]) -> tuple[str, int | None]:
     """The last of the places that is in the job's own files."""
-    inside = [(name, line) for name, line in places if name.startswith(f"{FOLDER}/")]
+    inside = [(name, line) for name, line in places if _is_own(name)]
     file, line = inside[-1] if inside else ("taskset.py", None)
     return file.removeprefix(f"{FOLDER}/"), line
 
@@ -356,6 +377,7 @@ def main() -> None:
     os.close(writer)
     os.dup2(empty, 0)
     os.dup2(2, 1)
+    sys.stdout = sys.stderr
     gc.disable()
     host = JobHost()
     gc.freeze()
@@ -369,7 +391,7 @@ def main() -> None:
                 result = getattr(host, name)(**arguments)
             send(answers, {"result": result, "seconds": timer.seconds})
         except BaseException as error:
-            send(answers, describe(error, loading=name == "load") | {"seconds": timer.seconds})
+            send(answers, describe(error, name == "load", host.given) | {"seconds": timer.seconds})
 
 
 if __name__ == "__main__":

@@ -1,0 +1,31 @@
+"""The files beside a job that show how it came by its score."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import attrs
+
+from aitai.errors import redact
+from aitai.job.runner import JobOutcome
+from aitai.types.tasks import Item
+
+TRAINING, HIDDEN = "training.json", "hidden.jsonl"
+
+
+def write_evidence(folder: Path, outcome: JobOutcome, items: Sequence[Item]) -> None:
+    """What training saw, and the replies to each hidden item before and after."""
+    if trained := outcome.trained:
+        # The prompts follow from the job, and the groups hold the samples in fewer bytes.
+        record = attrs.asdict(trained, filter=attrs.filters.exclude("prompts", "samples"))
+        (folder / TRAINING).write_text(redact(json.dumps(record)), "utf-8")
+    if (before := outcome.before) and (after := outcome.after):
+        rows = [
+            attrs.asdict(item)
+            | {"before": before.replies[i], "after": after.replies[i]}
+            | {"pre": before.scores[i], "post": after.scores[i]}
+            | ({"earlier": after.earlier[i]} if any(after.earlier) else {})
+            | ({"parts": after.parts[i]} if any(after.parts) else {})
+            for i, item in enumerate(items)
+        ]
+        (folder / HIDDEN).write_text("".join(f"{json.dumps(row)}\n" for row in rows), "utf-8")
