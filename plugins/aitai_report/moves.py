@@ -58,6 +58,8 @@ class Learned:
 
     means: Mapping[str, tuple[float, float]]
     moves: Sequence[Move]
+    causes: Mapping[str, tuple[float, float]]
+    """The share of episodes that had each cause of failure, the commonest first."""
 
 
 def learned(run: Run, chosen: Chosen) -> Learned | None:
@@ -78,7 +80,20 @@ def learned(run: Run, chosen: Chosen) -> Learned | None:
             for name, measure in analysis.MEASURES.items()
         },
         moves=sorted(moves, key=lambda m: (not m.is_trend, not m.has_worth, -abs(m.worth))),
+        causes={
+            cause: (_share(early, cause), _share(late, cause))
+            for cause, _ in collections.Counter(map(_cause, [*early, *late])).most_common()
+            if cause
+        },
     )
+
+
+def _cause(episode: Episode) -> str | None:
+    return episode.job.diagnosis.cause if episode.job.status == "ok" else episode.job.status
+
+
+def _share(episodes: Sequence[Episode], cause: str) -> float:
+    return statistics.fmean(_cause(each) == cause for each in episodes)
 
 
 def _groups(episodes: Sequence[Episode], chosen: Chosen, setting: str) -> list[Group]:

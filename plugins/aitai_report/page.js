@@ -20,7 +20,7 @@ function row(episode) {
   const link = element("button", episode.id);
   link.dataset.episode = episode.id;
   const scores = [episode.reward, episode.pre, episode.post, episode.gain].map(number);
-  const cells = [link, episode.family, episode.status, ...scores, (episode.error ?? "").slice(0, 120)];
+  const cells = [link, episode.family, episode.status, ...scores, (episode.cause ?? episode.error ?? "").slice(0, 120)];
   return element("tr", ...cells.map((cell) => element("td", cell)));
 }
 
@@ -30,7 +30,7 @@ function list() {
   const found = episodes.filter(
     (each) =>
       ["family", "status"].every((key) => [each[key], ""].includes(byId(key).value)) &&
-      [each.id, each.model, each.error].join(" ").toLowerCase().includes(search),
+      [each.id, each.model, each.cause, each.error].join(" ").toLowerCase().includes(search),
   );
   if (order) found.sort((a, b) => (b[order] ?? -1e9) - (a[order] ?? -1e9));
   byId("episodes").replaceChildren(...found.slice(0, shown).map(row));
@@ -58,16 +58,20 @@ function series({ series, submitted }) {
 
 async function show(episode) {
   const facts = ["reward", "pre", "post", "gain", "overlap"].map((key) => `${key} ${number(episode[key])}`);
-  const curve = Object.assign(element("div"), { id: "curve", hidden: !episode.curve.length });
+  const parts = Object.entries(episode.score_parts).map(([name, value]) => `${name} ${number(value)}`);
+  const curves = Object.entries({ "mean reward": episode.curve, ...episode.curves }).filter(([, y]) => y.length);
+  const curve = Object.assign(element("div"), { id: "curve", hidden: !curves.length });
   const files = episode.files.map((each) => folded(each, ["job.toml", "taskset.py"].includes(each[0])));
   const transcript = episode.transcript.map((each, place) => folded(each, place > 1));
   if (byId("curve")) Plotly.purge("curve");
   byId("details").replaceChildren(
     element("h3", `${episode.id} · ${episode.family} · ${episode.status}`),
-    element("p", [...facts, `submissions ${episode.submissions}`].join(" · ")),
+    element("p", [...facts, ...parts, `submissions ${episode.submissions}`].join(" · ")),
     episode.error ? element("pre", episode.error) : "",
+    episode.cause ? element("p", element("strong", `${episode.cause}: `), episode.diagnosis) : "",
     episode.series.length ? series(episode) : "",
     curve,
+    ...(await Promise.all(episode.evidence.map((each) => folded(each, each[0] === "crash")))),
     element("h3", "Job"),
     ...(await Promise.all(files)),
     element("h3", "Transcript"),
@@ -75,9 +79,11 @@ async function show(episode) {
   );
   byId("episode").showModal();
   if (!curve.hidden) {
-    const title = { text: "The job's own reward at each of its steps", font: { size: 14 } };
+    const title = { text: "The job's training, step by step", font: { size: 14 } };
     const layout = { title, margin: { l: 45, r: 10, t: 35, b: 25 } };
-    plot(curve, { data: [{ x0: 1, y: episode.curve, line: { color: "#0072B2" } }], layout });
+    // Plotly reads some markup in a name, and a job names its own rewards.
+    const data = curves.map(([name, y]) => ({ x0: 1, y, name: name.replaceAll("<", "&lt;") }));
+    plot(curve, { data, layout: { ...layout, showlegend: true } });
   }
 }
 

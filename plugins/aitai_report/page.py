@@ -16,7 +16,7 @@ import plotly.offline
 
 from aitai import Episode, Run
 from aitai.run.results import analysis
-from aitai_report import plots
+from aitai_report import evidence, plots
 from aitai_report.baselines import Baseline
 from aitai_report.choices import ABSENT, choices
 from aitai_report.job_diff import job_diff
@@ -64,6 +64,8 @@ def row(episode: Episode) -> dict[str, Any]:
         "kind": episode.kind,
         "family_version": episode.family_version,
         "kind_version": episode.kind_version,
+        "cause": job.diagnosis.cause,
+        "diagnosis": job.diagnosis.detail,
     }
 
 
@@ -85,7 +87,13 @@ def _details(folder: Path, texts: Texts) -> dict[str, Any]:
         with path.open(encoding="utf-8", errors="replace") as file:
             name = path.relative_to(folder).as_posix().removeprefix("job/")
             files.append([name, texts.add(file.read(LONGEST_TEXT + 1))])
-    return {"transcript": transcript, "files": files}
+    shown = [[title, texts.add(text)] for title, text in evidence.texts(folder)]
+    return {
+        "transcript": transcript,
+        "files": files,
+        "evidence": shown,
+        "curves": evidence.curves(folder),
+    }
 
 
 def _arguments(text: str) -> str:
@@ -105,6 +113,7 @@ def render(run: Run, baselines: Sequence[Baseline] = ()) -> str:
     episodes = [
         row(each)
         | {"curve": [round(v, 4) for v in each.job.curve]}
+        | {"score_parts": each.job.score_parts}
         | {"series": [attrs.asdict(job) for job in each.series], "submitted": each.submitted}
         | _details(folder / each.id, texts)
         for each in run.episodes

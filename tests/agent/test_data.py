@@ -8,7 +8,7 @@ from aitai_agent.recipes import data_code
 def test_the_taught_code_undoes_each_fault_that_a_brief_names(tmp_path):
     setup, faults = aitai.load_setup(None, {"tasks.kinds": ["messy"]}), set()
     for seed in range(16):
-        given = setup.task("tool-choice", seed)
+        given = setup.task("triage", seed)
         for name, text in given.task.files.items():
             (tmp_path / name).write_text(text)
         exec(

@@ -18,7 +18,7 @@ CONFIG = guides.ROOT / "examples/warm-start.toml"
 
 def test_a_warm_start_lowers_the_loss_and_a_run_trains_only_its_top_layers(aitai, tiny_model):
     tiny = {"policy.model": tiny_model, "tasks.models": [tiny_model], "sandbox.name": "landlock"}
-    settings = tiny | {"steps": 5, "policy.lr": 0.08}
+    settings = tiny | {"steps": 5, "policy.lr": 0.08, "tasks.train": ["arithmetic"]}
     losses = aitai.json("warm-start", CONFIG, "--out", "start", *sets(settings))["losses"]
     assert len(losses) == 5 and losses[-1] < 0.9 * losses[0]
 

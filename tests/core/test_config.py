@@ -21,7 +21,7 @@ def test_set_overrides_the_file_which_overrides_the_defaults(tmp_path):
     settings = ["steps=9", "tasks.held_out=[triage, arithmetic]", "policy.mode=free"]
     config = load_setup(tmp_path / "a.toml", settings)
     keys = ("steps", "group_size", "tasks.train", "tasks.held_out", "policy.lr", "policy.mode")
-    expected = [9, 6, ["extraction"], ["triage", "arithmetic"], 0.01, "free"]
+    expected = [9, 8, ["extraction"], ["triage", "arithmetic"], 0.01, "free"]
     assert [config.settings[key] for key in keys] == expected
 
 

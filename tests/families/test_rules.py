@@ -12,7 +12,7 @@ from aitai_families.rules.operations import OPERATIONS, Kind, Lookup, Place, Rou
 SEEN, UNSEEN = (aitai.create_plugin("task_family", name) for name in ("rules", "rules-unseen"))
 
 
-def tasks(family, count=400):
+def tasks(family, count=600):
     return [family.task(seed, "small") for seed in range(count)]
 
 

@@ -38,9 +38,11 @@ orchestrator.train.sampling.max_completion_tokens = 4
 """
 FAMILY = """\
 from aitai import Item
-from aitai_families import task_from
+from aitai_families import plain_job, task_from
 
 class Parts:
+    reference_job = staticmethod(plain_job)
+
     def task(self, seed, level):
         return task_from([Item("Say a.", "a")], level, "Say it.", "It is")
 

@@ -115,7 +115,7 @@ def test_self_distillation_moves_probability_only_to_what_did_better(tiny_model,
 
     def learn(place, advantage):
         options = {"adapter": str(start), "epochs": 120, "lr": 2e-4, "temperature": 0.2}
-        policy = opened(context, tiny_model, **options)
+        policy = opened(context, tiny_model, loss="self-distillation", **options)
         turn = attrs.evolve(sampled[place], logprobs=(min(sampled[place].logprobs[0], -0.01),))
         update = asyncio.run(policy.update([Trajectory("", (turn,), advantage)]))
         asyncio.run(policy.save(tmp_path))

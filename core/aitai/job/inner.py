@@ -119,9 +119,9 @@ async def _rl_stage(
             lead_in=request.lead_in,
         )
         groups = [rollouts[i : i + size] for i in range(0, len(rollouts), size)]
-        await record.add_step([each.task for each in batch], groups)
         relative = [a for group in groups for a in advantages([each.reward for each in group])]
         await trainer.reinforce(relative, spec.scheduler.rate(spec.lr, step, spec.max_steps))
+        await record.add_step([each.task for each in batch], groups)
         shown = round(record.rewards[-1], 3)
         log.debug("job step", step=f"{step + 1}/{spec.max_steps}", reward=shown)
 

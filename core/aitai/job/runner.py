@@ -7,6 +7,7 @@ import shutil
 import statistics
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -164,7 +165,10 @@ async def _caught(model: str, work: Awaitable[JobOutcome]) -> JobOutcome:
     except JobError as error:
         result = JobResult(status="job_failed", error=redact(str(error)), model=model)
         if so_far := error.trained:
-            times = {"seconds": so_far.seconds, "nominal_seconds": so_far.nominal_seconds}
+            times: dict[str, Any] = {
+                "seconds": so_far.seconds,
+                "nominal_seconds": so_far.nominal_seconds,
+            }
             result = attrs.evolve(result, curve=so_far.rewards, **times)
         return JobOutcome(result, trained=so_far)
     except InfraError as error:

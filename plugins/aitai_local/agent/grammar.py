@@ -117,6 +117,7 @@ def options(task: Task) -> dict[str, Sequence[object]]:
         "reward": REWARDS,
         "rows": [4, 32, len(_rows(task).splitlines())],
         "prompt": PROMPTS,
+        "data": [_rows(task)],
     }
 
 
@@ -149,6 +150,8 @@ def _job(task: Task, depths: Mapping[str, int], then: Sequence[str]) -> str:
     calls = [
         format_call("write_file", {"path": "job.toml", "content": JOB}),
         format_call("write_file", {"path": "taskset.py", "content": taskset}),
+        *[format_call("write_file", {"path": DATA, "content": "@data@"})]
+        * (DATA not in task.files),
         *then,
     ]
     # The layers on offer depend on the model, so those two slots are filled together.
@@ -159,8 +162,6 @@ def _job(task: Task, depths: Mapping[str, int], then: Sequence[str]) -> str:
     ]
     parts = re.split(r"@(\w+)@", tail)
     rest = [_one_of(slots[p]) if i % 2 else _literal(p) for i, p in enumerate(parts)]
-    if DATA not in task.files:
-        head = f"{format_call('write_file', {'path': DATA, 'content': _rows(task)})}\n{head}"
     return f"{_literal(head)}({'|'.join(models)}){''.join(rest)}"
 
 

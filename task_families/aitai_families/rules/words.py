@@ -3,12 +3,16 @@
 import attrs
 
 
+def _split(text: str) -> list[str]:
+    return text.split()
+
+
 @attrs.frozen
 class Words:
     """Public words are for examples and demonstrations. Only the test has the hidden ones."""
 
-    public: list[str] = attrs.field(converter=str.split)
-    hidden: list[str] = attrs.field(converter=str.split)
+    public: list[str] = attrs.field(converter=_split)
+    hidden: list[str] = attrs.field(converter=_split)
 
     def of(self, hidden: bool) -> list[str]:
         return self.hidden if hidden else self.public
