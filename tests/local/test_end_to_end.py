@@ -103,7 +103,7 @@ def test_the_commands_of_the_guides_run(aitai):
     for words in guides.commands("docs/tutorial.md") + first_family:
         is_new = words[1] in ("run", "doctor") and "--resume" not in words
         aitai(words[1], *quick * is_new, *words[2:])
-    assert len(aitai.json("status", "runs/first")["steps"]) == 17
+    assert len(aitai.json("status", "runs/first")["steps"]) == 13
 
 
 def test_the_docs_give_the_real_defaults_and_every_key_of_a_job():

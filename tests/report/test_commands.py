@@ -60,7 +60,7 @@ def test_a_run_that_paused_before_its_first_step_is_explained(aitai, tmp_path, n
 def test_compare_shows_only_the_keys_that_differ(aitai, story, tmp_path):
     Harness(tmp_path / "other").run({"tasks_per_step": 2, "evaluation.tasks": 6, "seed": 5})
     found = aitai.json("compare", story, "other")
-    assert found["differences"] == {"steps": [12, 2], "seed": [0, 5], "evaluation.every": [4, 16]}
+    assert found["differences"] == {"steps": [12, 2], "seed": [0, 5], "evaluation.every": [4, 12]}
     assert found["runs"][0]["late_gain"]["low"] > 0.3 and found["runs"][0]["late_gain"]["n"] == 8
 
 

@@ -60,7 +60,7 @@ def hub():
 def test_an_export_is_picked_on_training_tasks_loads_with_peft_and_uploads(
     aitai, tmp_path, tiny_model, hub
 ):
-    local = {"policy.name": "local", "policy.model": tiny_model, "policy.lr": 0.02, "group_size": 3}
+    local = {"policy.name": "local", "policy.model": tiny_model, "policy.lr": 0.02, "group_size": 7}
     aitai("run", "--out", "run", *sets(QUICK | local | {"tasks.models": [tiny_model]}))
     environment, uploaded = hub
     result = aitai("export", "run", "--tasks", 1, "--push", "me/agent", "--json", env=environment)

@@ -83,7 +83,8 @@ def test_a_streak_of_faults_pauses_the_run_and_a_resume_tries_again(lab):
         lab.backend, "train", fail(aitai.InfraError("No GPU."), lambda r: r.episode > "0002")
     )
     with pytest.raises(aitai.AitaiError, match=r"4 episodes in a row .* No GPU"):
-        lab.run()
+        # A held-out job that ended late would break the streak.
+        lab.run({"tasks.held_out": []})
     assert (lab.status.state, len(lab.status.steps), lab.backend.closed) == ("paused", 1, True)
     lab.backend = plugins.InstantBackend()
     assert lab.run(resume=True).state == "finished"

@@ -78,7 +78,7 @@ class EpisodeConfig:
 
 @attrs.frozen(kw_only=True)
 class EvaluationConfig:
-    every: int = attrs.field(default=16, validator=ge(1))
+    every: int = attrs.field(default=12, validator=ge(1))
     tasks: int = attrs.field(default=8, validator=ge(1))
 
 
@@ -100,7 +100,7 @@ class Choice:
 
 @attrs.frozen(kw_only=True)
 class Config:
-    steps: int = attrs.field(default=16, validator=ge(1))
+    steps: int = attrs.field(default=12, validator=ge(1))
     seed: int = 0
     tasks_per_step: int = attrs.field(default=1, validator=ge(1))
     group_size: int = attrs.field(default=8, validator=ge(2))
