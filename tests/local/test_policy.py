@@ -114,7 +114,13 @@ def test_self_distillation_moves_probability_only_to_what_did_better(tiny_model,
     _, second, likeliest = sorted(range(3), key=before.__getitem__)
 
     def learn(place, advantage):
-        options = {"adapter": str(start), "epochs": 120, "lr": 2e-4, "temperature": 0.2}
+        options = {
+            "adapter": str(start),
+            "epochs": 120,
+            "lr": 2e-4,
+            "temperature": 0.2,
+            "layers": 0,
+        }
         policy = opened(context, tiny_model, loss="self-distillation", **options)
         turn = attrs.evolve(sampled[place], logprobs=(min(sampled[place].logprobs[0], -0.01),))
         update = asyncio.run(policy.update([Trajectory("", (turn,), advantage)]))

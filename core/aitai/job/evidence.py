@@ -16,8 +16,10 @@ TRAINING, HIDDEN = "training.json", "hidden.jsonl"
 def write_evidence(folder: Path, outcome: JobOutcome, items: Sequence[Item]) -> None:
     """What training saw, and the replies to each hidden item before and after."""
     if trained := outcome.trained:
-        # The prompts follow from the job, and the groups hold the samples in fewer bytes.
-        record = attrs.asdict(trained, filter=attrs.filters.exclude("prompts", "samples"))
+        # The job gives the prompts, the result the time, and the groups the samples.
+        record = attrs.asdict(
+            trained, filter=attrs.filters.exclude("prompts", "seconds", "samples")
+        )
         (folder / TRAINING).write_text(redact(json.dumps(record)), "utf-8")
     if (before := outcome.before) and (after := outcome.after):
         rows = [
