@@ -76,7 +76,8 @@ def test_verbose_shows_the_traceback(aitai):
 def test_a_broken_job_gets_its_file_line_and_cause_and_exit_status_1(aitai, tmp_path):
     aitai("job", "new", "job", "--family", "triage")
     arguments = ["job", "--family", "triage", *LANDLOCK]
-    assert aitai.json("job", "check", *arguments) == {"valid": True, "errors": [], "warnings": []}
+    checked = aitai.json("job", "check", *arguments)
+    assert (checked["valid"], checked["errors"], checked["warnings"]) == (True, [], [])
     source = tmp_path / "job/taskset.py"
     source.write_text("\n\nimport absent\n" + source.read_text())
     [error] = aitai.json("job", "check", *arguments, code=1)["errors"]

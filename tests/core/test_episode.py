@@ -140,7 +140,7 @@ def test_validating_shows_the_faults_and_costs_no_reward(play):
     check = call("validate")
     episode, replies, _ = play(turn(check, *WRITES, check, check, call("submit")), validations=2)
     assert replies[0].startswith("The job is not valid:\njob.toml: This file is missing")
-    assert replies[3] == "The job is valid, and not yet submitted."
+    assert replies[3].startswith("The job is valid, and not yet submitted. Training takes up to")
     assert replies[4].startswith("Error: No call of validate is left")
     assert (episode.submissions, episode.reward.validation) == (1, 1)
 

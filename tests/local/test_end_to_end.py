@@ -77,6 +77,8 @@ def test_a_job_fails_if_its_arithmetic_passes_the_nominal_limit(tmp_path, tiny_m
         return aitai.json("job", "run", "job", "--family", "echo", *sets(limited), code=code)
 
     needed = train(0, 0)["nominal_seconds"]
+    checked = aitai.json("job", "check", "job", "--family", "echo", *sets(settings))
+    assert 0.8 * needed < checked["nominal_seconds"] < 3 * needed
     assert train(0, needed)["nominal_seconds"] == needed
     assert "nominal seconds in step" in train(1, needed * 0.99)["error"]
 

@@ -9,7 +9,7 @@ import pytest
 import aitai
 from run.researcher import FIRST, RESEARCH, experiment, make_lab, submit
 from support import plugins
-from support.plugins import Echo
+from support.plugins import Echo, call, turn
 
 
 def replies(lab):
@@ -28,6 +28,25 @@ def test_the_submitted_experiment_is_tested_and_not_trained_again(tmp_path, aita
     assert "max_steps = 9" in (folder / "job/job.toml").read_text()
     assert list(folder.rglob("adapter")) == [folder / "adapter"]
     assert [each["experiments"] for each in aitai.episodes("run")] == [3, 3]
+
+
+def test_the_agent_is_told_the_scores_to_beat_and_can_ask_an_experiments_model(tmp_path):
+    def ask(**more):
+        return call("sample_model", prompts=["0 say yes"], **more)
+
+    turns = experiment(9), turn(ask(experiment=2), ask(experiment=1), ask()), submit(1)
+    lab, asked = make_lab(tmp_path / "run", *turns), []
+    lab.before(
+        lab.backend,
+        "generate",
+        lambda r: r.by_agent and r.episode == FIRST and asked.append(r.adapter),
+    )
+    lab.run(RESEARCH)
+    brief = lab.policy.requests[0].messages[1].content
+    assert "to beat:\n- a blind guess: 1.00\n" in brief
+    assert "SmolLM2-135M-Instruct (layers 0 to 29), untrained: 0.00" in brief
+    assert "Those that did: 1." in replies(lab)[1]
+    assert asked == [lab.folder / "episodes" / FIRST / "experiments/1/adapter", None]
 
 
 def test_no_hidden_item_or_score_reaches_the_agent(tmp_path, monkeypatch):

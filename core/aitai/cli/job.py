@@ -90,7 +90,9 @@ def check(setup: Setup, family: str, folder: Path, as_json: bool) -> None:
     problems, warnings = (checked, ()) if isinstance(checked, list) else ([], checked.warnings)
     if as_json:
         errors = [attrs.asdict(each) for each in problems]
-        print_json({"valid": not problems, "errors": errors, "warnings": warnings})
+        nominal = None if isinstance(checked, list) else checked.nominal_seconds
+        verdict = {"valid": not problems, "errors": errors, "warnings": warnings}
+        print_json(verdict | {"nominal_seconds": nominal})
     else:
         echo("\n".join(map(str, problems)) or "The job is valid.")
     sys.exit(1 if problems else 0)

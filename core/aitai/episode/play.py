@@ -208,7 +208,8 @@ class Conversation:
         return str(getattr(self._workspace, call.name)(**arguments))
 
     async def _use(self, extra: ExtraTool, arguments: Mapping[str, object]) -> str:
-        request = attrs.evolve(self._context, files=self._workspace.files, arguments=arguments)
+        files, trained = self._workspace.files, self._research.models if self._research else {}
+        request = attrs.evolve(self._context, files=files, arguments=arguments, trained=trained)
         extra.check(request)
         if self._used.count(name := extra.tool.name) >= extra.calls:
             raise JobError(f"No call of {name} is left. Go on without it.")

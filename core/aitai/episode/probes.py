@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from aitai.clock import time_limit
-from aitai.episode.tools import TEXT, InvalidJob
+from aitai.episode.tools import NUMBER, TEXT, InvalidJob
 from aitai.errors import JobError, printable, suggest
 from aitai.hookspecs import hookimpl
+from aitai.job import pace
 from aitai.job.files import write_job
 from aitai.types.backend import GenerateRequest
 from aitai.types.policy import Message, Tool
@@ -54,14 +55,23 @@ SAMPLE_MODEL = Tool(
         "required": ["prompts"],
     },
 )
+SAMPLE_ANY_MODEL = Tool(
+    SAMPLE_MODEL.name,
+    f"{SAMPLE_MODEL.description} Give `experiment` to ask the model that one trained.",
+    {
+        **SAMPLE_MODEL.parameters,
+        "properties": {**SAMPLE_MODEL.parameters["properties"], "experiment": NUMBER},
+    },
+)
 
 
 @hookimpl
 def aitai_tools(settings: Mapping[str, Any]) -> list[ExtraTool]:
+    sample = SAMPLE_ANY_MODEL if settings["episode.experiments"] > 1 else SAMPLE_MODEL
     return [
         ExtraTool(VALIDATE, settings["episode.validations"], _validate),
         ExtraTool(RUN_SCRIPT, settings["episode.scripts"], _run_script),
-        ExtraTool(SAMPLE_MODEL, settings["episode.samples"], _sample_model, _generation),
+        ExtraTool(sample, settings["episode.samples"], _sample_model, _generation),
     ]
 
 
@@ -69,7 +79,8 @@ async def _validate(request: ToolRequest) -> str:
     job = await request.validate(request.files)
     if isinstance(job, list):
         raise InvalidJob(job)
-    return "\n".join(["The job is valid, and not yet submitted.", *job.warnings])
+    verdict = f"The job is valid, and not yet submitted. {pace.forecast(job, request.task.limits)}"
+    return "\n".join([verdict.strip(), *job.warnings])
 
 
 async def _run_script(request: ToolRequest) -> str:
@@ -114,10 +125,16 @@ def _generation(request: ToolRequest) -> GenerateRequest:
     texts = [each for each in prompts if isinstance(each, str) and 0 < len(each) <= longest]
     if not 0 < len(texts) == len(prompts) <= SAMPLED_PROMPTS:
         raise JobError(f"Give 1 to {SAMPLED_PROMPTS} prompts of 1 to {longest} characters.")
+    adapter = None
+    if (number := request.arguments.get("experiment")) is not None:
+        if number not in request.trained:
+            known = ", ".join(map(str, request.trained)) or "none yet"
+            raise JobError(f"That experiment gave no model. Those that did: {known}.")
+        model, adapter = request.trained[number]
     return GenerateRequest(
         episode=request.episode,
         model=model or limits.models[0],
-        adapter=None,
+        adapter=adapter,
         chats=tuple((Message("user", each),) for each in texts),
         lead_in=task.lead_in,
         max_tokens=task.reply_tokens,

@@ -3,8 +3,10 @@
 Nothing here touches a hidden item, so nothing that the agent is told can depend on one.
 """
 
+import asyncio
 import itertools
 import shutil
+import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -12,6 +14,7 @@ import attrs
 
 from aitai.config.run import EpisodeConfig
 from aitai.errors import InfraError, JobError
+from aitai.job.diagnosis import blind_guess
 from aitai.job.files import encoded, write_folder
 from aitai.job.recorder import cut_short
 from aitai.job.runner import JobOutcome, JobRunner
@@ -40,6 +43,21 @@ def compute_budget(task: Task, config: EpisodeConfig) -> float:
     return config.compute_seconds or config.experiments * task.limits.seconds
 
 
+async def baselines(runner: JobRunner, episode: str) -> str:
+    """For the brief: the development scores that an experiment has to beat."""
+    # Imported late, since every command would otherwise pay for its libraries as it starts.
+    from aitai.job.model_files import shape
+
+    items = runner.instance.development
+    lines = ["The development scores to beat:", f"- a blind guess: {blind_guess(items):.2f}"]
+    for model in runner.instance.task.limits.models:
+        score = statistics.fmean((await runner.answer(episode, model, None, items)).scores)
+        found = await asyncio.to_thread(shape, model)
+        layers = f" (layers 0 to {found.depth - 1})" if found else ""
+        lines.append(f"- {model}{layers}, untrained: {score:.2f}")
+    return "\n".join(lines)
+
+
 class Research:
     def __init__(self, runner: JobRunner, config: EpisodeConfig, folder: Path) -> None:
         """`folder` is the episode's, and names it."""
@@ -54,6 +72,14 @@ class Research:
     @property
     def left(self) -> int:
         return self._config.experiments - len(self.done) if self.seconds_left else 0
+
+    @property
+    def models(self) -> dict[int, tuple[str, Path]]:
+        return {
+            number: (each.spec.model, experiment_folder(self._folder, number) / "adapter")
+            for number, each in enumerate(self.done, 1)
+            if each.result.status == "ok"
+        }
 
     async def run(self, files: Mapping[str, str], spec: JobSpec) -> str:
         folder = experiment_folder(self._folder, len(self.done) + 1)

@@ -75,11 +75,15 @@ class Evidence:
         return self.spec.lr * learning + (sft.lr * sft.max_steps if sft else 0)
 
 
+def blind_guess(items: Sequence[Item]) -> float:
+    """What picking among the choices, or always giving the commonest answer, would score."""
+    chance = statistics.fmean(1 / len(each.choices) if each.choices else 0 for each in items)
+    return max(chance, _commonest([each.answer for each in items])[1])
+
+
 def diagnose(evidence: Evidence) -> Diagnosis:
-    items = evidence.items
     pre, post = (statistics.fmean(each.scores) for each in (evidence.before, evidence.after))
-    guess = statistics.fmean(1 / len(each.choices) if each.choices else 0 for each in items)
-    baseline = max(pre, guess, _commonest([each.answer for each in items])[1])
+    baseline = max(pre, blind_guess(evidence.items))
     if post >= NEARLY_ALL or post - baseline >= ENOUGH * (1 - baseline):
         return Diagnosis()
     for cause, rule in RULES.items():

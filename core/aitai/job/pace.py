@@ -4,12 +4,12 @@ import statistics
 from collections.abc import Mapping, Sequence
 
 from aitai.errors import Problem
-from aitai.types.backend import Job
+from aitai.types.backend import Job, JobSpec
 from aitai.types.policy import Chat
 from aitai.types.speed import Speed
 from aitai.types.tasks import Limits, Task
 
-MOST_CHARACTERS_A_TOKEN = 6
+CHARACTERS_A_TOKEN, MOST_CHARACTERS_A_TOKEN = 4, 6
 MARGIN = 2
 """A refusal costs the agent reward, and a short test gives only a rough speed."""
 
@@ -30,6 +30,19 @@ def advice(speeds: Mapping[str, Speed], limits: Limits) -> str:
     )
 
 
+def forecast(job: Job, limits: Limits) -> str:
+    """What validation can say of a job's time. It is empty if that is nothing."""
+    if job.seconds:
+        seconds, limit = f"{_rough(job.seconds)} seconds", limits.seconds
+    elif job.nominal_seconds:
+        seconds = f"{_rough(job.nominal_seconds)} nominal seconds (those of a laptop's CPU)"
+        limit = limits.nominal_seconds or limits.seconds
+    else:
+        return ""
+    each = " for each turn" if limits.turns > 1 else ""
+    return f"Training takes up to about {seconds}{each}, and the limit is {limit:g}."
+
+
 def problems(
     speeds: Mapping[str, Speed], job: Job, task: Task, prompts: Sequence[Chat]
 ) -> list[Problem]:
@@ -37,10 +50,7 @@ def problems(
     spec = job.spec
     if not (speed := speeds.get(spec.model)):
         return []
-    characters = statistics.fmean(sum(len(each.content) for each in chat) for chat in prompts)
-    rollouts = spec.max_steps * spec.batch_size
-    examples = spec.sft.max_steps * spec.sft.batch_size if spec.sft else 0
-    seconds = (rollouts + examples) * characters / MOST_CHARACTERS_A_TOKEN / speed.trained
+    seconds = _prompt_characters(spec, prompts) / MOST_CHARACTERS_A_TOKEN / speed.trained
     if seconds <= MARGIN * task.limits.seconds:
         return []
     message = (
@@ -48,6 +58,22 @@ def problems(
         f"is {task.limits.seconds:g}. Use fewer steps, a smaller batch or shorter prompts."
     )
     return [Problem("job.toml", None, message)]
+
+
+def estimate(speeds: Mapping[str, Speed], spec: JobSpec, prompts: Sequence[Chat]) -> float | None:
+    """The seconds of training, for one turn with replies of full length."""
+    if not (speed := speeds.get(spec.model)):
+        return None
+    sampled = spec.max_steps * spec.max_completion_tokens
+    trained = _prompt_characters(spec, prompts) / CHARACTERS_A_TOKEN + sampled * spec.batch_size
+    return sampled / speed.sampled + trained / speed.trained
+
+
+def _prompt_characters(spec: JobSpec, prompts: Sequence[Chat]) -> float:
+    """Of all rollouts and examples together."""
+    examples = spec.sft.max_steps * spec.sft.batch_size if spec.sft else 0
+    each = statistics.fmean(sum(len(each.content) for each in chat) for chat in prompts)
+    return (spec.max_steps * spec.batch_size + examples) * each
 
 
 def _longest(speed: Speed, limits: Limits) -> float:

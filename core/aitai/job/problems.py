@@ -4,46 +4,33 @@ This runs in every validation, whatever the backend, so it loads neither the wei
 What cannot be known here, as when the model cannot be fetched, is left for training to find.
 """
 
-import contextlib
-import functools
-import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any
 
-import huggingface_hub as hub
 import jinja2
 import regex
-import structlog
 import tokenizers
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from aitai.errors import JobError, Problem
+from aitai.job import model_files
 from aitai.types.backend import Job
 from aitai.types.policy import Message
 from aitai.types.tasks import Task
 
-log = structlog.get_logger()
-
 MATCHING_SECONDS = 1.0
-ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
-PARTS = [f"self_attn.{each}_proj" for each in "qkvo"]
-PARTS += [f"mlp.{each}_proj" for each in ("gate", "up", "down")]
 
 
 def problems(
     job: Job, task: Task, prompts: Sequence[Sequence[Message]], completions: Mapping[int, str]
 ) -> Iterator[Problem]:
-    spec, config = job.spec, _json(job.spec.model, "config.json")
-    if config.get("model_type") in ARCHITECTURES:
-        depth = range(config["num_hidden_layers"])
-        layers = [f"model.layers.{number}.{part}" for number in depth for part in PARTS]
+    spec, config = job.spec, model_files.read_json(job.spec.model, "config.json")
+    if shape := model_files.shape(spec.model):
         try:
-            matching(layers, spec.target_modules, spec.model)
+            matching(shape.linear_layers, spec.target_modules, spec.model)
         except JobError as error:
             yield error.problem
-    if config and (template := _template(spec.model)) and (tokenizer := _tokenizer(spec.model)):
+    template = model_files.template(spec.model) if config else None
+    if template and (tokenizer := model_files.tokenizer(spec.model)):
         room = min(spec.seq_len, config.get("max_position_embeddings") or spec.seq_len)
         yield from _unfit(prompts, completions, task.lead_in, template, tokenizer, room)
 
@@ -108,49 +95,3 @@ def _unfit(
             if length >= room:
                 yield too_long(index, length, room, index in completions).problem
                 return
-
-
-@functools.cache
-def _text(model: str, name: str) -> str:
-    """Empty if the model has no such file, or cannot be fetched."""
-    try:
-        path: Any = Path(model, name) if Path(model).is_dir() else None
-        # The cache also remembers that a file does not exist.
-        path = path or hub.try_to_load_from_cache(model, name) or hub.hf_hub_download(model, name)
-        return Path(path).read_text("utf-8")
-    except Exception as error:
-        log.debug("a model's file was not read", model=model, file=name, error=type(error).__name__)
-        return ""
-
-
-def _json(model: str, name: str) -> dict[str, Any]:
-    with contextlib.suppress(ValueError, TypeError):
-        return dict(json.loads(_text(model, name)))
-    return {}
-
-
-@functools.cache
-def _tokenizer(model: str) -> tokenizers.Tokenizer | None:
-    if not (text := _text(model, "tokenizer.json")):
-        return None
-    tokenizer = tokenizers.Tokenizer.from_str(text)
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    return tokenizer
-
-
-@functools.cache
-def _template(model: str) -> jinja2.Template | None:
-    def refuse(message: str) -> None:
-        raise JobError(message)
-
-    config = _json(model, "tokenizer_config.json")
-    source = config.get("chat_template") or _text(model, "chat_template.jinja")
-    given: dict[str, Any] = {key: value for key, value in config.items() if isinstance(value, str)}
-    given |= {"add_generation_prompt": True, "enable_thinking": False, "raise_exception": refuse}
-    environment = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
-    with contextlib.suppress(jinja2.TemplateError):
-        return (
-            environment.from_string(source, given) if source and isinstance(source, str) else None
-        )
-    return None

@@ -9,13 +9,14 @@ from typing import Any
 import attrs
 
 from aitai.errors import JobError, Problem
-from aitai.job import spec
+from aitai.job import pace, spec
 from aitai.job.channel import Taskset, open_taskset
 from aitai.job.files import check_sizes, encoded
 from aitai.seeds import digest
 from aitai.types.backend import Completion, Job
 from aitai.types.policy import Chat
 from aitai.types.sandbox import SandboxExecutor
+from aitai.types.speed import Speed
 from aitai.types.tasks import Task
 
 PROBE_SECONDS = 30.0
@@ -45,6 +46,8 @@ class Validator:
         """`more` gives the problems that plugins find."""
         self._more, self._sandboxes = more, asyncio.Semaphore(os.cpu_count() or 1)
         self._probes: Any = functools.lru_cache(KEPT_PROBES)(lambda _: (asyncio.Lock(), {}))
+        self.speeds: Mapping[str, Speed] = {}
+        """The backend's, once it has measured them."""
 
     async def validate(
         self, files: Mapping[str, bytes], task: Task, sandbox: SandboxExecutor
@@ -76,17 +79,25 @@ class Validator:
         if isinstance(probe, Problem):
             return [probe]
         job = Job(files, checked, probe.warnings)
-        found = await asyncio.to_thread(self._problems, job, task, probe.prompts, probe.completions)
-        return _first(found) or job
+        return await asyncio.to_thread(self._checked, job, task, probe)
 
-    def _problems(
-        self, job: Job, task: Task, prompts: Sequence[Chat], completions: Mapping[int, str]
-    ) -> list[Problem]:
-        # Imported late, since every command would otherwise pay for its libraries as it starts.
+    def _checked(self, job: Job, task: Task, probe: _Probe) -> Job | list[Problem]:
+        # Imported late, since every command would otherwise pay for their libraries as it starts.
+        from aitai.job import nominal
         from aitai.job.problems import problems
 
-        more = self._more(job=job, task=task, prompts=prompts, completions=completions)
-        return [*problems(job, task, prompts, completions), *more]
+        prompts, completions = probe.prompts, probe.completions
+        if found := [
+            *problems(job, task, prompts, completions),
+            *self._more(job=job, task=task, prompts=prompts, completions=completions),
+            *pace.problems(self.speeds, job, task, prompts),
+        ]:
+            return _first(found)
+        return attrs.evolve(
+            job,
+            seconds=pace.estimate(self.speeds, job.spec, prompts),
+            nominal_seconds=nominal.estimate(job.spec, task, prompts, completions),
+        )
 
 
 async def _probe(

@@ -4,6 +4,7 @@ Each of the two is stored as it ends, so that neither is done, or paid for, twic
 """
 
 import asyncio
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,8 @@ from structlog.contextvars import bound_contextvars
 
 from aitai.episode.play import Conversation, Draft
 from aitai.episode.record import record, score
-from aitai.episode.research import Research, drop_adapters
-from aitai.errors import AitaiError
+from aitai.episode.research import Research, baselines, drop_adapters
+from aitai.errors import AitaiError, InfraError
 from aitai.job import pace
 from aitai.job.evidence import write_evidence
 from aitai.job.files import encoded, write_folder
@@ -28,7 +29,6 @@ from aitai.types.backend import Job
 from aitai.types.events import Episode
 from aitai.types.policy import Policy, ReferencePlayer
 from aitai.types.sandbox import SandboxExecutor
-from aitai.types.speed import Speed
 from aitai.types.tools import ToolRequest
 
 
@@ -58,12 +58,11 @@ class Episodes:
         validator: Validator,
         budget: Budget,
         store: RunWriter,
-        speeds: Mapping[str, Speed],
     ) -> None:
         self._setup, self._config = setup, setup.config.episode
         self._reward = setup.create("reward")
         self._plugins, self._sandbox, self._validator = plugins, sandbox, validator
-        self._budget, self.store, self._speeds = budget, store, speeds
+        self._budget, self.store = budget, store
         self._runners: dict[TaskInstance, JobRunner] = {}
 
     async def draft(self, slot: Slot, keep_turns: bool = False) -> Draft:
@@ -73,7 +72,7 @@ class Episodes:
             return draft
         if isinstance(policy := self._plugins["policy"], ReferencePlayer):
             policy.take_reference_job(slot.id, slot.task.reference_job)
-        conversation = self.conversation(slot.task, slot.folder)
+        conversation = self.conversation(slot.task, slot.folder, notes=await self._notes(slot))
         if draft and (keep_turns or self._config.experiments > 1):
             conversation.restore(draft)
 
@@ -90,6 +89,13 @@ class Episodes:
             raise
         save(draft)
         return draft
+
+    async def _notes(self, slot: Slot) -> str:
+        """A backend that is down is reported by the first experiment."""
+        if self._config.experiments > 1:
+            with contextlib.suppress(InfraError):
+                return await baselines(self.runner(slot.task), slot.id)
+        return ""
 
     async def finish(self, slot: Slot, draft: Draft) -> tuple[Episode, JobOutcome]:
         """Train the job, unless it was an experiment, and score it."""
@@ -122,7 +128,7 @@ class Episodes:
         return found if (found := self.store.episode(episode)) and found.reward else None
 
     def conversation(
-        self, task: TaskInstance, folder: Path, policy: Policy | None = None
+        self, task: TaskInstance, folder: Path, policy: Policy | None = None, notes: str = ""
     ) -> Conversation:
         """An episode up to its submission, to be played by `policy` or else by the config's."""
         config, setup = self._config, self._setup
@@ -137,9 +143,9 @@ class Episodes:
             ),
         )
         prompt, policy = setup.prompt(task, self._reward), policy or self._plugins["policy"]
-        if advice := pace.advice(self._speeds, task.task.limits):
-            *first, last = prompt
-            prompt = (*first, attrs.evolve(last, content=f"{last.content}\n\n{advice}"))
+        *first, last = prompt
+        parts = last.content, pace.advice(self._validator.speeds, task.task.limits), notes
+        prompt = (*first, attrs.evolve(last, content="\n\n".join(filter(None, parts))))
         return Conversation(prompt, config, policy, context, extra_tools(setup), research)
 
     def runner(self, task: TaskInstance) -> JobRunner:

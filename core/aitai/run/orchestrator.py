@@ -11,7 +11,6 @@ from typing import Any
 import structlog
 
 from aitai.errors import AitaiError, Problem
-from aitai.job import pace
 from aitai.job.answers import Answers
 from aitai.job.files import encoded
 from aitai.job.retry import retrying
@@ -27,10 +26,10 @@ from aitai.tasks.instance import TaskInstance
 from aitai.types.backend import Backend, Job
 from aitai.types.events import Episode
 from aitai.types.money import Context, LivePriced
-from aitai.types.policy import Chat, Policy, PolicyTrainer
+from aitai.types.policy import Policy, PolicyTrainer
 from aitai.types.sandbox import SandboxExecutor
-from aitai.types.speed import Speed, Timed
-from aitai.types.tasks import Item, Task
+from aitai.types.speed import Timed
+from aitai.types.tasks import Item
 
 log = structlog.get_logger()
 
@@ -63,16 +62,7 @@ class Orchestrator:
         self._tables = ["backend"] * with_backend + ["policy"] * with_agent
         self._sandbox: tuple[str, SandboxExecutor] | None = None
         self._in_flight = asyncio.Semaphore(IN_FLIGHT)
-        self._validator = Validator(self._job_problems)
-        self._speeds: Mapping[str, Speed] = {}
-
-    def _job_problems(
-        self, job: Job, task: Task, prompts: Sequence[Chat], completions: Mapping[int, str]
-    ) -> list[Problem]:
-        found = self.setup.registry.collect(
-            "aitai_job_problems", job=job, task=task, prompts=prompts, completions=completions
-        )
-        return [*found, *pace.problems(self._speeds, job, task, prompts)]
+        self._validator = Validator(functools.partial(setup.registry.collect, "aitai_job_problems"))
 
     @functools.cached_property
     def plugins(self) -> Plugins:
@@ -139,10 +129,8 @@ class Orchestrator:
                 )
                 await stack.enter_async_context(_opened(plugin, context))
             if isinstance(backend := self.plugins.get("backend"), Timed):
-                self._speeds = dict(backend.speeds())
-            self.episodes = Episodes(
-                setup, plugins, sandbox, self._validator, budget, store, self._speeds
-            )
+                self._validator.speeds = dict(backend.speeds())
+            self.episodes = Episodes(setup, plugins, sandbox, self._validator, budget, store)
             if setup.checkpoint and isinstance(self.plugins.get("policy"), PolicyTrainer):
                 await self.episodes.load(setup.checkpoint)
             yield self.episodes

@@ -89,6 +89,10 @@ class Job:
     spec: JobSpec
     warnings: tuple[str, ...] = ()
     """Signs, found in validation, that it will teach nothing."""
+    seconds: float | None = None
+    """About the most that its training takes, on a backend that has measured its speed."""
+    nominal_seconds: float | None = None
+    """The same by a count of its arithmetic, as in `Limits`."""
 
 
 @attrs.frozen(kw_only=True)

@@ -1,6 +1,7 @@
 """Tools that plugins give to the agent, beside those that edit and submit its job."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -24,6 +25,8 @@ class ToolRequest:
     files: Mapping[str, str] = attrs.Factory(dict)
     """The agent's workspace."""
     arguments: Mapping[str, Any] = attrs.Factory(dict)
+    trained: Mapping[int, tuple[str, Path]] = attrs.Factory(dict)
+    """The base model and the adapter of each experiment that gave a model, by its number."""
 
 
 @attrs.frozen

@@ -10,6 +10,7 @@ import torch
 
 from aitai import Completion, Example, JobError, JobSpec, SftSpec
 from aitai.job import problems
+from aitai.job.nominal import LAPTOP_FLOPS
 from aitai.types.policy import Chat
 from aitai_local.model import compute, grpo, lora, sft
 from aitai_local.model.choosing import Diverged
@@ -18,8 +19,6 @@ from aitai_local.model.models import Model
 from aitai_local.model.sampling import Generation, generate
 from aitai_local.model.tree.prefix_cache import PrefixCache
 
-LAPTOP_FLOPS = 60e9
-"""About what two cores sustain over a whole job."""
 PRELOADED_PROMPTS = 2000
 DIVERGED = "Training diverged: the model's numbers are not finite. Lower {}.optim.lr."
 

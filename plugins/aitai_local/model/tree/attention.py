@@ -32,9 +32,12 @@ class Block:
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """Given only the block's own keys and values."""
         q, k, v = (each.transpose(0, 1)[None] for each in (queries, keys, values))
-        return F.scaled_dot_product_attention(q, k, v, self.mask, enable_gqa=True)[0].transpose(
-            0, 1
-        )
+        if not q.is_cpu:
+            # No fused CUDA kernel takes both a mask and shared heads, and the fallback keeps a
+            # score for every query, key and head.
+            k, v = (each.repeat_interleave(q.shape[1] // k.shape[1], 1) for each in (k, v))
+        mixed = F.scaled_dot_product_attention(q, k, v, self.mask, enable_gqa=q.is_cpu)
+        return mixed[0].transpose(0, 1)
 
 
 @attrs.frozen
