@@ -31,6 +31,8 @@ from aitai.job.files import write_job as write_job
 from aitai.job.inner import Example as Example
 from aitai.job.inner import InnerTrainer as InnerTrainer
 from aitai.job.inner import run_inner_loop as run_inner_loop
+from aitai.remote.backend import CommandBackend as CommandBackend
+from aitai.remote.worker import Worker as Worker
 from aitai.run.evaluation import EvaluationReport as EvaluationReport
 from aitai.run.orchestrator import Orchestrator as Orchestrator
 from aitai.run.results.intervals import Interval as Interval

@@ -4,16 +4,21 @@ import asyncio
 import contextlib
 import logging
 import math
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from aitai import ConfigError, Context, GenerateRequest, Trained, TrainRequest
+from aitai import CommandBackend, ConfigError, Context, write_job
 from aitai_ray import head, worker
 from aitai_ray.options import RayOptions
 
 
-class RayBackend:
+class RayBackend(CommandBackend):
     def __init__(self, options: RayOptions) -> None:
+        device = "cuda" if options.gpus else "cpu"
+        own = {"backend.name": "local", "backend.device": device, "sandbox.name": options.sandbox}
+        # The pool makes calls wait their turn.
+        super().__init__(most=sys.maxsize, settings=own)
         self._options = options
         self._opened = contextlib.AsyncExitStack()
 
@@ -46,31 +51,22 @@ class RayBackend:
                 f"No node of the cluster has {options.cpus} CPUs and {options.gpus:g} GPUs. Lower "
                 "backend.cpus or backend.gpus, or set backend.workers for an autoscaler to meet."
             )
-        actor = ray.remote(num_cpus=options.cpus, num_gpus=options.gpus)(worker.Worker)
-        self._pool = Pool(
-            size,
-            lambda: actor.remote(options, home),
-            (context.run, context.seed, context.models),
-            options.wait_minutes * 60,
-        )
+        actor = ray.remote(num_cpus=options.cpus, num_gpus=options.gpus)(worker.Actor)
+        self._pool = Pool(size, lambda: actor.remote(options.cpus, home), options.wait_minutes * 60)
         self._opened.push_async_callback(self._pool.close)
-        await self._pool.call("ping")
+        await super().open(context)
 
     def _fit(self, cpus: float, gpus: float) -> int:
         wanted = self._options.gpus
         by_gpus = gpus * math.floor(1 / wanted) if wanted else math.inf
         return int(min(cpus // self._options.cpus, by_gpus))
 
-    async def train(self, request: TrainRequest) -> Trained:
-        answer: tuple[Trained, dict[str, bytes]] = await self._pool.call("train", request)
-        trained, files = answer
-        worker.unpack(files, request.adapter)
-        return trained
-
-    async def generate(self, request: GenerateRequest) -> Sequence[str]:
-        adapter = worker.pack(request.adapter) if request.adapter else {}
-        replies: Sequence[str] = await self._pool.call("generate", request, adapter)
-        return replies
+    async def run(self, arguments: Sequence[str], folder: Path, seconds: float) -> None:
+        """An actor stays warm, so it calls the worker and starts no command."""
+        write_job(
+            folder / "result", await self._pool.call("serve", worker.pack(folder / "request"))
+        )
 
     async def close(self) -> None:
+        await super().close()
         await self._opened.aclose()

@@ -7,7 +7,7 @@ from typing import Any
 import ray
 import structlog
 
-from aitai import AitaiError, InfraError
+from aitai import InfraError
 
 log = structlog.get_logger()
 
@@ -15,11 +15,9 @@ RESPAWN_SECONDS = 5
 
 
 class Pool:
-    def __init__(
-        self, size: int, create: Callable[[], Any], opening: tuple[Any, ...], patience: float
-    ) -> None:
-        """`opening` goes to each new worker's `open`. `patience` is in seconds."""
-        self._create, self._opening, self._patience = create, opening, patience
+    def __init__(self, size: int, create: Callable[[], Any], patience: float) -> None:
+        """`patience` is in seconds."""
+        self._create, self._patience = create, patience
         self._idle: asyncio.Queue[tuple[Any, asyncio.Event]] = asyncio.Queue()
         self._in_line, self._alive = asyncio.Lock(), 0
         self._failure: Exception | None = None
@@ -30,12 +28,12 @@ class Pool:
             worker, lost = self._create(), asyncio.Event()
             try:
                 # This waits for as long as the cluster has no room.
-                await _result(worker.open.remote(*self._opening))
+                await _result(worker.ping.remote())
                 self._alive, self._failure = self._alive + 1, None
                 self._idle.put_nowait((worker, lost))
                 await lost.wait()
                 self._alive -= 1
-            except AitaiError as error:
+            except Lost as error:
                 log.warning("a Ray worker could not start", error=str(error))
                 self._failure = error
             finally:
@@ -47,8 +45,6 @@ class Pool:
         async with self._in_line:
             deserted = 0
             while deserted < self._patience:
-                if self._failure and not self._alive and not isinstance(self._failure, InfraError):
-                    raise self._failure
                 try:
                     async with asyncio.timeout(1):
                         worker, lost = await self._idle.get()
@@ -91,10 +87,7 @@ class Lost(InfraError):
 
 async def _result(reference: Any) -> Any:
     try:
-        result = await reference
+        return await reference
     except ray.exceptions.RayError as error:
         cause = str(error).strip().split("\n")[-1][:300]
         raise Lost(f"A Ray worker failed ({type(error).__name__}: {cause})") from None
-    if isinstance(result, AitaiError):
-        raise result
-    return result

@@ -1,6 +1,8 @@
 """The bundled plugins pass the suites, and plugins that break a rule do not."""
 
 import functools
+import itertools
+import tomllib
 
 import attrs
 import pytest
@@ -114,3 +116,37 @@ def test_a_backend_that_passes_over_a_supervised_stage_fails(tiny_model):
 def test_a_family_that_pays_any_reply_fails():
     with pytest.raises(AssertionError, match="scor"):
         testing.check_task_family(broken(maker("task_family", "triage"), score=lambda *_: 1.0))
+
+
+def test_a_backend_that_ignores_fields_is_told_each_of_them(tiny_model):
+    seeds = itertools.count()
+    fixed = {"lr": 0.01, "temperature": 1.0, "weight_decay": 0.0, "max_norm": 1e6, "seq_len": 256}
+    fixed |= {"target_modules": None, "group_size": 2, "max_completion_tokens": 4}
+    fixed |= {"scheduler": aitai.Scheduler()}
+
+    def deaf(real, request):
+        sft = request.job.spec.sft and attrs.evolve(request.job.spec.sft, lr=0.01)
+        job = attrs.evolve(request.job, spec=attrs.evolve(request.job.spec, sft=sft, **fixed))
+        return real(attrs.evolve(request, job=job, seed=next(seeds)))
+
+    create, tables = broken(maker("gpu_backend", "local"), train=deaf), ["sft", "trainer.scheduler"]
+    with pytest.raises(AssertionError) as caught:
+        testing.check_gpu_backend(create, model=tiny_model, job_tables=tables)
+    assert [each for each in [*fixed, "seed", "sft"] if f" {each}:" not in str(caught.value)] == []
+
+
+@pytest.mark.parametrize(
+    "kind", ["gpu_backend", "policy_trainer", "sandbox_executor", "task_family"]
+)
+def test_a_new_plugin_passes_its_own_test(aitai, tmp_path, tiny_model, kind, monkeypatch):
+    name = f"my-{kind}".replace("_", "-")
+    module = f"aitai_my_{kind}"
+    aitai("plugin", "new", name, "--kind", kind)
+    project = tomllib.loads((tmp_path / name / "pyproject.toml").read_text())["project"]
+    assert list(project["entry-points"]["aitai"].values()) == [module]
+    monkeypatch.syspath_prepend(tmp_path / name)
+    page = {}
+    exec((tmp_path / name / f"test_{module}.py").read_text(), page)
+    page["MODEL"] = tiny_model
+    page["test_it_keeps_the_contract"]()
+    assert "not an empty folder" in aitai("plugin", "new", name, "--kind", kind, code=2).stderr

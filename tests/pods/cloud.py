@@ -257,7 +257,7 @@ class Cloud:
     def _create(self, request, fault):
         assert fault in {None, *FAULTS}
         self.on_create(request)
-        if fault in REFUSALS or request["gpu"]["id"] in self.sold_out:
+        if fault in REFUSALS or request["gpu"]["id"] not in self.prices.keys() - self.sold_out:
             raise Problem(*REFUSALS.get(fault, REFUSALS["no capacity"]))
         pod = self.add(request["name"])
         pod.gpu, pod.fault, pod.request, pod.port = (

@@ -44,7 +44,13 @@ async def refused(chosen, run, message):
     assert KEY not in str(caught.value)
 
 
-def test_the_backend_keeps_the_contract(cloud, image, model):
+def test_the_backend_keeps_the_contract(cloud, image, model, monkeypatch):
+    async def none(*_):
+        """The stand-in has no optimizer. `scripts/check-real prime-rl` checks these rules."""
+        for each in ():
+            yield each
+
+    monkeypatch.setattr("aitai.testing.backend.ignored_fields", none)
     check_gpu_backend(lambda: backend(cloud, max_pods=1), model=model, job_tables=["sft"])
     assert not cloud.alive and cloud.pods[0].request["gpu"]["minCudaVersion"] == "12.8"
     assert image.seen("inference")[0]["download_seconds"] == "300", "The image's own time-out."

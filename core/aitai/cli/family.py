@@ -1,6 +1,5 @@
 """`aitai family`."""
 
-import re
 import statistics
 import sys
 import tempfile
@@ -12,6 +11,7 @@ import click
 
 from aitai.api import list_plugins, run_checks
 from aitai.blocking import block_on
+from aitai.cli import scaffold
 from aitai.cli.shared import (
     echo,
     json_option,
@@ -103,14 +103,11 @@ def show(
 def new(name: str, as_json: bool) -> None:
     """Write NAME.py, a small working family to start from."""
     path = Path(f"{name.removesuffix('.py')}.py")
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", path.stem):
-        raise ConfigError(f"Name a family with letters, digits and hyphens, not {path.stem!r}.")
+    source = scaffold.family_file(path.stem)
     if path.exists() or path.is_symlink():
         raise ConfigError(f"{path} exists. Give another name.")
-    kind = "".join(part.capitalize() for part in re.split("[_-]", path.stem)) + "Family"
-    source = Path(__file__).with_name("template.py").read_text("utf-8")
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(source.replace("Template", kind), "utf-8")
+    path.write_text(source, "utf-8")
     if as_json:
         print_json({"path": path})
     else:

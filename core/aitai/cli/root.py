@@ -26,6 +26,7 @@ from aitai.cli import (
     smoke,
     status,
     sweep,
+    worker,
 )
 from aitai.cli.shared import echo
 from aitai.errors import AitaiError, ConfigError, redact
@@ -34,7 +35,7 @@ from aitai.registry import installed
 COMMANDS = (
     *(run.run, status.status, status.episodes, eval.evaluate, job.job, family.family),
     *(export.export, doctor.doctor, smoke.smoke, calibrate.calibrate),
-    *(sweep.sweep, sandbox.sandbox, plugins.plugins),
+    *(sweep.sweep, sandbox.sandbox, plugins.plugins, plugins.plugin, worker.worker),
 )
 NO_MEMORY = re.compile(r"MemoryError|allocate memory|out of memory")
 

@@ -32,7 +32,8 @@ class Price:
     def __init__(self, config: Config, plugins: Mapping[str, object], workload: Workload) -> None:
         self._paid = {table: each for table, each in plugins.items() if isinstance(each, Paid)}
         self._limit, self._workload = config.budget_usd, workload
-        self.quotes = {table: each.quote(workload) for table, each in self._paid.items()}
+        quoted = {table: each.quote(workload) for table, each in self._paid.items()}
+        self.quotes = {k: v for k, v in quoted.items() if v.episode_usd or v.standing_usd}
         quotes = self.quotes.values()
         episodes = count_first_episodes(config) if workload.steps else workload.episodes
         self.expected_usd = sum(each.expected_usd for each in quotes)

@@ -1,28 +1,30 @@
 """The contract of a GPU backend."""
 
 import asyncio
+import itertools
 import math
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from pathlib import Path
+from typing import Any
 
 import attrs
-import safetensors
 import tomli_w
 
 from aitai.errors import AitaiError, JobError
-from aitai.job.adapter import check_adapter
+from aitai.job.adapter import CONFIG, WEIGHTS, check_adapter
 from aitai.job.spec import read_spec
+from aitai.testing.fields import Weights, ignored_fields
 from aitai.testing.stage import PROMPTS, SECONDS, Broken, require, small_task, staged
 from aitai.types.backend import Backend, GenerateRequest, Job, Trained, TrainRequest
 from aitai.types.policy import Message
 
-WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
 STEPS = 2
 TASKSET = """\
-import time, zlib
+import collections, time, zlib
 import verifiers.v1 as vf
 
 __all__ = ["Prompts"]
+seen = collections.Counter()
 
 class Row(vf.TaskData):
     completion: str = "yellow"
@@ -91,6 +93,15 @@ async def check(create: Callable[[], Backend], model: str, job_tables: Collectio
         await _converses(backend, talking)
         if "sft" in job_tables:
             await _supervises(backend, _request(model, folder, 4, "1 / 0", supervised=True))
+        numbers = itertools.count(5)
+
+        async def train(first: str = "pass", seed: int = 0, **fields: Any) -> tuple[Trained, Path]:
+            request = _request(model, folder, next(numbers), first)
+            job = attrs.evolve(request.job, spec=attrs.evolve(request.job.spec, **fields))
+            return await backend.train(attrs.evolve(request, job=job, seed=seed)), request.adapter
+
+        ignored = [f"- {each}" async for each in ignored_fields(train, job_tables)]
+        require(not ignored, "\n".join(["A backend must honour every field of a job:", *ignored]))
 
 
 def _request(
@@ -141,10 +152,8 @@ async def _train(backend: Backend, request: TrainRequest) -> Trained:
         "`prompts` must hold the text of every prompt that was trained on.",
     )
     require(0 < trained.seconds <= SECONDS, f"`seconds` cannot be {trained.seconds}.")
-    weights = (request.adapter / WEIGHTS).read_bytes()
-    tensors = safetensors.deserialize(weights)  # type: ignore[no-untyped-call]
     require(
-        any(any(tensor["data"]) for name, tensor in tensors if ".lora_B." in name),
+        Weights.read(request.adapter).b.any(),
         "Every lora_B is still zero, so training changed nothing.",
     )
     return trained

@@ -17,7 +17,7 @@ from aitai.types.tasks import Limits, Task
 
 T = TypeVar("T", bound=Backend | Policy)
 
-EPISODES, TURNS, TOKENS, SECONDS = 4, 2, 1024, 600
+EPISODES, TURNS, TOKENS, SECONDS = 16, 2, 1024, 600
 PROMPTS = ("Name a colour.", "Name a fruit that is yellow, and long.", "Name a city: Zürich?")
 
 

@@ -1,0 +1,1 @@
+"""A backend's calls as folders, for machines that can only be given a command to run."""
