@@ -44,6 +44,7 @@ def test_an_installed_wheel_runs_both_loops_from_another_folder(tmp_path, tiny_m
     settings |= {"policy.model": tiny_model, "tasks.models": [tiny_model], "tasks.held_out": []}
     for agent in ("builtin:start", "builtin:trained"):
         assert "free mode" in aitai("eval", agent, "--dry-run")
+    assert "54 steps" in aitai("run", "examples/laptop.toml", "--dry-run")
     aitai("run", "--out", "run", *sets(settings))
     assert '"status": "ok"' in aitai("episodes", "run", "--json")
 
@@ -56,3 +57,9 @@ def test_an_install_from_git_has_every_source_file(tmp_path):
     [site] = tmp_path.glob("venv/lib/*/site-packages")
     assert [each for each in sources if not (site / each.partition("/")[2]).exists()] == []
     assert "triage" in aitai("family", "list")
+
+
+def test_on_windows_the_first_line_says_to_use_wsl():
+    program = "import sys; sys.platform = 'win32'; sys.modules['fcntl'] = None; import aitai"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 1 and done.stderr.startswith("On Windows, run aitai in WSL 2")

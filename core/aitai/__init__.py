@@ -4,7 +4,12 @@ The names below are the public API, with those of `aitai.cli` and `aitai.testing
 submodule is private.
 """
 
+
+import sys
 from types import ModuleType as _Module
+
+if sys.platform == "win32":
+    sys.exit("On Windows, run aitai in WSL 2: https://learn.microsoft.com/windows/wsl/install")
 
 from aitai.api import choose_sandbox as choose_sandbox
 from aitai.api import create_plugin as create_plugin

@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import subprocess
 from asyncio.subprocess import Process
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -10,10 +11,25 @@ from aitai import SandboxLimits
 from aitai_sandboxes.launch import spawn, unguardable
 from aitai_sandboxes.mounts import layout
 
+RESTRICTED = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+APPARMOR = (
+    "AppArmor keeps it from making namespaces. Install the package apparmor-profiles, copy "
+    "/usr/share/apparmor/extra-profiles/bwrap-userns-restrict to /etc/apparmor.d, and load it "
+    "with `sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict`."
+)
+
 
 def unavailable() -> str | None:
     missing = None if shutil.which("bwrap") else "Install it: `apt install bubblewrap`."
-    return unguardable() or missing
+    return unguardable() or missing or _forbidden()
+
+
+def _forbidden() -> str | None:
+    """Ubuntu 24.04 and later let a program use namespaces only if its AppArmor profile says so."""
+    if not (RESTRICTED.exists() and RESTRICTED.read_text().strip() == "1"):
+        return None
+    trial = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "true"]
+    return APPARMOR if subprocess.run(trial, capture_output=True).returncode else None
 
 
 class Bubblewrap:

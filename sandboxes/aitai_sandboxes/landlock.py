@@ -4,14 +4,20 @@ import asyncio
 import contextlib
 import json
 import mimetypes
+import sys
 import tempfile
 from asyncio.subprocess import Process
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
+import psutil
+
 from aitai import SandboxLimits
 from aitai_sandboxes.launch import GUARD, guarded, spawn, unguardable
 from aitai_sandboxes.view import View, view
+
+SHARED = ("9p", "drvfs", "fakeowner")
+"""The file systems of a Windows drive in WSL, and of Docker Desktop's bind mounts."""
 
 
 def unavailable() -> str | None:
@@ -23,6 +29,13 @@ def unavailable() -> str | None:
         guard.call("syscall", guard.LANDLOCK_CREATE_RULESET, 0, 0, 1)
     except OSError:
         return "It needs Linux 5.13 or newer, with Landlock among the kernel's lsm= modules."
+    own = [GUARD.resolve(), Path(sys.prefix).resolve()]
+    for drive in (each for each in psutil.disk_partitions(all=True) if each.fstype in SHARED):
+        if any(each.is_relative_to(drive.mountpoint) for each in own):
+            return (
+                f"It does not work on {drive.mountpoint}, which another system shares with this "
+                "one. Move aitai and its .venv to Linux's own disk, such as your home folder."
+            )
     return None
 
 

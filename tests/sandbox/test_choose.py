@@ -1,5 +1,6 @@
 import asyncio
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from structlog.testing import capture_logs
@@ -55,6 +56,19 @@ def test_auto_passes_over_a_bubblewrap_that_may_not_make_namespaces(landlock, ba
     assert chosen() == "landlock"
     with pytest.raises(AitaiError, match="uid map: Permission denied"):
         chosen("bubblewrap")
+
+
+def test_apparmor_and_a_windows_drive_are_named_with_their_remedies(
+    landlock, bare_path, tmp_path, monkeypatch
+):
+    (tmp_path / "bwrap").write_text("#!/bin/sh\nexit 1\n")
+    (tmp_path / "bwrap").chmod(0o755)
+    (tmp_path / "restricted").write_text("1\n")
+    monkeypatch.setattr("aitai_sandboxes.bubblewrap.RESTRICTED", tmp_path / "restricted")
+    drive = SimpleNamespace(fstype="9p", mountpoint="/")
+    monkeypatch.setattr("psutil.disk_partitions", lambda **_: [drive])
+    with pytest.raises(AitaiError, match=r"(?s)apparmor_parser.*Linux's own disk"):
+        chosen()
 
 
 def test_auto_stops_when_nothing_confines(bare_path):

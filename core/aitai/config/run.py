@@ -2,6 +2,7 @@
 
 import copy
 import os
+import sysconfig
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -131,8 +132,11 @@ PLUGIN_TABLES: Mapping[str, Kind] = {
 def read_table(path: str | os.PathLike[str] | None) -> dict[str, Any]:
     if not path:
         return {}
+    # The docs name the examples by their place in a checkout.
+    installed = Path(sysconfig.get_path("data"), "share/aitai", path)
+    is_example = Path(path).parts[:1] == ("examples",) and not Path("examples").exists()
     try:
-        with Path(path).open("rb") as file:
+        with (installed if is_example else Path(path)).open("rb") as file:
             return parse_toml(file.read(MAX_TOML_BYTES + 1))
     except OSError as error:
         raise ConfigError(f"Cannot read the config {path}: {error.strerror}.") from error

@@ -23,7 +23,7 @@ from aitai import (
     run_inner_loop,
 )
 from aitai_local.inner import training
-from aitai_local.model import compute, lora, models
+from aitai_local.model import compute, devices, lora, models
 from aitai_local.model.choosing import Diverged
 from aitai_local.model.tree.prefix_cache import PrefixCache
 from aitai_local.options import BackendOptions
@@ -36,7 +36,7 @@ JOB_BYTES = 2.5e9
 
 class LocalBackend:
     def __init__(self, options: BackendOptions) -> None:
-        self._device = device = models.resolve(options.device)
+        self._device = device = devices.resolve(options.device)
         self._precision = options.precision
         self._keep = functools.lru_cache(LOADED_MODELS)(lambda name: models.borrow(name, device))
         fit = max(1, int(psutil.virtual_memory().total / JOB_BYTES))

@@ -13,7 +13,7 @@ import transformers
 from huggingface_hub import try_to_load_from_cache
 
 from aitai import ConfigError, Message
-from aitai_local.model import compute, linear
+from aitai_local.model import compute, devices, linear
 from aitai_local.model.forward import Forward, Tokens
 from aitai_local.model.plain import PlainForward
 from aitai_local.model.tree import forward as tree
@@ -91,12 +91,6 @@ class Model:
 _lenders: weakref.WeakValueDictionary[tuple[str, str], Model] = weakref.WeakValueDictionary()
 
 
-def resolve(device: str) -> str:
-    if device == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    return device
-
-
 def borrow(
     name: str, device: str, *, arithmetic: Arithmetic | Literal["auto"] = "float32"
 ) -> Model:
@@ -105,7 +99,7 @@ def borrow(
     It is quicker than one from `load`, but an adapter must never be merged into it.
     """
     with compute.holding(BUILDING):
-        key = (name, resolve(device))
+        key = (name, devices.resolve(device))
         lender = _lenders[key] = _lenders.get(key) or load(*key, pack=True)
     arithmetic = lender.kernels.arithmetic(arithmetic) if lender.kernels else "float32"
     return attrs.evolve(lender, network=_copy(lender.network), arithmetic=arithmetic, lender=lender)
@@ -122,9 +116,8 @@ def _copy(module: torch.nn.Module) -> torch.nn.Module:
 
 def load(name: str, device: str, *, pack: bool = False) -> Model:
     """With `pack`, a model that was saved in bfloat16 stays so, if our own kernels can run it."""
-    device = usable(device)
-    half = device == "cuda" and torch.cuda.is_bf16_supported()
-    dtype, pack = torch.bfloat16 if half else torch.float32, pack and device == "cpu"
+    device = devices.resolve(device)
+    dtype, pack = devices.dtype(device), pack and device == "cpu"
     network = pretrained(transformers.AutoModelForCausalLM, name, dtype="auto" if pack else dtype)
     tokenizer = pretrained(transformers.AutoTokenizer, name)
     network.to(device).eval().requires_grad_(False)
@@ -145,14 +138,6 @@ def _kernels(network: Any) -> Kernels | None:
     except ModuleNotFoundError:
         return None
     return kernels_for(network)
-
-
-def usable(device: str) -> str:
-    if (device := resolve(device)) == "cuda" and not torch.cuda.is_available():
-        raise ConfigError(
-            'PyTorch sees no CUDA device. Set device = "cpu", or install its CUDA build.'
-        )
-    return device
 
 
 def config(name: str) -> Any:

@@ -3,7 +3,7 @@
 import torch
 import transformers
 
-from aitai_local.model import linear, models
+from aitai_local.model import devices, linear, models
 
 
 class EncoderModel(models.Model):
@@ -16,7 +16,7 @@ def load_encoder(name: str, device: str) -> models.Model:
     """It is small, so it stays in float32."""
     network = models.pretrained(transformers.AutoModel, name, dtype=torch.float32)
     network.pooler = None
-    network.to(device := models.usable(device)).eval().requires_grad_(False)
+    network.to(device := devices.resolve(device)).eval().requires_grad_(False)
     if device == "cpu":
         linear.accelerate(network)
     # RoBERTa and MPNet number their positions from just after that of the padding.
