@@ -4,7 +4,6 @@ The names below are the public API, with those of `aitai.cli` and `aitai.testing
 submodule is private.
 """
 
-
 import sys
 from types import ModuleType as _Module
 

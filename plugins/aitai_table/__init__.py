@@ -1,4 +1,4 @@
-"""A small model for the user's own table: `aitai train`, `aitai predict` and `table:` families."""
+"""A small model for the user's own task: `aitai train`, `teach` and `predict`, and two families."""
 
 import functools
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from aitai_table import source
 from aitai_table.card import export_model
 from aitai_table.model import Prediction, TableModel, load_model
 from aitai_table.saved import is_model
+from aitai_table.task_file import read_task
 
 __all__ = ["Prediction", "TableModel", "load_model"]
 
@@ -19,8 +20,9 @@ __all__ = ["Prediction", "TableModel", "load_model"]
 def aitai_commands() -> list[click.Command]:
     from aitai_table.command import train
     from aitai_table.predict_command import predict
+    from aitai_table.teach_command import teach
 
-    return [train, predict]
+    return [train, teach, predict]
 
 
 @hookimpl
@@ -30,7 +32,15 @@ def aitai_export(folder: Path) -> Callable[[Path], None] | None:
 
 @hookimpl
 def aitai_find_plugin(kind: str, name: str, locate: Callable[[str], Path]) -> Plugin[Family] | None:
-    if kind != "task_family" or not name.startswith(source.PREFIX):
+    if kind != "task_family":
         return None
+    if not name.startswith(source.PREFIX):
+        return _described(locate(name)) if name.endswith(".toml") else None
     family = source.load(name, locate)
     return Plugin(name, "Answer as the rows of a table do.", lambda _: family)
+
+
+def _described(path: Path) -> Plugin[Family]:
+    file = read_task(path)
+    about = file.family.description.partition("\n")[0]
+    return Plugin(path.stem, about, lambda _: file.family, files=file.files)

@@ -17,7 +17,7 @@ tags: [aitai]
 
 # A model that gives the {target} of a text
 
-It was fine-tuned on a table with `aitai train`. {kind}
+It was fine-tuned with aitai. {kind}
 {scores}
 ## Use
 

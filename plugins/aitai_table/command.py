@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
@@ -10,11 +11,17 @@ import click
 from aitai import ConfigError, Setup, cli, load_setup
 from aitai_table import dataset, display, folder
 from aitai_table.base_model import MODEL, choose_model, is_encoder
-from aitai_table.options import PATH, encoding_option, only_one, sheet_option
+from aitai_table.options import (
+    PATH,
+    agent_option,
+    encoding_option,
+    jobs_option,
+    only_one,
+    sheet_option,
+)
 from aitai_table.plan import make_plan
 from aitai_table.reading.columns import Columns
 from aitai_table.reading.read import read_chats, read_table
-from aitai_table.saved import Saved
 from aitai_table.task import TableFamily
 from aitai_table.training import Training, is_in_process
 from aitai_table.wording import Answers
@@ -56,13 +63,8 @@ from aitai_table.wording import Answers
     metavar="NAME",
     help="A chat model, or an encoder for labels.  [default: by the data]",
 )
-@click.option("--agent", metavar="AGENT", help="A run, checkpoint, adapter, URL or command:...")
-@click.option(
-    "--jobs",
-    type=click.IntRange(0),
-    default=2,
-    help="Jobs for the agent to write.  [default: 2 if an agent is named, or else 0]",
-)
+@agent_option
+@jobs_option
 @click.option("--steps", type=click.IntRange(1), help="Most steps.  [default: by the data]")
 @click.option(
     "--cut",
@@ -100,15 +102,8 @@ def train(
         raise ConfigError("--minutes must be a number.")
     if bool(inputs) != (target is not None):
         raise ConfigError("Give both --input and --target, or for a file of chats neither.")
-    load = functools.partial(load_setup, config, agent=agent, inherit=("policy", "episode"))
-    model = model or load(settings).settings.get("tasks.models", [None])[0]
-    model = str(Path(model).resolve()) if model and Path(model).is_dir() else model
-    job_model = model if model and not is_encoder(model) else MODEL
-    models = json.dumps([job_model], ensure_ascii=False)
-    setup = load([*settings, f"tasks.models={models}", 'tasks.kinds=["examples"]'])
-    source = click.get_current_context().get_parameter_source("jobs")
-    if source is click.core.ParameterSource.DEFAULT and not (agent or _names_an_agent(setup)):
-        jobs = 0
+    setup, model, jobs = choose_setup(config, settings, agent, model, jobs)
+    [job_model] = setup.settings["tasks.models"]
 
     say = functools.partial(cli.echo, err=as_json or not dry_run)
     if inputs:
@@ -122,15 +117,7 @@ def train(
     plan = make_plan(parts, wording, model, minutes, steps, is_in_process(setup))
     job_plan = make_plan(parts, wording, job_model, minutes, steps, in_process=False)
     family = TableFamily(parts, wording, job_plan.limits(job_model, steps))
-    saved = Saved(
-        base=model,
-        columns=table.columns,
-        characters=prepared.characters,
-        last_characters=prepared.last_characters,
-        wording=wording,
-        is_encoder=is_encoder(model),
-        is_literal=True,
-    )
+    saved = prepared.saved(model)
     for line in display.describe(table, parts, saved, plan):
         say(line)
     if tested and tested.skipped:
@@ -158,13 +145,43 @@ def train(
         elif price:
             click.echo(price)
         return
+    run_training(training, out, facts, as_json)
+
+
+def choose_setup(
+    config: Path | None,
+    settings: Sequence[str],
+    agent: str | None,
+    model: str | None,
+    jobs: int,
+    defaults: Mapping[str, object] | None = None,
+) -> tuple[Setup, str | None, int]:
+    """The setup for jobs, the model that the user named, and how many jobs the agent writes."""
+    load = functools.partial(load_setup, config, agent=agent, inherit=("policy", "episode"))
+    model = model or load(settings).settings.get("tasks.models", [None])[0]
+    model = str(Path(model).resolve()) if model and Path(model).is_dir() else model
+    models = json.dumps([model if model and not is_encoder(model) else MODEL], ensure_ascii=False)
+    setup = load(
+        [*settings, f"tasks.models={models}", 'tasks.kinds=["examples"]'], defaults=defaults
+    )
+    source = click.get_current_context().get_parameter_source("jobs")
+    if source is click.core.ParameterSource.DEFAULT and not (agent or _names_an_agent(setup)):
+        jobs = 0
+    return setup, model, jobs
+
+
+def run_training(
+    training: Training, out: Path | None, facts: Mapping[str, object], as_json: bool
+) -> None:
     out = out or folder.default_folder(Path("runs/tables"), training.fingerprint)
     with display.Progress() as progress:
         result = training.run(out, progress)
     if as_json:
-        cli.print_json(facts | result.to_json())
+        cli.print_json({**facts, **result.to_json()})
     else:
         display.show(result)
+    for line in display.cautions(result):
+        click.echo(line, err=as_json)
     click.echo(result.scores.verdict, err=as_json)
 
 

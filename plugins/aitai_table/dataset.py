@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 import attrs
 
+from aitai_table.base_model import is_encoder
 from aitai_table.reading.columns import Columns
 from aitai_table.reading.read import Row, Table
 from aitai_table.reading.spelling import as_labels, as_numbers
+from aitai_table.saved import Saved
 from aitai_table.split import Split, split
 from aitai_table.wording import Answers, Wording, choose_wording
 
@@ -22,6 +24,18 @@ class Dataset:
     characters: int
     """Those kept of a long input's start."""
     last_characters: int
+
+    def saved(self, model: str) -> Saved:
+        """What the folder of a model that learns from these rows will say."""
+        return Saved(
+            base=model,
+            columns=self.table.columns,
+            characters=self.characters,
+            last_characters=self.last_characters,
+            wording=self.wording,
+            is_encoder=is_encoder(model),
+            is_literal=True,
+        )
 
 
 def prepare(

@@ -24,7 +24,10 @@ SHOWN_LABELS = 12
 QUIET_SECONDS = 20
 
 
-def describe(table: Table, parts: Split, saved: Saved, plan: Plan) -> Iterator[str]:
+def describe(
+    table: Table, parts: Split, saved: Saved, plan: Plan, *, is_few: bool = False
+) -> Iterator[str]:
+    """Among a few examples, a label with only one is no cause for doubt."""
     counts = collections.Counter(row.target for row in table.rows)
     shown = [f"{label[:40]!r} ({n:,})" for label, n in counts.most_common(SHOWN_LABELS)]
     more = ", ..." if len(counts) > SHOWN_LABELS else ""
@@ -45,13 +48,17 @@ def describe(table: Table, parts: Split, saved: Saved, plan: Plan) -> Iterator[s
         kept = f"the first {start:,} and the last {end:,}" if end else f"{start:,}"
         yield f"Cut {count(long, 'input')} to {kept} characters. See --cut."
     if saved.wording.labels:
-        yield from (f"warning: {each}" for each in doubts(counts))
+        yield from (f"warning: {each}" for each in doubts(counts) if not is_few)
         if unknown := sum(row.target not in counts for row in parts.hidden):
             yield f"warning: no training row has the label of {count(unknown, 'test row')}."
         if untested := sorted(counts.keys() - {row.target for row in parts.hidden}):
             yield _untested(untested)
     else:
-        yield "The targets count as free text, to be written exactly. See --answers."
+        yield (
+            "The targets count as free text"
+            + ", to be written exactly. See --answers" * (not is_few)
+            + "."
+        )
     yield (
         f"{len(parts.train):,} rows are for training, {len(parts.validation):,} for validation "
         f"and {len(parts.hidden):,} for the test."
@@ -151,6 +158,20 @@ def show(result: Result) -> None:
         click.echo(f"${result.spent_usd:,.2f} spent.")
     command = shlex.join(["aitai", "predict", str(result.folder), "DATA", "--out", "labelled.csv"])
     cli.echo(f"Use the model: {command}")
+
+
+def cautions(result: Result) -> Iterator[str]:
+    """Reasons to doubt the test score."""
+    n = result.scores.test.n
+    if result.is_estimate:
+        yield (
+            f"warning: there is no test. The score is an estimate from {count(n, 'example')} that "
+            "training had not yet seen, and on which the model was also chosen."
+        )
+    if copied := result.copied:
+        rest = "" if copied.rest is None else f" On the others the model scores {copied.rest:.3f}."
+        some = f"{copied.rows:,} of the {n:,} test rows"
+        yield f"warning: the training data repeats or nearly repeats {some}.{rest}"
 
 
 def _table(header: list[str], rows: list[list[object]]) -> None:

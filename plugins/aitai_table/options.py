@@ -1,4 +1,4 @@
-"""The options that `aitai train` and `aitai predict` share."""
+"""The options that `aitai train`, `teach` and `predict` share."""
 
 from pathlib import Path
 from typing import TypeVar
@@ -13,6 +13,15 @@ encoding_option = click.option(
 )
 sheet_option = click.option(
     "--sheet", metavar="NAME", help="Sheet of a workbook.  [default: the one with the columns]"
+)
+agent_option = click.option(
+    "--agent", metavar="AGENT", help="A run, checkpoint, adapter, URL or command:..."
+)
+jobs_option = click.option(
+    "--jobs",
+    type=click.IntRange(0),
+    default=2,
+    help="Jobs for the agent to write.  [default: 2 if an agent is named, or else 0]",
 )
 
 

@@ -42,7 +42,7 @@ def predict(
     sheet: str | None,
     as_json: bool,
 ) -> None:
-    """Add the columns prediction and confidence to a table, by a model from `aitai train`.
+    """Add the columns prediction and confidence to a table, by a model that aitai trained.
 
     Without DATA, each line of standard input is a row, with a tab between several inputs.
     The name of --out picks its format: .csv, .tsv, .jsonl, .json, .parquet or .xlsx.

@@ -16,6 +16,9 @@ from aitai_table.wording import Wording
 
 FILE, FORMAT = "model.json", 3
 ADAPTER, HEAD, SNIPPET = "adapter", "head.safetensors", "predict.py"
+RESULT = "result.json"
+SOURCES = FILE, SNIPPET, RESULT
+"""The first of these that a folder has describes its model."""
 
 
 @attrs.frozen(kw_only=True)
@@ -52,16 +55,20 @@ class Abbreviated(Wording):
 
 
 def is_model(folder: Path) -> bool:
-    return (folder / ADAPTER).is_dir() and any((folder / f).is_file() for f in (FILE, SNIPPET))
+    return (folder / ADAPTER).is_dir() and any((folder / each).is_file() for each in SOURCES)
 
 
 def read_saved(folder: Path) -> Saved:
     if not is_model(folder):
-        raise ConfigError(f"{folder} holds no model. Give the --out folder of `aitai train`.")
-    path = folder / FILE if (folder / FILE).is_file() else folder / SNIPPET
+        raise ConfigError(
+            f"{folder} holds no model. Give the --out of `aitai train`, `teach` or `job run`."
+        )
+    path = next(filter(Path.is_file, (folder / each for each in SOURCES)))
     try:
         text = path.read_text("utf-8")
-        return _from_json(json.loads(text)) if path.name == FILE else _from_snippet(text)
+        if path.name == SNIPPET:
+            return _from_snippet(text)
+        return (_from_json if path.name == FILE else _from_result)(json.loads(text))
     except (ValueError, LookupError, TypeError, AttributeError, SyntaxError) as error:
         raise ConfigError(
             f"{path} is damaged ({type(error).__name__}: {error}). Restore it from a copy, or "
@@ -83,6 +90,17 @@ def _from_json(table: dict[str, Any]) -> Saved:
         has_head=table["has_head"],
         calibration=Calibration(**table["calibration"]),
     )
+
+
+def _from_result(table: dict[str, Any]) -> Saved:
+    """That of a job. Its model takes the family's whole prompt, and its whole reply counts."""
+    if table["status"] != "ok":
+        raise ConfigError(f"The job gave no model: it ended as {table['status']}.")
+    tokens, question = table["reply_tokens"], table.get("prompt_start", "")
+    wording = Wording(
+        question=question, lead_in=table["lead_in"], reply_tokens=tokens, lines=tokens
+    )
+    return Saved(base=table["model"], columns=Columns(("text",)), characters=10**6, wording=wording)
 
 
 def _from_snippet(code: str) -> Saved:

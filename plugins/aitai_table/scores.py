@@ -2,19 +2,20 @@
 
 import collections
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
 import attrs
 
-from aitai import Interval
+from aitai import Interval, bootstrap
 from aitai_table.calibration import calibration_error
 from aitai_table.model import Prediction
 from aitai_table.reading.read import Row
 from aitai_table.wording import Wording
 
 COMMON, UNTRAINED = "most common target", "untrained model"
+PROMPTED, BUILT_IN_TRAINING = "untrained, with the examples", "built-in training"
 SHOWN = 5
 
 
@@ -30,7 +31,7 @@ class Candidate:
 
 @attrs.frozen(kw_only=True)
 class Score:
-    """Accuracy, with Wilson's 95% interval."""
+    """A mean score, with a 95% interval: Wilson's, unless rows get partial scores."""
 
     name: str
     score: float
@@ -81,12 +82,21 @@ class Scores:
         if best.score > self.test.score:
             scores = f"{best.score:.3f} against {self.test.score:.3f}"
             return f"warning: the baseline '{best.name}' beats the model, {scores}. {advice}"
-        if close := [f"'{each.name}'" for each in self.baselines if not each.beaten]:
+        if close := [f"'{each.name}'" for each in self.baselines if each.beaten is False]:
             return (
                 f"No baseline beats the model, but {self.test.n:,} rows cannot tell it from "
                 f"{' or '.join(close)}."
             )
         return "The model clearly beats every baseline."
+
+
+@attrs.frozen
+class Copied:
+    """The test rows that the chosen model's training data repeats, or nearly."""
+
+    rows: int
+    rest: float | None
+    """The score on the other rows."""
 
 
 @attrs.frozen(kw_only=True)
@@ -98,6 +108,9 @@ class Result:
     rows_seen: int | None
     """The different rows that the built-in training in this process learned from."""
     scores: Scores
+    is_estimate: bool = False
+    """The validation rows stood in for a test."""
+    copied: Copied | None = None
     spent_usd: float
     folder: Path
 
@@ -112,20 +125,28 @@ def score(
     wording: Wording,
     predictions: Sequence[Prediction],
     baselines: Mapping[str, Sequence[str]],
+    mark: Callable[[Sequence[str]], list[float]],
 ) -> Scores:
-    def mark(said: Sequence[str]) -> list[bool]:
-        return [each == row.target for each, row in zip(said, rows, strict=True)]
+    """`mark` scores an answer to each row."""
 
     def summary(name: str, said: Sequence[str], beaten: bool | None = None) -> Score:
         from scipy.stats import binomtest
 
-        n, wins = len(rows), sum(mark(said))
-        low, high = map(float, binomtest(wins, n).proportion_ci(method="wilson"))
+        n, wins = len(rows), sum(marks := mark(said))
+        if set(marks) <= {0, 1}:
+            low, high = map(float, binomtest(int(wins), n).proportion_ci(method="wilson"))
+        else:
+            interval = bootstrap(marks, (0, 1))
+            low, high = interval.low or 0, 1 if interval.high is None else interval.high
         f1 = macro_f1([row.target for row in rows], said) if wording.labels else None
         return Score(name=name, score=wins / n, low=low, high=high, n=n, macro_f1=f1, beaten=beaten)
 
+    def is_itself(name: str) -> bool:
+        return name == BUILT_IN_TRAINING and baselines[name] == ours
+
     ours = [each.prediction for each in predictions]
-    right = mark(ours)
+    marks = mark(ours)
+    right = [each == 1 for each in marks]
     wrong = [
         Mistake(row.input, row.target, *said)
         for row, said, won in zip(rows, predictions, right, strict=True)
@@ -136,7 +157,8 @@ def score(
     return Scores(
         test=summary("this model", ours),
         baselines=tuple(
-            summary(k, said, beats(right, mark(said))) for k, said in baselines.items()
+            summary(name, said, None if is_itself(name) else beats(marks, mark(said)))
+            for name, said in baselines.items()
         ),
         untested=tuple(sorted(set(wording.labels) - {row.target for row in rows})),
         calibration_error=calibration_error(confidences, right) if confidences else None,
@@ -152,7 +174,7 @@ def macro_f1(targets: Sequence[str], said: Sequence[str]) -> float:
     return statistics.fmean(2 * hits[label] / uses[label] for label in set(targets))
 
 
-def beats(new: Sequence[bool], old: Sequence[bool]) -> bool:
+def beats(new: Sequence[float], old: Sequence[float]) -> bool:
     """Whether `new` is right on more rows than luck explains, by the exact sign test."""
     from scipy.stats import binomtest
 

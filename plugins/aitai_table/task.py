@@ -40,6 +40,10 @@ class TableFamily(Family):
     def version(self) -> str:
         return hashlib.sha256(ascii((self.wording, self._rows)).encode()).hexdigest()[:8]
 
+    @property
+    def prompt_start(self) -> str:
+        return self.wording.question
+
     def task(self, seed: int, level: Level) -> Task:
         wording, split = self.wording, self.split
         texts = (wording.prompt(row.input) + wording.answer(row.target) for row in self._rows)
@@ -90,7 +94,7 @@ class TableFamily(Family):
         if self.limits:
             # The user's model is judged as `aitai predict` will read it, by the nearest label.
             return float(self.wording.read(reply) == item.answer)
-        answer, said = _lines(item.answer), _lines(reply)
+        answer, said = folded_lines(item.answer), folded_lines(reply)
         start, rest = said[: len(answer)], said[len(answer) :]
         is_right = start in (answer, [*answer[:-1], f"{answer[-1]}."])
         return float(is_right and self._first_lines.isdisjoint(set(rest) - set(answer)))
@@ -98,7 +102,7 @@ class TableFamily(Family):
     @functools.cached_property
     def _first_lines(self) -> set[str]:
         """Of every target. A reply that goes on to give another one is wrong."""
-        return {_lines(row.target)[0] for row in self._rows}
+        return {folded_lines(row.target)[0] for row in self._rows}
 
     @property
     def _rows(self) -> tuple[Row, ...]:
@@ -112,6 +116,6 @@ def _sample(rows: Sequence[Row], most: int, rng: random.Random) -> tuple[Row, ..
     return tuple(rng.sample(rows, min(most, len(rows))))
 
 
-def _lines(text: str) -> list[str]:
+def folded_lines(text: str) -> list[str]:
     """Case and spaces do not count."""
     return [" ".join(line.split()) for line in text.casefold().strip().split("\n")]

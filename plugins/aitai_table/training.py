@@ -2,8 +2,11 @@
 
 import functools
 import hashlib
+import itertools
 import json
 import shutil
+import statistics
+import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,20 +15,32 @@ from typing import TYPE_CHECKING, Protocol
 import attrs
 
 import aitai
-from aitai import AitaiError, ConfigError, Orchestrator, Setup
+from aitai import AitaiError, ConfigError, Item, Orchestrator, Setup
 from aitai.blocking import together
 from aitai.job.runner import JobOutcome
+from aitai.tasks.guard import require_sound
+from aitai.tasks.overlap import nearly_repeated
 from aitai_table import baselines, folder
 from aitai_table.calibration import Calibration, calibrate
+from aitai_table.described import DescribedFamily
 from aitai_table.model import Prediction, TableModel, open_model
 from aitai_table.plan import BATCH_SIZE, Plan
 from aitai_table.reading.read import Row
 from aitai_table.saved import ADAPTER, Saved
-from aitai_table.scores import COMMON, UNTRAINED, Candidate, Result, score
+from aitai_table.scores import (
+    BUILT_IN_TRAINING,
+    COMMON,
+    PROMPTED,
+    UNTRAINED,
+    Candidate,
+    Copied,
+    Result,
+    score,
+)
 from aitai_table.task import TableFamily
 
 if TYPE_CHECKING:
-    from aitai_table.fit.loop import Step
+    from aitai_table.fit.loop import Step, SupervisedTraining
 
 BUILT_IN = "built-in"
 START = """
@@ -67,14 +82,22 @@ class Training:
         self._instance = setup.task(family, self._seed, name="table", secret="")
         self._instance.development = self._instance.hidden
         job_model = self._instance.task.limits.models[0]
-        self._saved_job = attrs.evolve(saved, base=job_model, is_encoder=False, is_literal=False)
+        self._saved_job = attrs.evolve(
+            saved, base=job_model, wording=family.wording, is_encoder=False, is_literal=False
+        )
+        self._described = family if isinstance(family, DescribedFamily) else None
+        if self._described:
+            require_sound(self._instance.family, family.items(self._split.hidden))
+        self._baselines: dict[str, Sequence[str]] = {}
+        self._trained_on = {BUILT_IN: [row.input for row in self._known]}
+        self._estimate: list[Prediction] = []
         self._candidates: list[Candidate] = []
         self._rows_seen: int | None = None
 
     @functools.cached_property
     def orchestrator(self) -> Orchestrator:
         # Beside the agent's jobs there are the built-in one, and the test of the pick.
-        episodes = self._jobs + 2
+        episodes = self._jobs + 2 + bool(self._described)
         return Orchestrator(self._setup, [self._instance], episodes, with_agent=bool(self._jobs))
 
     @property
@@ -85,34 +108,64 @@ class Training:
         return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
     def run(self, out: Path, progress: Progress) -> Result:
-        self._split.require_enough()
+        if not self._described:
+            self._split.require_enough()
         self._out, self._progress = out, progress
         in_process = is_in_process(self._setup)
-        if uses_jobs := self._jobs or not in_process:
+        if uses_jobs := self._jobs or self._described or not in_process:
             self.orchestrator.price.require_budget()
         with folder.claimed(out, self.fingerprint):
             built_in = self._fit() if in_process else None
             answers = aitai.block_on(self._run_jobs()) if uses_jobs else None
-            before, after = self._answer_here(built_in) if built_in else answers or ([], [])
+            after = self._answer_here(built_in) if built_in else answers or []
             spent_usd = self.orchestrator.price.budget.spent if uses_jobs else 0.0
-            return self._report(before, after, spent_usd)
+            return self._report(after, spent_usd)
 
-    def _fit(self) -> TableModel:
-        self._progress.stage(f"Loading {self._saved.base}.")
-        began, plan, out = time.monotonic(), self._plan, self._out
+    @property
+    def _known(self) -> list[Row]:
+        """The rows that the tested model may have learned from."""
+        is_estimate = self._described and self._described.is_estimate
+        return [*(() if is_estimate else self._split.validation), *self._split.train]
+
+    def _mark(self, rows: Sequence[Row], said: Sequence[str]) -> list[float]:
+        pairs = zip(self._family.items(rows), said, strict=True)
+        return list(itertools.starmap(self._instance.family.score, pairs))
+
+    def _open(
+        self, train: Sequence[Row], validation: Sequence[Row], checkpoint: Path
+    ) -> tuple[TableModel, "SupervisedTraining"]:
         from aitai_table.fit.loop import SupervisedTraining
 
         model = open_model(self._saved, self._seed, self._setup.settings["backend.device"])
-        fit = SupervisedTraining(
+        return model, SupervisedTraining(
             learner=model.learner,
-            train=self._examples(self._split.train, model),
-            validation=self._examples(self._split.validation, model),
-            steps=plan.steps,
+            train=self._examples(train, model),
+            validation=self._examples(validation, model),
+            steps=self._plan.steps,
             batch_size=BATCH_SIZE,
-            seconds=plan.seconds,
+            seconds=self._plan.seconds,
             seed=self._seed,
-            checkpoint=out / folder.CHECKPOINT,
+            checkpoint=checkpoint,
         )
+
+    def _trial(self) -> list[float]:
+        """What `_validate` finds of a model that is trained without the validation rows."""
+        self._progress.stage("Training without the validation rows, to score on them.")
+        with tempfile.TemporaryDirectory(prefix="aitai-") as scratch:
+            rows = self._split.train, self._split.validation
+            model, fit = self._open(*rows, Path(scratch, folder.CHECKPOINT))
+            for step in fit.search():
+                self._progress.step(step)
+        self._estimate = list(model.answer(row.input for row in self._split.validation))
+        return self._validate(model)
+
+    def _fit(self) -> TableModel:
+        self._progress.stage(f"Loading {self._saved.base}.")
+        began, out, notes = time.monotonic(), self._out, None
+        rows: Sequence[Sequence[Row]] = self._split.train, self._split.validation
+        if self._described and self._described.is_few:
+            notes, rows = self._trial(), [[*rows[0], *rows[1]]] * 2
+        model, fit = self._open(rows[0], rows[1], out / folder.CHECKPOINT)
         if fit.state.best:
             self._progress.stage(f"Going on from step {fit.state.step:,}.")
         else:
@@ -121,9 +174,11 @@ class Training:
             for step in fit.search():
                 if step.is_best:
                     folder.keep(out, model.saved, model.learner.save)
-                self._progress.step(step)
+                self._progress.step(
+                    step._replace(accuracy=None, loss=step.loss or 0) if notes else step
+                )
             # Once the validation rows have been trained on, they can no longer say this.
-            fit.state.notes = self._validate(model)
+            fit.state.notes = notes or self._validate(model)
         self._progress.stage("Finishing, with the validation rows added.")
         for step in fit.finish():
             self._progress.step(step)
@@ -153,17 +208,17 @@ class Training:
         """The accuracy, and the line that calibrates a written answer. A head calibrates itself."""
         rows = self._split.validation
         said = list(model.answer(row.input for row in rows))
-        right = [each.prediction == row.target for each, row in zip(said, rows, strict=True)]
+        marks = self._mark(rows, [each.prediction for each in said])
         if model.saved.has_head:
-            return [sum(right) / len(right)]
-        line = calibrate([each.confidence or 0 for each in said], right)
-        return [sum(right) / len(right), line.slope, line.shift]
+            return [statistics.fmean(marks)]
+        line = calibrate([each.confidence or 0 for each in said], [each == 1 for each in marks])
+        return [statistics.fmean(marks), line.slope, line.shift]
 
     @property
     def _job(self) -> dict[str, str]:
         return dict(self._family.reference_job(self._instance.task))
 
-    async def _run_jobs(self) -> tuple[list[str], list[Prediction]] | None:
+    async def _run_jobs(self) -> list[Prediction] | None:
         """It gives the answers to the hidden rows, if they have to come from the backend."""
         parent, instance = self._out / folder.CANDIDATES, self._instance
         async with self.orchestrator.open(parent):
@@ -177,12 +232,24 @@ class Training:
             await together(self._agent_job(parent, n + 1) for n in range(self._jobs))
             if (best := self._best).validation is None:
                 raise AitaiError(f"No job gave a model. The built-in one: {best.error}")
+            rows = self._split.hidden
+            if described := self._described:
+                self._progress.stage(f"Asking the untrained model {len(rows):,} rows, twice.")
+                for name, examples in (UNTRAINED, []), (PROMPTED, self._known):
+                    replies = await self._answer(described.prompted(rows, examples), None)
+                    self._baselines[name] = list(map(self._saved.wording.read, replies))
             if is_in_process(self._setup):
                 return None
             self._adopt(parent / best.name, self._saved_job)
             self._progress.stage(f"Testing on {len(self._split.hidden):,} rows.")
-            before, after = await self._answer(None), await self._answer(self._out / ADAPTER)
-            return before, [Prediction(each, None) for each in after]
+            items = self._family.items(rows)
+            if not described:
+                self._baselines[UNTRAINED] = await self._answer(items, None)
+            elif self._candidates[0].validation is not None:
+                own = parent / BUILT_IN / ADAPTER
+                self._baselines[BUILT_IN_TRAINING] = await self._answer(items, own)
+            after = await self._answer(items, self._out / ADAPTER)
+            return [Prediction(each, None) for each in after]
 
     async def _built_in_job(self, place: Path) -> None:
         if isinstance(job := await self.orchestrator.validate(self._instance, self._job), list):
@@ -193,6 +260,9 @@ class Training:
     async def _agent_job(self, parent: Path, number: int) -> None:
         seed, name = aitai.derive_seed(self._seed, number), f"agent-{number}"
         _, outcome = await self.orchestrator.play(self._instance, seed, parent / name)
+        if outcome.trained:
+            start = self._family.prompt_start
+            self._trained_on[name] = [each.removeprefix(start) for each in outcome.trained.prompts]
         self._add(_candidate(name, outcome))
 
     def _add(self, candidate: Candidate) -> None:
@@ -210,14 +280,13 @@ class Training:
         shutil.rmtree(self._out / "job", ignore_errors=True)
         shutil.copytree(place / "job", self._out / "job")
 
-    async def _answer(self, adapter: Path | None) -> list[str]:
-        family, items = self._family, self._family.items(self._split.hidden)
+    async def _answer(self, items: Sequence[Item], adapter: Path | None) -> list[str]:
         answers = await self.orchestrator.answer(
             self._instance, items, self._saved_job.base, adapter
         )
-        return [family.wording.read(each) for each in answers.replies]
+        return [self._family.wording.read(each) for each in answers.replies]
 
-    def _answer_here(self, built_in: TableModel) -> tuple[list[str], list[Prediction]]:
+    def _answer_here(self, built_in: TableModel) -> list[Prediction]:
         model, texts = built_in, [row.input for row in self._split.hidden]
         if (name := self._best.name) != BUILT_IN:
             parent = self._out / folder.CANDIDATES
@@ -228,24 +297,41 @@ class Training:
             model = _calibrated(model, self._validate(model)[1:])
             self._adopt(parent / name, model.saved)
         self._progress.stage(f"Testing on {len(texts):,} rows.")
-        before = built_in.learner.guess(texts, [row.target for row in self._split.train])
-        read = str if built_in.saved.has_head else built_in.saved.wording.read
-        return list(map(read, before)), list(model.answer(texts))
+        if not (described := self._described):
+            before = built_in.learner.guess(texts, [row.target for row in self._split.train])
+            read = str if built_in.saved.has_head else built_in.saved.wording.read
+            self._baselines[UNTRAINED] = list(map(read, before))
+            return list(model.answer(texts))
+        own = self._estimate if described.is_estimate else list(built_in.answer(texts))
+        self._baselines[BUILT_IN_TRAINING] = [each.prediction for each in own]
+        return own if model is built_in else list(model.answer(texts))
 
-    def _report(self, before: list[str], after: list[Prediction], spent_usd: float) -> Result:
-        wording, rows = self._family.wording, self._split.hidden
-        known, texts = [*self._split.validation, *self._split.train], [row.input for row in rows]
+    def _copied(self, after: Sequence[Prediction]) -> Copied | None:
+        """A whole table's rows are the user's own sample, in which alike rows belong."""
+        if not self._described and self._best.name == BUILT_IN:
+            return None
+        rows = self._split.hidden
+        found = nearly_repeated([row.input for row in rows], self._trained_on[self._best.name])
+        marks = self._mark(rows, [each.prediction for each in after])
+        rest = [mark for mark, is_copied in zip(marks, found, strict=True) if not is_copied]
+        return Copied(sum(found), statistics.fmean(rest) if rest else None) if any(found) else None
+
+    def _report(self, after: list[Prediction], spent_usd: float) -> Result:
+        wording, rows, before = self._saved.wording, self._split.hidden, self._baselines[UNTRAINED]
+        known, texts = self._known, [row.input for row in rows]
         self._progress.stage("Training the TF-IDF baseline.")
         lexical = baselines.tfidf(known, texts, bool(wording.labels))
         name = "TF-IDF with logistic regression" if wording.labels else "TF-IDF, nearest row"
-        others = {COMMON: baselines.most_common(known, texts), UNTRAINED: before, name: lexical}
+        others = {COMMON: baselines.most_common(known, texts), **self._baselines, name: lexical}
         result = Result(
             model=(self._saved if self._best.name == BUILT_IN else self._saved_job).base,
             agent=self._setup.agent if self._jobs else None,
             candidates=tuple(self._candidates),
             chosen=self._best.name,
             rows_seen=self._rows_seen,
-            scores=score(rows, wording, after, others),
+            scores=score(rows, wording, after, others, functools.partial(self._mark, rows)),
+            is_estimate=bool(self._described and self._described.is_estimate),
+            copied=self._copied(after),
             spent_usd=spent_usd,
             folder=self._out.absolute(),
         )

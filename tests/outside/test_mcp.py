@@ -82,6 +82,7 @@ async def test_a_client_fixes_a_broken_job_which_trains_and_is_reported(aitai, t
     [episode] = aitai.episodes("run")
     assert (episode["status"], episode["submissions"], len(episode["curve"])) == ("ok", 2, 3)
     assert aitai.json("status", "run")["state"] == "finished"
+    assert (aitai.cwd / "run/episodes/0001-00-00/result.json").is_file()
     aitai("report", "run")
     packed = re.findall(r"H4sI[\w+/=]+", (aitai.cwd / "run/report.html").read_text())
     assert any(b"mean max_steps?" in gzip.decompress(base64.b64decode(each)) for each in packed)

@@ -49,13 +49,14 @@ def export(
     Without --step, the latest checkpoint and the two most promising play the same fresh tasks of
     the training families. Held-out families are not used to choose the checkpoint.
 
-    RUN may also be a model from `aitai train`, which is always written merged.
+    RUN may also be a model from `aitai train`, `teach` or `job run`, which is written merged.
     """
     require_empty(out := out or run / "export")
     for each in out.resolve().parents:
         if each.name == "checkpoints" and each.with_name(DATABASE).is_file():
             raise ConfigError(f"{out} is among the run's checkpoints. Give another --out.")
-    if (run / DATABASE).is_file():
+    # The folder of `aitai job run` has a store too.
+    if (run / DATABASE).is_file() and not (run / "adapter").is_dir():
         work = _open(run)
         if step is None:
             step = block_on(work.pick(tasks, settings, _progress))

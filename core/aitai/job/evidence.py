@@ -8,6 +8,8 @@ import attrs
 
 from aitai.errors import redact
 from aitai.job.runner import JobOutcome
+from aitai.tasks.instance import TaskInstance
+from aitai.types.events import JobResult
 from aitai.types.tasks import Item
 
 TRAINING, HIDDEN = "training.json", "hidden.jsonl"
@@ -31,3 +33,11 @@ def write_evidence(folder: Path, outcome: JobOutcome, items: Sequence[Item]) -> 
             for i, item in enumerate(items)
         ]
         (folder / HIDDEN).write_text("".join(f"{json.dumps(row)}\n" for row in rows), "utf-8")
+
+
+def write_result(folder: Path, result: JobResult, instance: TaskInstance) -> None:
+    """With all that it takes to ask the folder's adapter as the test did."""
+    task, start = instance.task, getattr(instance.family, "prompt_start", "")
+    asking = {"prompt_start": start, "lead_in": task.lead_in, "reply_tokens": task.reply_tokens}
+    text = json.dumps(attrs.asdict(result) | asking, indent=1)
+    (folder / "result.json").write_text(text, "utf-8")

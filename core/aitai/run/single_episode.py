@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from aitai.job.evidence import write_result
 from aitai.run.orchestrator import Orchestrator, Plugins
 from aitai.run.schedule import Planned
 from aitai.run.setup import load_setup, resumed_setup
@@ -44,6 +45,9 @@ class SingleEpisode:
                 with run.price.budget.spending(self._plan.id):
                     draft = await run.draft(self._plan, keep_turns=True)
                     episode = await run.finish(self._plan, draft)
+            own = self._folder / "episodes" / self._plan.id
+            if (own / "adapter").is_dir():
+                write_result(own, episode.job, self.orchestrator.tasks[0])
             if episode.reward and not run.store.steps_done():
                 run.store.finish_step(1, None)
             return episode

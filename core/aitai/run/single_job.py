@@ -1,6 +1,5 @@
 """One job from a folder, outside any episode: what the `aitai job` commands do."""
 
-import json
 import tempfile
 from pathlib import Path
 
@@ -8,8 +7,8 @@ import attrs
 import structlog
 
 from aitai.errors import AitaiError, ConfigError, JobError, Problem
+from aitai.job.evidence import write_result
 from aitai.job.files import read_folder
-from aitai.job.runner import JobOutcome
 from aitai.run.orchestrator import Orchestrator
 from aitai.run.setup import Setup
 from aitai.types.backend import Job
@@ -55,7 +54,7 @@ class SingleJob:
         async with self._orchestrator.open(out, keep=True):
             log.info("training", model=job.spec.model, steps=job.spec.max_steps)
             episode, outcome = await self._orchestrator.train(self._instance, job, out)
-            self._write(outcome, out)
+            write_result(out, outcome.result, self._instance)
         return outcome.result, episode.reward.total if episode.reward else None
 
     async def repeat(self) -> list[float]:
@@ -73,9 +72,3 @@ class SingleJob:
                     log.info("trained", seed=seed, pre=result.pre, post=result.post)
                     scores.append(result.post)
         return scores
-
-    def _write(self, outcome: JobOutcome, out: Path) -> None:
-        task = self._instance.task
-        result = attrs.asdict(outcome.result)
-        result |= {"lead_in": task.lead_in, "reply_tokens": task.reply_tokens}
-        (out / "result.json").write_text(json.dumps(result, indent=1), "utf-8")

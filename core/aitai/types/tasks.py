@@ -86,7 +86,7 @@ class Family(Protocol):
     """Makes tasks from seeds. Equal arguments must give equal results.
 
     It may also have `version`, `fixed_test`, `blind_rules`, `development`, `specification`,
-    `generator` and `variants`, which docs/families.md describes.
+    `generator`, `prompt_start` and `variants`, which docs/families.md describes.
     """
 
     def task(self, seed: int, level: Level) -> Task: ...

@@ -73,5 +73,5 @@ def _trial(network: Any) -> list[torch.Tensor]:
     last, _ = forward.last(SEQUENCES)
     with torch.enable_grad():
         features, _ = forward.at(SEQUENCES, [[len(each) - 1] for each in SEQUENCES])
-        forward.logits(features).float().log_softmax(-1)[:, 0].sum().backward()
+        torch.autograd.backward(forward.logits(features).float().log_softmax(-1)[:, 0].sum())
     return [last, features.detach(), weight.grad]
