@@ -114,7 +114,8 @@ class Research:
             items = self._runner.instance.development
             for item, reply, score in zip(items, after.replies, after.scores, strict=True):
                 if score < 1:
-                    yield f"It replied {_cut(reply)!r} to {_cut(item.prompt)!r}, for {score:.2g}."
+                    asked = f"the development item {_cut(item.prompt)!r}"
+                    yield f"It replied {_cut(reply)!r} to {asked}, and scored {score:.2g}."
 
     def get(self, number: int) -> Experiment:
         if not 1 <= number <= len(self.done):
@@ -130,6 +131,9 @@ class Research:
             for sample in trained.samples:
                 lines.append(f"A rollout of the last step, with reward {sample.reward:.3g}:")
                 lines += [f"{each.role}: {_cut(each.content)}" for each in sample.chat[-MESSAGES:]]
+            for group in (each for each in trained.groups[-1:] if each.values):
+                held = _cut(", ".join(map(repr, group.values)))
+                lines.append(f"For the prompt {_cut(group.prompt)!r}, the job's data holds {held}.")
             lines += [f"The job printed:\n{_cut(trained.printed, PRINTED)}"] * bool(trained.printed)
             lines += [f"Its crash:\n{_cut(trained.crash, PRINTED)}"] * bool(trained.crash)
         return "\n".join([*lines, *self.get(number).mistakes])

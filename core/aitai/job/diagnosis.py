@@ -6,9 +6,11 @@ signs comes before it: a run that diverged ends with flat rewards, and gives one
 
 import collections
 import functools
+import itertools
 import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from difflib import SequenceMatcher
 
 import attrs
 
@@ -24,8 +26,11 @@ from aitai.types.tasks import Item
 ENOUGH = 0.2
 """A job worked if it went this share of the way from its baseline to a perfect score."""
 NEARLY_ALL, MOST, FEW = 0.9, 0.7, 0.25
+FEWEST_PAIRS = 12
 HARDLY_MOVED = 2e-3
 """Under AdamW a weight moves by about the learning rate in a step. This is their sum."""
+LARGE_LR = 1e-2
+"""A few such steps move a LoRA weight by more than its first size."""
 QUOTED_CHARACTERS = 60
 
 
@@ -34,9 +39,11 @@ class Paid:
     """A reply in training."""
 
     step: int
+    prompt: str
     reply: str
     reward: float
     is_right: bool
+    likeness: float
 
 
 @attrs.frozen
@@ -61,7 +68,8 @@ class Evidence:
         answers = [item.answer] if item else [each for each in group.values if each.strip()]
         for reply, reward in zip(group.replies, group.rewards, strict=True) if answers else ():
             is_right = any(plain(reply).startswith(plain(each)) for each in answers)
-            yield Paid(group.step, reply, reward, is_right)
+            like = max(SequenceMatcher(None, reply.strip(), each).ratio() for each in answers)
+            yield Paid(group.step, group.prompt, reply, reward, is_right, like)
 
     @property
     def late_accuracy(self) -> float | None:
@@ -89,10 +97,13 @@ def diagnose(evidence: Evidence) -> Diagnosis:
     for cause, rule in RULES.items():
         if detail := rule(evidence):
             return Diagnosis(cause, detail)
+    fix = "try a reward for partial answers or more prompts"
+    if not evidence.spec.max_steps:
+        fix = "check that each completion is the answer to its prompt"
     return Diagnosis(
         "unknown",
-        f"The score is {post:.2f}, where no training or a guess gives {baseline:.2f}. No rule "
-        "explains it. Read the replies, and try a reward for partial answers or more prompts.",
+        f"The score is {post:.2f}, and {baseline:.2f} can be had without training. No rule "
+        f"explains it. Read the replies, and {fix}.",
     )
 
 
@@ -114,6 +125,9 @@ def _diverged(evidence: Evidence) -> str | None:
             f"The mean reward fell from {best:.3g} to {last:.3g}, and stayed there. Lower "
             f"trainer.optim.lr from {evidence.spec.lr:g}."
         )
+    if evidence.spec.lr >= LARGE_LR and (is_stuck or last < first / 2):
+        what = "left every group's replies alike" if is_stuck else "halved the mean reward"
+        return f"Steps at a learning rate of {evidence.spec.lr:g} {what}. Lower trainer.optim.lr."
     return None
 
 
@@ -143,6 +157,27 @@ def _flat_rewards(evidence: Evidence) -> str | None:
 
 
 def _reward_mismatch(evidence: Evidence) -> str | None:
+    return _pays_the_wrong(evidence) or _pays_the_unlike(evidence)
+
+
+def _pays_the_unlike(evidence: Evidence) -> str | None:
+    """As a reward with the wrong sign does, even while no reply is right."""
+    pairs = [
+        (one.reward > other.reward) == (one.likeness < other.likeness)
+        for one, other in itertools.pairwise(evidence.paid)
+        if one.prompt == other.prompt
+        and one.reward != other.reward
+        and one.likeness != other.likeness
+    ]
+    if len(pairs) < FEWEST_PAIRS or statistics.fmean(pairs) < NEARLY_ALL:
+        return None
+    return (
+        f"In {sum(pairs)} of {len(pairs)} pairs of replies, the one less like the answer was paid "
+        "more. Check the reward's sign."
+    )
+
+
+def _pays_the_wrong(evidence: Evidence) -> str | None:
     first, _, last = _thirds(rewards := evidence.trained.rewards)
     if not evidence.paid or last <= min(first, *rewards[:1]) or evidence.movement < HARDLY_MOVED:
         return None
@@ -164,8 +199,8 @@ def _collapsed(evidence: Evidence) -> str | None:
     was = evidence.before.replies.count(reply) / len(evidence.items)
     if share >= NEARLY_ALL and (was < NEARLY_ALL or evidence.movement >= HARDLY_MOVED):
         return (
-            f"The model replies {_quoted(reply)} to {share:.0%} of the prompts. Balance the "
-            "answers, lower the learning rate, or put more prompts in a step."
+            f"The model replies {_quoted(reply)} to {share:.0%} of the prompts. Lower the "
+            "learning rate, balance the answers, or put more prompts in a step."
         )
     return None
 
@@ -190,7 +225,7 @@ def _undertrained(evidence: Evidence) -> str | None:
     same = statistics.fmean(old == new for old, new in pairs)
     if same >= MOST or evidence.movement < HARDLY_MOVED:
         return (
-            f"The weights hardly moved: the learning rates add up to {evidence.movement:.1g}, and "
+            f"The weights hardly moved: by {evidence.movement:.1g} at most, over all steps, and "
             f"{same:.0%} of the replies are as before. {fix}"
         )
     name, curve, sign = "mean reward", evidence.trained.rewards, 1
@@ -198,7 +233,7 @@ def _undertrained(evidence: Evidence) -> str | None:
         name, curve, sign = "supervised loss", evidence.trained.losses, -1
     first, middle, last = _thirds(curve)
     if sign * (last - middle) > max(0, FEW * sign * (last - first)):
-        return f"The {name} was still on its way at the end, from {middle:.3g} to {last:.3g}. {fix}"
+        return f"The {name} went on from {middle:.3g} to {last:.3g} in the last third. {fix}"
     return None
 
 
