@@ -4,9 +4,8 @@
     python benchmarks/learning.py tune OUT CHOICE... [--family F]... [--tasks N] [--generator]
     python benchmarks/learning_summary.py OUT RUN...
 
-An ARM is what `aitai eval` takes, or one of these:
+An ARM is an agent or a baseline that writes its own jobs, as `aitai eval` takes it, or:
 
-    reference       the family's reference job
     misled:AGENT    the agent, shown the text of another task
     settled:AGENT   the agent's own data, with the reward and settings of `rival:fixed`
 
@@ -129,12 +128,10 @@ class Bench(contextlib.AsyncExitStack):
     async def play(self, arms: Sequence[str]) -> None:
         self._jobs = await self.open("rival:fixed")
         searches = {arm: await self.open(arm) for arm in arms if arm.startswith("rival:tpe")}
-        writers = [arm for arm in arms if arm not in ("reference", *searches)]
+        writers = [arm for arm in arms if arm not in searches]
         drafts = {arm: await self._drafts(arm) for arm in writers}
 
         async def score(arm: str, given: aitai.TaskInstance, folder: Path) -> results.Row:
-            if arm == "reference":
-                return await self._train(arm, given, given.reference_job, folder)
             if arm in searches:
                 return row(arm, given, (await searches[arm].play(given, given.seed, folder))[0])
             (draft := drafts[arm][given]).write(folder)

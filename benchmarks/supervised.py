@@ -3,16 +3,15 @@
 The tasks are from the `normalising` family, and every job gets the same number of steps.
 """
 
-import argparse
 import json
 import random
 import re
+import tempfile
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import attrs
-import jobs
 
 import aitai
 from aitai_families import plain_job, score
@@ -54,20 +53,22 @@ def rl_alone(given: aitai.TaskInstance) -> list[dict[str, str]]:
     return [{**each, "job.toml": settings} for each in (plain_job(no_stage), shaped)]
 
 
-async def main(out: Path) -> str:
-    lines, setup = [], aitai.load_setup()
-    async with jobs.trainer(out) as trainer:
-        for form, family in {"2004-08-07": DATES, "d07 m08 y2004": InventedForm()}.items():
-            for seed in DAY_FIRST_TASKS:
-                given = setup.task(family, seed, name="normalising", secret="benchmark")
-                arms = (*rl_alone(given), given.reference_job)
-                rows = [await trainer.train(given, files) for files in arms]
-                lines.append([form, seed, rows[0]["pre"], *(each["post"] for each in rows)])
-    header = ["form", "task", "base model", "RL, exact match", "RL, partial credit", "supervised"]
-    return jobs.table(header, lines)
+def post(family: aitai.Family, seed: int, files: Mapping[str, str]) -> str:
+    class Offer:
+        @aitai.hookimpl
+        def aitai_task_families(self) -> list[aitai.Plugin[aitai.Family]]:
+            return [aitai.Plugin("dates", "", lambda _: family)]
+
+    with tempfile.TemporaryDirectory() as scratch:
+        aitai.write_job(job := Path(scratch, "job"), files)
+        result = aitai.run_job(job, "dates", out=Path(scratch, "out"), seed=seed, plugins=[Offer()])
+    return result.error or f"{result.post:.2f}"
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("runs/jobs"), help="keeps trained jobs")
-    print(aitai.block_on(main(parser.parse_args().out)))
+    print("form, task: RL for an exact match, RL with partial credit, supervised")
+    for form, family in {"2004-08-07": DATES, "d07 m08 y2004": InventedForm()}.items():
+        for seed in DAY_FIRST_TASKS:
+            given = aitai.load_setup().task(family, seed, name="dates")
+            arms = (*rl_alone(given), given.reference_job)
+            print(f"{form}, {seed}:", *(post(family, seed, files) for files in arms), flush=True)

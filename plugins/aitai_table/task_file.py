@@ -57,7 +57,8 @@ def read_task(path: Path, seed: int = 0) -> TaskFile:
     try:
         keys = structure(given, Keys)
     except ConfigError as error:
-        raise ConfigError(f"{path}: {error}".replace("config", "task file")) from error
+        cause = str(error).replace("config", "task file").replace(", or pass it with --set", "")
+        raise ConfigError(f"{path}: {cause}") from error
     names = keys.examples, keys.test, keys.check
     paths = [path.parent / Path(each).expanduser() if each else None for each in names]
     examples, test = (_table(each, keys) if each else None for each in paths[:2])
