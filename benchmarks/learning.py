@@ -32,7 +32,7 @@ from aitai.episode.play import Draft
 from aitai.job.files import encoded
 from aitai.run.episodes import Slot
 from aitai_agent import data, recipes
-from aitai_agent.baseline import FIXED
+from aitai_agent.baseline import fixed
 from aitai_families.rules import RuleTask
 
 SETUP = aitai.load_setup(None, RUN_DEFAULTS)
@@ -102,7 +102,8 @@ class Bench(contextlib.AsyncExitStack):
     async def _settled(self, given: aitai.TaskInstance, draft: Draft) -> Draft:
         if not draft.spec:
             return draft
-        files = recipes.job(FIXED, given.task, draft.files["taskset.py"].partition(AFTER_DATA)[0])
+        own_data = draft.files["taskset.py"].partition(AFTER_DATA)[0]
+        files = recipes.job(fixed(given.task), given.task, own_data)
         job = await self._jobs.validate(given, files)
         assert isinstance(job, aitai.Job), job
         return attrs.evolve(draft, files=files, spec=job.spec)
@@ -151,7 +152,7 @@ class Bench(contextlib.AsyncExitStack):
 
     async def tune(self, choices: Sequence[str], generator: bool) -> None:
         """From `rival:fixed`, find the best option of each choice in turn, and keep it."""
-        self._jobs, best = await self.open("rival:fixed"), FIXED
+        self._jobs, best = await self.open("rival:fixed"), fixed(self._tasks[0].task)
         for choice in choices:
             tried = [{**best, choice: option} for option in recipes.CHOICES[choice]]
             gains = [await self._mean_gain(each, generator) for each in tried]

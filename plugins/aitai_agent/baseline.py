@@ -7,7 +7,7 @@ from typing import Any, Literal
 import attrs
 from attrs.validators import ge
 
-from aitai import Context, Message, ToolCall, Turn, TurnRequest
+from aitai import Context, Message, Task, ToolCall, Turn, TurnRequest
 from aitai_agent import recipes
 from aitai_agent.demonstrations import submission
 from aitai_agent.recipes import CHOICES, Recipe
@@ -26,8 +26,13 @@ FIXED: Recipe = {
     "reward": "said == answer",
     "shaping": "said == answer",
 }
-"""The best that `benchmarks/learning.py tune` finds. It fixes any fault that a task names."""
+RL_LR = "3e-4"
 ORDERED = ("steps", "lr", "examples", "replies", "group", "layers")
+
+
+def fixed(task: Task) -> Recipe:
+    """The best that `benchmarks/learning.py tune` finds. It fixes any fault that a task names."""
+    return FIXED if "sft" in task.limits.job_tables else {**FIXED, "lr": RL_LR}
 
 
 @attrs.frozen(kw_only=True)
@@ -54,7 +59,7 @@ class Baseline:
             return _turn(self._search(request))
         if request.earlier:
             return Turn(Message("assistant", "This baseline does not fix a job."), (), (), ())
-        recipe = FIXED
+        recipe = fixed(request.task)
         if self._options.method != "fixed":
             # With nothing to go by, TPE's first trial is a random one too.
             recipe = recipes.draw(random.Random(request.seed))
