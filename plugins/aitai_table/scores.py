@@ -120,19 +120,23 @@ class Result:
         return table | attrs.asdict(self.scores)
 
 
+def exact_marks(rows: Sequence[Row], said: Sequence[str]) -> list[float]:
+    return [float(each == row.target) for row, each in zip(rows, said, strict=True)]
+
+
 def score(
     rows: Sequence[Row],
     wording: Wording,
     predictions: Sequence[Prediction],
     baselines: Mapping[str, Sequence[str]],
-    mark: Callable[[Sequence[str]], list[float]],
+    mark: Callable[[Sequence[Row], Sequence[str]], list[float]] = exact_marks,
 ) -> Scores:
     """`mark` scores an answer to each row."""
 
     def summary(name: str, said: Sequence[str], beaten: bool | None = None) -> Score:
         from scipy.stats import binomtest
 
-        n, wins = len(rows), sum(marks := mark(said))
+        n, wins = len(rows), sum(marks := mark(rows, said))
         if set(marks) <= {0, 1}:
             low, high = map(float, binomtest(int(wins), n).proportion_ci(method="wilson"))
         else:
@@ -145,7 +149,7 @@ def score(
         return name == BUILT_IN_TRAINING and baselines[name] == ours
 
     ours = [each.prediction for each in predictions]
-    marks = mark(ours)
+    marks = mark(rows, ours)
     right = [each == 1 for each in marks]
     wrong = [
         Mistake(row.input, row.target, *said)
@@ -157,7 +161,7 @@ def score(
     return Scores(
         test=summary("this model", ours),
         baselines=tuple(
-            summary(name, said, None if is_itself(name) else beats(marks, mark(said)))
+            summary(name, said, None if is_itself(name) else beats(marks, mark(rows, said)))
             for name, said in baselines.items()
         ),
         untested=tuple(sorted(set(wording.labels) - {row.target for row in rows})),

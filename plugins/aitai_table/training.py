@@ -35,6 +35,7 @@ from aitai_table.scores import (
     Candidate,
     Copied,
     Result,
+    exact_marks,
     score,
 )
 from aitai_table.task import TableFamily
@@ -128,6 +129,8 @@ class Training:
         return [*(() if is_estimate else self._split.validation), *self._split.train]
 
     def _mark(self, rows: Sequence[Row], said: Sequence[str]) -> list[float]:
+        if not self._described:
+            return exact_marks(rows, said)
         pairs = zip(self._family.items(rows), said, strict=True)
         return list(itertools.starmap(self._instance.family.score, pairs))
 
@@ -329,7 +332,7 @@ class Training:
             candidates=tuple(self._candidates),
             chosen=self._best.name,
             rows_seen=self._rows_seen,
-            scores=score(rows, wording, after, others, functools.partial(self._mark, rows)),
+            scores=score(rows, wording, after, others, self._mark),
             is_estimate=bool(self._described and self._described.is_estimate),
             copied=self._copied(after),
             spent_usd=spent_usd,

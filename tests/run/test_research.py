@@ -43,7 +43,7 @@ def test_the_agent_is_told_the_scores_to_beat_and_can_ask_an_experiments_model(t
     )
     lab.run(RESEARCH)
     brief = lab.policy.requests[0].messages[1].content
-    assert "to beat:\n- a blind guess: 1.00\n" in brief
+    assert re.search(r"to beat:\n- a blind guess: 0\.[5-9]\d\n", brief)
     assert "SmolLM2-135M-Instruct (layers 0 to 29), untrained: 0.00" in brief
     assert "Those that did: 1." in replies(lab)[1]
     assert asked == [lab.folder / "episodes" / FIRST / "experiments/1/adapter", None]
