@@ -15,7 +15,7 @@ from pathlib import Path
 import learning
 from results import Row, read
 
-from aitai import bootstrap, read_run
+from aitai import Episode, bootstrap, read_run
 from aitai.run.results.intervals import difference
 
 TRAINED = "builtin:trained"
@@ -57,10 +57,15 @@ def runs(rows: Sequence[Row]) -> Table:
         yield cells
 
 
+def last_evaluated(episodes: Sequence[Episode]) -> int:
+    """A run that was stopped is summed up to this step."""
+    return max(each.step for each in episodes if each.held_out)
+
+
 def findings(folder: Path) -> Table:
     """What changed in the training episodes, from the first sixth of a run to the last."""
     run = read_run(folder)
-    steps = run.config["steps"]
+    steps = last_evaluated(run.episodes)
     yield [f"seed {run.config['seed']}", "reward", "valid", "finished", "score", "larger model"]
     for first in (1, steps - steps // 6 + 1):
         last = first + steps // 6 - 1
@@ -93,7 +98,7 @@ def baselines(rows: Sequence[Row]) -> Table:
 
 def held_out_rows(folder: Path) -> Iterator[Row]:
     run = read_run(folder)
-    arms = {0: "before", run.config["steps"]: "after"}
+    arms = {0: "before", last_evaluated(run.episodes): "after"}
     for episode in (each for each in run.episodes if each.held_out and each.step in arms):
         given = learning.SETUP.task(episode.family, episode.task_seed)
         yield {"seed": run.config["seed"]} | learning.row(arms[episode.step], given, episode)
