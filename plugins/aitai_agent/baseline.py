@@ -26,13 +26,13 @@ FIXED: Recipe = {
     "reward": "said == answer",
     "shaping": "said == answer",
 }
-RL_LR = "3e-4"
+WITHOUT_SFT: Recipe = {"lr": "3e-4", "rows": "copied"}
 ORDERED = ("steps", "lr", "examples", "replies", "group", "layers")
 
 
 def fixed(task: Task) -> Recipe:
     """The best that `benchmarks/learning.py tune` finds. It fixes any fault that a task names."""
-    return FIXED if "sft" in task.limits.job_tables else {**FIXED, "lr": RL_LR}
+    return FIXED if "sft" in task.limits.job_tables else {**FIXED, **WITHOUT_SFT}
 
 
 @attrs.frozen(kw_only=True)
