@@ -1,5 +1,7 @@
+import itertools
 import json
 import shutil
+import time
 
 import pytest
 
@@ -64,7 +66,15 @@ def test_a_stopped_evaluation_goes_on_without_paying_twice(server, tmp_path, mon
     settings = {"backend.name": "instant", "sandbox.name": "landlock", "episode.max_turns": 1}
     options = {"families": ["echo"], "settings": settings, "plugins": [plugins], "out": tmp_path}
     refusal = completion(content="No.")
-    server.script, server.agent = [refusal] * 2, lambda _: (200, "Down.")
+    calls = itertools.count()
+
+    def two_late_replies(_):
+        if next(calls) >= 2:
+            return 200, "Down."
+        time.sleep(1)
+        return refusal
+
+    server.agent = two_late_replies
     with pytest.raises(library.AitaiError, match="in a row failed"):
         library.evaluate_agent(server.url, tasks=9, **options)
     with pytest.raises(library.ConfigError, match="began with another tasks"):

@@ -13,7 +13,7 @@ import attrs
 from aitai.blocking import together
 from aitai.errors import AitaiError, ConfigError
 from aitai.run.episodes import Slot
-from aitai.run.orchestrator import Orchestrator
+from aitai.run.orchestrator import IN_FLIGHT, Orchestrator
 from aitai.run.results import intervals
 from aitai.run.results.intervals import Interval
 from aitai.run.setup import Setup
@@ -75,6 +75,7 @@ class Evaluation:
         config = setup.config
         self.families = families or config.tasks.held_out or setup.train_families
         self._setup, self._episodes, self._streak = setup, episodes, 0
+        self._outage: AitaiError | None = None
         self._tasks = [
             setup.task(family, derive_seed(config.seed, "eval", name, i), name=name)
             for family, name in _labels(self.families).items()
@@ -106,10 +107,10 @@ class Evaluation:
         ):
             self._require_same(store)
             async with self.orchestrator.start(store):
-                episodes = await together(self._play(slot, show) for slot in slots)
+                episodes = await self._play_all(slots, show)
                 for place, slot in enumerate(slots):
                     if not episodes[place].reward and price.budget.hold([slot.id]):
-                        episodes[place] = await self._play(slot, show)
+                        [episodes[place]] = await self._play_all([slot], show)
         size = self._episodes
         tasks = tuple(
             _task(episodes[i * size : (i + 1) * size], self._conditions(task))
@@ -156,6 +157,21 @@ class Evaluation:
             )
         store.record(evaluation=work)
 
+    async def _play_all(
+        self, slots: Sequence[Slot], show: Callable[[Episode], object]
+    ) -> list[Episode]:
+        """In an outage no episode begins, but those under way are paid for, and so may end."""
+        waiting, played = iter(slots), {}
+
+        async def work() -> None:
+            while not self._outage and (slot := next(waiting, None)):
+                played[slot.id] = await self._play(slot, show)
+
+        await together(work() for _ in range(IN_FLIGHT))
+        if self._outage:
+            raise self._outage
+        return [played[slot.id] for slot in slots]
+
     async def _play(self, slot: Slot, show: Callable[[Episode], object]) -> Episode:
         if episode := self.orchestrator.episodes.scored(slot.id):
             return episode
@@ -163,8 +179,8 @@ class Evaluation:
         shutil.rmtree(slot.folder / "adapter", ignore_errors=True)
         show(episode)
         self._streak = 0 if episode.reward else self._streak + 1
-        if self._streak >= LONGEST_STREAK:
-            raise AitaiError(
+        if self._streak == LONGEST_STREAK:
+            self._outage = AitaiError(
                 f"{self._streak} episodes in a row failed for reasons outside the agent. "
                 f"The last: {episode.job.error}"
             )
