@@ -22,7 +22,7 @@ log = structlog.get_logger()
 # the same cores, that makes training ten times slower. PyTorch reads this once, as it is imported.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
-MEMORY_GB = 6
+MEMORY_GB = 8
 
 
 def _policy(options: PolicyOptions) -> PolicyTrainer:
