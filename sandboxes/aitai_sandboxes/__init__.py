@@ -13,13 +13,6 @@ __all__ = ["no_program_sandbox", "start_program"]
 def aitai_sandbox_executors() -> list[Plugin[SandboxExecutor]]:
     return [
         Plugin(
-            "container",
-            "A Podman or Docker container, with seccomp.",
-            lambda _: container.Container(container.engine_with_image()),
-            unavailable=container.unavailable,
-            priority=30,
-        ),
-        Plugin(
             "bubblewrap",
             "Namespaces made by bubblewrap, with seccomp.",
             lambda _: bubblewrap.Bubblewrap(),
@@ -32,6 +25,14 @@ def aitai_sandbox_executors() -> list[Plugin[SandboxExecutor]]:
             lambda _: landlock.Landlock(),
             unavailable=landlock.unavailable,
             priority=10,
+        ),
+        # Last, because it downloads an image and is slow to start. On a Mac it is the only one.
+        Plugin(
+            "container",
+            "A Podman or Docker container, with seccomp.",
+            lambda _: container.create(),
+            unavailable=container.unavailable,
+            priority=5,
         ),
         Plugin("host", "No sandbox. Only for job code that you trust.", lambda _: host.Host()),
     ]

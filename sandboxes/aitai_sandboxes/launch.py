@@ -25,7 +25,7 @@ ENVIRONMENT = {
 
 def unguardable() -> str | None:
     if not hasattr(os, "O_PATH"):
-        return "It needs Linux. Run aitai in a Linux container or virtual machine, or in WSL 2."
+        return "It needs Linux."
     if os.uname().machine not in ("x86_64", "aarch64"):
         return "It needs an x86-64 or ARM64 processor."
     return None
@@ -36,7 +36,11 @@ def guarded(
 ) -> list[str]:
     """Paths are as the sandbox sees them. -S keeps out site-packages and its .pth files."""
     command = [PYTHON, "-SPB", guard, program, folder, packages]
-    return [*map(str, command), str(math.ceil(limits.seconds)), str(limits.memory_mb << 20)]
+    return [*map(str, command), *guard_limits(limits)]
+
+
+def guard_limits(limits: SandboxLimits) -> list[str]:
+    return [str(math.ceil(limits.seconds)), str(limits.memory_mb << 20)]
 
 
 @contextlib.asynccontextmanager

@@ -1,4 +1,4 @@
-"""The file system of an executor that has a root of its own."""
+"""The file system that bubblewrap shows to a job."""
 
 import asyncio
 import contextlib
@@ -33,7 +33,6 @@ async def layout(program: Path, folder: Path, limits: SandboxLimits) -> AsyncIte
     guard, inner, packages = OWN / GUARD.name, OWN / "program" / program.name, OWN / "packages"
     code = {name: path for name, path in seen.packages.items() if not name.endswith(METADATA)}
     with tempfile.TemporaryDirectory(prefix="aitai-sandbox-") as scratch:
-        # A folder covers what is hidden, as Podman fills a tmpfs with whatever lies beneath it.
         (empty := Path(scratch, "empty")).mkdir(0o700)
         (metadata := Path(scratch, "metadata.zip")).write_bytes(await asyncio.to_thread(_metadata))
         metadata.chmod(0o644)

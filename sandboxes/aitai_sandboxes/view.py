@@ -55,11 +55,12 @@ def view() -> View:
         if each.is_dir() and each.name != "lib-dynload"
     }
     hidden -= {standard, *standard.parents}
-    packages = {name: path for each in _closure("verifiers") for name, path in _entries(each)}
+    packages = {name: path for each in closure("verifiers") for name, path in _entries(each)}
     return View(tuple(roots), tuple(sorted(hidden)), packages)
 
 
-def _closure(name: str) -> Iterator[importlib.metadata.Distribution]:
+def closure(name: str) -> Iterator[importlib.metadata.Distribution]:
+    """An installed package, and all that it needs."""
     waiting, seen = [(name, "")], set()
     while waiting:
         name, extra = wanted = waiting.pop()

@@ -7,10 +7,9 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
 from aitai import SandboxLimits, create_plugin, list_plugins
-from support.cli import command_tree
+from sandbox import base_image
 
 HEAD = """\
 import verifiers.v1 as vf
@@ -35,13 +34,15 @@ def podman_store():
     # Podman refuses a long path for its sockets, so this is not under pytest's folder.
     root = Path(tempfile.mkdtemp(prefix="aitai-"))
     config = root / "storage.conf"
-    config.write_text(f'[storage]\ndriver = "vfs"\ngraphroot = "{root}/g"\nrunroot = "{root}/r"\n')
+    config.write_text(
+        f'[storage]\ndriver = "overlay"\ngraphroot = "{root}/g"\nrunroot = "{root}/r"\n'
+    )
     environment = {"CONTAINERS_STORAGE_CONF": str(config), "DOCKER_HOST": f"unix://{root}/none"}
-    built = CliRunner(env=environment).invoke(command_tree(), ["container", "build"])
-    need(built.exception and str(built.exception))
+    base_image.install(os.environ | environment)
     yield environment
-    remove = ["podman", "rmi", "--force", "localhost/aitai-sandbox"]
+    remove = ["podman", "rmi", "--all", "--force"]
     subprocess.run(remove, env=os.environ | environment, capture_output=True)
+    subprocess.run(["umount", root / "g/overlay"], capture_output=True)
     shutil.rmtree(root, ignore_errors=True)
 
 

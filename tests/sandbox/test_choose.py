@@ -34,9 +34,9 @@ def bare_path(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["container"], indirect=True)
-def test_auto_takes_a_container_where_one_works_and_says_so(name):
+def test_auto_takes_a_container_where_nothing_else_works_and_says_so(name):
     with capture_logs() as logs:
-        assert chosen() == "container"
+        assert chosen(leaky=["bubblewrap", "landlock"]) == "container"
     assert logs[-1]["sandbox"] == "container"
 
 
@@ -46,7 +46,7 @@ def test_auto_passes_over_an_engine_with_no_daemon(name, bare_path, tmp_path):
     (tmp_path / "docker").write_text("#!/bin/sh\nexit 1\n")
     (tmp_path / "docker").chmod(0o755)
     assert chosen() == "bubblewrap"
-    with pytest.raises(ConfigError, match="aitai container build"):
+    with pytest.raises(ConfigError, match="No answer came from docker. Start Docker"):
         chosen("container")
 
 

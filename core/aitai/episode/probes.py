@@ -88,7 +88,7 @@ async def _run_script(request: ToolRequest) -> str:
         program, folder = Path(scratch, "launch.py"), Path(scratch, "job")
         write_job(folder, request.files)
         program.write_text(LAUNCHER.format(source=request.arguments["code"]), "utf-8")
-        # A container may run as another user.
+        # An executor may run it as another user.
         program.chmod(0o644)
         printed, status = await _run(request.sandbox, program, folder)
     text = printable(printed.decode(errors="replace").replace(str(folder), ".").expandtabs())

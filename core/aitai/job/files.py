@@ -78,7 +78,7 @@ def write_job(folder: Path, files: Mapping[str, str | bytes]) -> None:
             raise JobError("A file and a folder share this name. Rename one.", name) from error
         except OSError as error:
             raise InfraError(f"The job could not be written to {folder}: {error}.") from error
-    # A container may run as another user. The parent folder keeps everyone else out.
+    # An executor may run it as another user. The parent folder keeps everyone else out.
     for path in [folder, *folder.rglob("*")]:
         path.chmod(0o755 if path.is_dir() else 0o644)
 
