@@ -49,6 +49,7 @@ async def ours(spec: aitai.JobSpec, seeds: int, float32: bool) -> dict[str, Any]
         backend.train = timed
         # Loading the model is no part of a step, for either trainer.
         await local.answer(given, given.hidden[:1], spec.model, None)
+        began = time.monotonic()
         for seed in range(seeds):
             episode, _ = await local.train(given, workload.job(given, spec), folder / "a", seed)
             assert episode.job.status == "ok", episode.job.error
@@ -56,6 +57,7 @@ async def ours(spec: aitai.JobSpec, seeds: int, float32: bool) -> dict[str, Any]
             ends.append(time.monotonic())
     return {
         "step": times[0] / spec.max_steps,
+        "first": ends[0] - began,
         "first_done": ends[0],
         "warm": ends[1] - ends[0],
         "pre": results[0].pre,

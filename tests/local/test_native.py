@@ -9,10 +9,11 @@ import structlog
 import torch
 import transformers
 
-from aitai_local.model import compute, grpo, lora, models, sft
+from aitai_local.model import compute, grpo, linear, lora, models, sft
 from aitai_local.model.choosing import Diverged
 from aitai_local.model.sampling import Generation, generate
 from aitai_local.model.tree import forward as tree
+from aitai_local.model.tree.packed_layers import TorchKernels
 from aitai_local.native import buffers, library, passes
 from local import naive
 from support.tiny import make_tokenizer
@@ -43,6 +44,17 @@ def arithmetic(request, monkeypatch):
     elif request.param == "bfloat16" and library.quickest() != "bfloat16":
         pytest.skip("This CPU lacks AVX512-BF16.")
     return request.param if request.param in ERRORS else "float32"
+
+
+@pytest.fixture
+def products(request, monkeypatch):
+    """Has PyTorch run the layers: as on ARM, or on oneDNN in either precision."""
+    if request.param == "plain":
+        monkeypatch.setattr(linear, "ONEDNN", False)
+    elif request.param == "bfloat16" and not linear.has_bfloat16():
+        pytest.skip("This CPU lacks AVX512-BF16.")
+    monkeypatch.setattr(library, "instructions", lambda: None)
+    return "bfloat16" if request.param == "bfloat16" else "float32"
 
 
 @pytest.fixture
@@ -89,6 +101,18 @@ def random_examples(rng):
 def test_logprobs_and_gradients_match_the_naive_ones(
     tmp_path, monkeypatch, tokenizer, threads, arithmetic, seed
 ):
+    compare_with_naive(tmp_path, monkeypatch, tokenizer, threads, arithmetic, seed)
+
+
+@pytest.mark.parametrize("products", ["plain", "float32", WIDE[1]], indirect=True)
+@pytest.mark.parametrize("seed", range(4))
+def test_so_do_those_of_pytorchs_packed_layers(
+    tmp_path, monkeypatch, tokenizer, threads, products, seed
+):
+    compare_with_naive(tmp_path, monkeypatch, tokenizer, threads, products, seed)
+
+
+def compare_with_naive(tmp_path, monkeypatch, tokenizer, threads, arithmetic, seed):
     rng = random.Random(seed)
     folder = random_model(rng, CONFIGS[seed % 3], tokenizer, tmp_path / "model")
     threads(rng.randint(1, 3))
@@ -244,7 +268,7 @@ def test_weights_that_are_not_finite_are_noticed(tmp_path, tokenizer, arithmetic
 def test_a_model_that_the_kernels_cannot_run_is_left_to_pytorch(tmp_path, tokenizer, change):
     folder = random_model(random.Random(0), CONFIGS[0], tokenizer, tmp_path, **change)
     model = models.borrow(folder, "cpu", arithmetic="auto")
-    assert not model.kernels and model.network.dtype == torch.float32
+    assert isinstance(model.kernels, TorchKernels)
 
 
 @pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])

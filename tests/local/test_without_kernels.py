@@ -15,7 +15,7 @@ from aitai_local.agent import policy
 from aitai_local.model import models
 
 assert aitai_local.__file__.startswith(sys.path[0])
-assert not models.borrow(sys.argv[1], "cpu").kernels
+assert type(models.borrow(sys.argv[1], "cpu").kernels).__name__ == "TorchKernels"
 check_gpu_backend(lambda: aitai.create_plugin("gpu_backend", "local"), model=sys.argv[1])
 """
 

@@ -12,8 +12,10 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from aitai import AitaiError, ConfigError, InfraError, JobError, Scheduler, SftSpec, create_plugin
+from aitai_prime_rl.onboard.programs import Program
 from pods.container import Image
 from pods.work import asking, context, opened, talking, training, until
+from support.waiting import wait_for
 
 pytestmark = pytest.mark.anyio
 
@@ -291,3 +293,12 @@ async def test_a_sampler_that_does_not_follow_the_trainer_fails_the_self_test(
 def test_bad_gpus_are_a_config_error(image, gpus):
     with pytest.raises(ConfigError, match=r"backend\.gpus must"), installed(image, gpus=gpus):
         pass
+
+
+def test_a_programs_fault_gives_the_first_error_however_much_was_logged_after_it(tmp_path):
+    lines = ["WARNING may cause OSError: no", "ERROR RuntimeError: the cause", *["500"] * 2000]
+    (tmp_path / "noisy.py").write_text(f"print(*{lines}, 'EngineDeadError: see above', sep='\\n')")
+    program = Program("noisy", tmp_path / "inference.toml", {})
+    wait_for(lambda: not program.running)
+    assert "The first error was RuntimeError: the cause\n" in program.fault("died").message
+    program.kill()

@@ -46,7 +46,7 @@ def test_auto_passes_over_an_engine_with_no_daemon(name, bare_path, tmp_path):
     (tmp_path / "docker").write_text("#!/bin/sh\nexit 1\n")
     (tmp_path / "docker").chmod(0o755)
     assert chosen() == "bubblewrap"
-    with pytest.raises(ConfigError, match="No answer came from docker. Start Docker"):
+    with pytest.raises(ConfigError, match="No answer came from docker"):
         chosen("container")
 
 

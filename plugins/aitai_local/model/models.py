@@ -13,11 +13,12 @@ import transformers
 from huggingface_hub import try_to_load_from_cache
 
 from aitai import ConfigError, Message
-from aitai_local.model import compute, devices, linear
+from aitai_local.model import compute, devices
 from aitai_local.model.forward import Forward, Tokens
 from aitai_local.model.plain import PlainForward
 from aitai_local.model.tree import forward as tree
 from aitai_local.model.tree.layers import Arithmetic, Kernels
+from aitai_local.model.tree.packed_layers import TorchKernels
 from aitai_local.model.tree.torch_layers import TorchLayers
 
 FALLBACK_TEMPLATE = (
@@ -36,7 +37,7 @@ class Model:
     stops: frozenset[int]
     context: int
     kernels: Kernels | None = None
-    """None if PyTorch runs the layers."""
+    """None if the network's own modules do the products."""
     arithmetic: Arithmetic = "float32"
     """That of the kernels."""
     lender: "Model | None" = None
@@ -115,24 +116,24 @@ def _copy(module: torch.nn.Module) -> torch.nn.Module:
 
 
 def load(name: str, device: str, *, pack: bool = False) -> Model:
-    """With `pack`, a model that was saved in bfloat16 stays so, if our own kernels can run it."""
+    """With `pack`, a Llama or Qwen model on the CPU keeps its type, and gets kernels."""
     device = devices.resolve(device)
     dtype, pack = devices.dtype(device), pack and device == "cpu"
     network = pretrained(transformers.AutoModelForCausalLM, name, dtype="auto" if pack else dtype)
     tokenizer = pretrained(transformers.AutoTokenizer, name)
     network.to(device).eval().requires_grad_(False)
-    kernels = _kernels(network) if pack and tree.supports(network) else None
-    if device == "cpu" and not kernels:
+    kernels = None
+    if pack and tree.supports(network):
+        kernels = _native_kernels(network) or TorchKernels(network)
+    elif device == "cpu":
         network.float()
-        if tree.supports(network):
-            linear.accelerate(network)
     ends = network.generation_config.eos_token_id
     stops = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
     context = getattr(network.config, "max_position_embeddings", None) or 2**20
     return Model(name, network, tokenizer, frozenset(stops), context, kernels)
 
 
-def _kernels(network: Any) -> Kernels | None:
+def _native_kernels(network: Any) -> Kernels | None:
     try:
         from aitai_local.native.layers import kernels_for
     except ModuleNotFoundError:

@@ -17,6 +17,7 @@ import platformdirs
 import structlog
 import torch
 
+from aitai_local.model import linear
 from aitai_local.model.tree.layers import Arithmetic
 
 log = structlog.get_logger()
@@ -93,7 +94,7 @@ def quickest() -> Arithmetic:
         return "float32"
     if instructions() == INSTRUCTIONS["AVX2"]:
         return "int16"
-    return "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "float32"
+    return "bfloat16" if linear.has_bfloat16() else "float32"
 
 
 def load(arithmetic: Arithmetic) -> ctypes.CDLL | None:
@@ -108,14 +109,14 @@ def _load(flags: str) -> ctypes.CDLL | None:
         library = _open(f"{FLAGS} {LINKING} {flags}".split())
     except NotCompiled as error:
         log.warning(
-            "The CPU kernels could not be compiled, so training will be much slower. "
+            "The CPU kernels could not be compiled, so training will be slower. "
             "Install g++ 10 or later, or name it in CXX.",
             cause=str(error)[:300],
         )
         return None
     except OSError as error:
         log.warning(
-            "The CPU kernels could not be loaded, so training will be much slower. "
+            "The CPU kernels could not be loaded, so training will be slower. "
             "Set XDG_CACHE_HOME and TMPDIR to folders in which you can write and run programs.",
             cause=str(error)[:300],
         )

@@ -25,6 +25,7 @@ ENVIRONMENT = {
 # Standard input is a pipe from the worker, which closes however the worker dies. The program's
 # whole process group is then killed, since vLLM's children would outlive it and hold the GPU.
 LIFELINE = 'exec 3<&0 </dev/null; (read -r _ <&3; kill -KILL 0) & exec "$@" 3<&-'
+WARNING = re.compile(r"^.*\bWARNING\b.*$", re.MULTILINE)
 
 
 def free_port() -> int:
@@ -60,8 +61,12 @@ class Program:
         return re.search(pattern.encode(), self._log.read_bytes()) is not None
 
     def fault(self, what: str) -> Fault:
-        tail = self._log.read_text(errors="replace")[-3000:]
-        return Fault("machine", f"prime-rl's {self._name} program {what}. Its log ends:\n{tail}")
+        """When a worker of vLLM dies, the cause is far above the end of the log."""
+        log = self._log.read_text(errors="replace")
+        first = re.search(r"\b\w*(?:Error|Exception): .{1,500}", WARNING.sub("", log[-100_000:]))
+        cause = f" The first error was {first[0]}\n" if first else " "
+        said = f"{what}.{cause}Its log ends:\n{log[-3000:]}"
+        return Fault("machine", f"prime-rl's {self._name} program {said}")
 
     def kill(self) -> None:
         with contextlib.suppress(ProcessLookupError):

@@ -15,7 +15,7 @@ Arithmetic = Literal["float32", "bfloat16", "int16"]
 
 
 class Kernels(Protocol):
-    """A quicker stand-in for the PyTorch layers, on one base model's weights."""
+    """A way to run the layers on a CPU, on one base model's packed weights."""
 
     def arithmetic(self, wanted: Arithmetic | Literal["auto"]) -> Arithmetic:
         """The wanted one, or with "auto" the quickest. If that cannot run here, float32."""

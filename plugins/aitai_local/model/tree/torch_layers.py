@@ -16,8 +16,8 @@ Remember = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 class TorchLayers(Layers):
-    def __init__(self, network: Any) -> None:
-        super().__init__(network, dtype := network.model.norm.weight.dtype, dtype)
+    def __init__(self, network: Any, dtype: torch.dtype | None = None) -> None:
+        super().__init__(network, dtype := dtype or network.model.norm.weight.dtype, dtype)
         self._shared: int = network.config.num_attention_heads // self.kv_shape[0]
 
     def extend(
@@ -59,6 +59,10 @@ class TorchLayers(Layers):
         logits: Tensor = self._network.lm_head(normalized)
         return logits
 
+    def project(self, x: Tensor, *modules: Any) -> Tensor:
+        """The linear layers' outputs, side by side."""
+        return torch.cat([each(x) for each in modules], -1)
+
     def _run(
         self,
         layers: range,
@@ -69,17 +73,17 @@ class TorchLayers(Layers):
         wanted: Sequence[int],
     ) -> Tensor:
         """The output for the `wanted` rows. Of the last layer, the others need only their keys."""
-        (cos, sin), width, rows = self.rotary_cos_sin(depths), self.kv_shape[1], self.index(wanted)
+        (cos, sin), (groups, width) = self.rotary_cos_sin(depths), self.kv_shape
+        heads, rows = groups * self._shared, self.index(wanted)
         for number in layers:
             layer = self._layers[number]
             own, mlp, normalized = layer.self_attn, layer.mlp, _norm(layer.input_layernorm, x)
-            q, k, v = (
-                each(normalized).view(len(x), -1, width)
-                for each in (own.q_proj, own.k_proj, own.v_proj)
-            )
+            qkv = self.project(normalized, own.q_proj, own.k_proj, own.v_proj).to(x)
+            qk, v = qkv.view(len(x), -1, width).split_with_sizes([heads + groups, groups], 1)
             if hasattr(own, "q_norm"):
-                q, k = own.q_norm(q), own.k_norm(k)
-            q, k = (torch.addcmul(each * cos, each.roll(width // 2, -1), sin) for each in (q, k))
+                qk = torch.cat([own.q_norm(qk[:, :heads]), own.k_norm(qk[:, heads:])], 1)
+            qk = torch.addcmul(qk * cos, qk.roll(width // 2, -1), sin)
+            q, k = qk.split_with_sizes([heads, groups], 1)
             keys, values = remember(number, k, v)
             if number != layers[-1]:
                 mixed = chunk.attend(q, keys, values)
@@ -87,11 +91,13 @@ class TorchLayers(Layers):
                 x, mixed = x[rows], chunk.attend_only(rows, q, keys, values)
             else:
                 return x[rows]
-            x = x + own.o_proj(mixed.flatten(1))
-            x = x + mlp(_norm(layer.post_attention_layernorm, x))
+            x = x + self.project(mixed.flatten(1), own.o_proj)
+            normalized = _norm(layer.post_attention_layernorm, x)
+            gate, up = self.project(normalized, mlp.gate_proj, mlp.up_proj).chunk(2, -1)
+            x = x + self.project(mlp.act_fn(gate) * up, mlp.down_proj)
         return x
 
 
 def _norm(module: Any, x: Tensor) -> Tensor:
     """As one call. With few rows, a layer's time goes by its calls more than its arithmetic."""
-    return torch.rms_norm(x, module.weight.shape, module.weight, module.variance_epsilon)
+    return torch.rms_norm(x, module.weight.shape, module.weight.to(x), module.variance_epsilon)

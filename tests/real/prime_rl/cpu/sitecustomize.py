@@ -2,10 +2,11 @@
 
 The trainer's own code runs, with its tensors on the CPU in float32. Of the libraries that need a
 GPU, two functions are given plain equivalents and the rest are never called. `engine.py` takes the
-place of the vLLM server.
+place of the vLLM server, unless $AITAI_VLLM_PYTHON can run the real one.
 """
 
 import importlib.machinery
+import os
 import sys
 import types
 from pathlib import Path
@@ -109,12 +110,24 @@ def importer():
     return frame.f_globals["__name__"]
 
 
+def become_the_real_server(python):
+    path = os.environ["PYTHONPATH"].split(":")
+    path.remove(str(Path(__file__).parent))
+    settings = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
+    settings |= {"PYTHONPATH": ":".join(path), "VLLM_HOST_IP": "127.0.0.1"}
+    # On a CPU, vLLM fails on a prompt that has a seed and is split, and its LoRA is slow.
+    options = ["--vllm-extra", '{"max_num_batched_tokens": 16384, "max_lora_rank": 16}']
+    os.execve(python, [python, *sys.orig_argv[1:], *options], os.environ | settings)
+
+
 class Finder:
     def find_spec(self, name, path, target=None):
         # Other libraries must still find these absent, or they would try to use them.
         if name.partition(".")[0] in GPU_ONLY and importer().startswith("prime_rl."):
             return importlib.machinery.ModuleSpec(name, Placeholders(), is_package=True)
         if name == "prime_rl.entrypoints.inference":
+            if python := os.environ.get("AITAI_VLLM_PYTHON"):
+                become_the_real_server(python)
             engine = str(Path(__file__).with_name("engine.py"))
             loader = importlib.machinery.SourceFileLoader(name, engine)
             return importlib.machinery.ModuleSpec(name, loader, origin=engine)
