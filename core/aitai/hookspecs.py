@@ -69,6 +69,8 @@ class Plugin(Generic[T_co]):
     """For a policy: the option that names its first weights. A run's checkpoint 0 stands in."""
     files: Collection[Path] = attrs.field(default=(), kw_only=True)
     """For a plugin in a file: the modules beside it that it imports, which a run keeps too."""
+    members: Sequence[str] = attrs.field(default=(), kw_only=True)
+    """For a name that stands for several families: those. A list of families takes them all."""
     priority: int | None = attrs.field(default=None, kw_only=True)
     """For a sandbox: "auto" tries the highest first, and never one that has none."""
     job_tables: Collection[str] = attrs.field(default=(), kw_only=True)

@@ -153,6 +153,10 @@ class Registry:
             raise ConfigError(f"There is no {kind.replace('_', ' ')} {which}. {hint}")
         return plugin
 
+    def families(self, names: Iterable[str]) -> tuple[str, ...]:
+        """With each name that stands for several families replaced by those."""
+        return tuple(e for name in names for e in self.get("task_family", name).members or [name])
+
     def _locate(self, path: str) -> Path:
         return self.paths.setdefault(path, Path(path).expanduser().absolute())
 

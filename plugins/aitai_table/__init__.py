@@ -1,13 +1,14 @@
-"""A small model for the user's own task: `aitai train`, `teach` and `predict`, and two families."""
+"""A small model for the user's own task: `aitai train`, `teach` and `predict`, and its families."""
 
 import functools
 from collections.abc import Callable
 from pathlib import Path
 
+import attrs
 import click
 
-from aitai import Family, Plugin, hookimpl
-from aitai_table import source
+from aitai import ConfigError, Family, Plugin, hookimpl
+from aitai_table import source, suite
 from aitai_table.card import export_model
 from aitai_table.model import Prediction, TableModel, load_model
 from aitai_table.saved import is_model
@@ -34,10 +35,18 @@ def aitai_export(folder: Path) -> Callable[[Path], None] | None:
 def aitai_find_plugin(kind: str, name: str, locate: Callable[[str], Path]) -> Plugin[Family] | None:
     if kind != "task_family":
         return None
+    if members := suite.GROUPS.get(name):
+        return Plugin(name, "Real tasks.", functools.partial(_refuse, name), members=members)
+    if name.startswith(suite.PREFIX):
+        return attrs.evolve(_described(suite.task_file(name)), name=name, files=())
     if not name.startswith(source.PREFIX):
         return _described(locate(name)) if name.endswith(".toml") else None
     family = source.load(name, locate)
     return Plugin(name, "Answer as the rows of a table do.", lambda _: family)
+
+
+def _refuse(group: str, _: object) -> Family:
+    raise ConfigError(f"{group} is several families. Name one: {', '.join(suite.GROUPS[group])}.")
 
 
 def _described(path: Path) -> Plugin[Family]:

@@ -6,7 +6,7 @@ import attrs
 import click
 
 from aitai import ConfigError, Limits, cli
-from aitai_table import display
+from aitai_table import display, suite
 from aitai_table.base_model import choose_model
 from aitai_table.command import choose_setup, run_training
 from aitai_table.options import PATH, agent_option, jobs_option
@@ -43,6 +43,8 @@ def teach(
     if setup.settings["policy.name"] in RESEARCHERS:
         research = {"episode.experiments": EXPERIMENTS}
         setup, named, count = choose_setup(config, settings, agent, model, jobs, research)
+    if str(task).startswith(suite.PREFIX):
+        task = suite.task_file(str(task))
     file = read_task(task, setup.settings["seed"])
     if not (data := file.data):
         raise ConfigError(

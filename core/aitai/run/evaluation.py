@@ -73,7 +73,8 @@ class Evaluation:
         self, setup: Setup, families: Sequence[str] = (), tasks: int = 8, episodes: int = 1
     ) -> None:
         config = setup.config
-        self.families = families or config.tasks.held_out or setup.train_families
+        named = setup.registry.families(families)
+        self.families = named or config.tasks.held_out or setup.train_families
         self._setup, self._episodes, self._streak = setup, episodes, 0
         self._outage: AitaiError | None = None
         self._tasks = [

@@ -302,8 +302,12 @@ def _resolve(
 ) -> Config:
     """Check a config against the plugins, and spell out the defaults of their options."""
     config = configs.from_table(table, {**registry.defaults, **(defaults or {})})
-    for family in (*config.tasks.train, *config.tasks.held_out):
-        registry.get("task_family", family)
+    train, held_out = map(registry.families, (config.tasks.train, config.tasks.held_out))
+    try:
+        tasks = attrs.evolve(config.tasks, train=train, held_out=held_out)
+    except ValueError as error:
+        raise ConfigError(str(error)) from error
+    config = attrs.evolve(config, tasks=tasks)
     for name in config.tasks.kinds:
         if name not in (known := [PLAIN, *registry.task_kinds]):
             raise ConfigError(f"There is no kind of task named {name!r}. {suggest(name, known)}")

@@ -66,4 +66,5 @@ def _joined_lora(modules: Sequence[Any], dtype: torch.dtype) -> tuple[Tensor, Te
         else:
             downs.append(each.lora_A["default"].weight)
             ups.append(each.lora_B["default"].weight * each.scaling["default"])
-    return torch.cat(downs).to(dtype), torch.block_diag(*ups).to(dtype)
+    up = torch.block_diag(*ups)  # type: ignore[no-untyped-call]
+    return torch.cat(downs).to(dtype), up.to(dtype)

@@ -1,0 +1,84 @@
+"""The suite's leaderboard. What is in OUT is not run again.
+
+python benchmarks/suite.py OUT [AGENT]... [--task NAME]... [--played NAME]...
+
+`aitai train` on each task's full data is the ceiling. `aitai teach` gives the built-in training
+and the untrained model, with the better of its two prompts. Each AGENT plays by `aitai eval`. For
+an entry that was --played, OUT/NAME/TASK is the --out of `aitai mcp --family suite:TASK`.
+"""
+
+import argparse
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import aitai
+from aitai.run.results import intervals
+from aitai_table import suite
+from aitai_table.scores import PROMPTED, UNTRAINED
+from aitai_table.suite.tasks import TASKS
+
+FULL_STEPS = 200
+
+
+def result(folder: Path, *arguments: object) -> Any:
+    if not (file := folder.with_suffix(".json")).exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        command = [sys.executable, "-m", "aitai", *arguments, "--out", folder, "--json"]
+        file.write_bytes(subprocess.check_output(list(map(str, command))))
+    return json.loads(file.read_bytes())
+
+
+def scores(out: Path, name: str, agents: list[str], played: list[str]) -> dict[str, float]:
+    file = suite.task_file(name)
+    table = [file.with_name("full.csv"), "--test", file.with_name("test.csv")]
+    table += ["--input", "input", "--target", "target", "--steps", FULL_STEPS]
+    table += ["--answers", "labels" if "one of:" in TASKS[name].description else "text"]
+    taught = result(out / "built-in" / name, "teach", file)
+    untrained = [e["score"] for e in taught["baselines"] if e["name"] in (UNTRAINED, PROMPTED)]
+    found = {
+        "untrained": max(untrained),
+        "full": result(out / "full" / name, "train", *table)["test"]["score"],
+        "built-in": taught["test"]["score"],
+    }
+    for agent in agents:
+        family = ["--family", suite.PREFIX + name, "--tasks", 1]
+        result(out / agent.replace(":", "-") / name, "eval", agent, *family)
+    for entry in *agents, *played:
+        [episode] = aitai.read_run(out / entry.replace(":", "-") / name).episodes
+        # An agent whose job fails leaves the user with the untrained model.
+        found[entry] = found["untrained"] if episode.job.post is None else episode.job.post
+    return found
+
+
+def leaderboard(rows: list[dict[str, float]]) -> None:
+    def shown(values: list[float]) -> str:
+        found = intervals.bootstrap(values)
+        return f"{statistics.fmean(values):.2f} ({found.low:.2f} to {found.high:.2f})"
+
+    def shares(entry: str) -> list[float]:
+        return [(r[entry] - r["untrained"]) / (r["full"] - r["untrained"]) for r in rows]
+
+    for entry in list(rows[0])[2:]:
+        lead = [a - b for a, b in zip(shares(entry), shares("built-in"), strict=True)]
+        whole = sum(each >= 1 for each in shares(entry))
+        print(f"{entry}: {shown(shares(entry))} of the gap, all of it on {whole} of {len(rows)}.")
+        print(f"  Its lead on the built-in training: {shown(lead)}.")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("agents", nargs="*")
+    parser.add_argument("--task", action="append", choices=TASKS)
+    parser.add_argument("--played", action="append", default=[])
+    options, rows = parser.parse_args(), []
+    for name in options.task or TASKS:
+        rows.append(scores(options.out, name, options.agents, options.played))
+        print(f"{name:14}", *(f"{key} {each:.2f}" for key, each in rows[-1].items()), flush=True)
+    leaderboard(rows)
