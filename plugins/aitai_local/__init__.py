@@ -21,6 +21,9 @@ log = structlog.get_logger()
 # OpenMP's threads spin for milliseconds while they wait for each other. With any other program on
 # the same cores, that makes training ten times slower. PyTorch reads this once, as it is imported.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+# oneDNN compiles a product for each number of rows, and would keep 1,024 of them: 700 MB a thread.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "128")
 
 MEMORY_GB = 8
 
