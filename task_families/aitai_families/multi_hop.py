@@ -97,14 +97,13 @@ def _question(
 def _score(item: Item, reply: str) -> float:
     """Where the prompt asks for no "Answer:", the steps may come before the answer."""
     if "Answer:" in item.prompt:
-        return shared.score(item, reply)
+        return shared.score_sentence(item, reply)
     named = set(shared.words(reply)) & {each.casefold() for each in item.choices}
     return float(named == {item.answer.casefold()})
 
 
 class MultiHop(shared.Generated):
     name = "multi-hop"
-    version = 3
     draw = staticmethod(shared.one_by_one(_question))
     score = staticmethod(_score)
 

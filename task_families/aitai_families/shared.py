@@ -48,6 +48,7 @@ STARTS = [
 ]
 ENDS = (["a", "o", "is", "en"], ["in", "ia", "us", "et"])
 NAME = re.compile(rf"\b({'|'.join(STARTS)})(?=({'|'.join(ENDS[0] + ENDS[1])})\b)")
+ENDING = '\nEnd your reply with a line "Answer: ...".'
 STATE_RULE = (
     "A reply whose first word, in lower case, is a key of the row's `state` is told that key's "
     "value. Any other reply is the last."
@@ -55,8 +56,7 @@ STATE_RULE = (
 
 
 def ask(question: str, level: Level) -> str:
-    ending = '\nEnd your reply with a line "Answer: ...".'
-    return question + (ending if level == "full" else "")
+    return question + (ENDING if level == "full" else "")
 
 
 def make_task(
@@ -164,6 +164,13 @@ def score(item: Item, reply: str) -> float:
     return float(said[: len(answer)] == answer and not names_other)
 
 
+def score_sentence(item: Item, reply: str) -> float:
+    """A prompt of the full level allows "Answer: She speaks Greek", if it names no other choice."""
+    said = f" {' '.join(words(final(reply)))} "
+    named = [each for each in item.choices if f" {' '.join(words(each))} " in said]
+    return float(ENDING in item.prompt and named == [item.answer]) or score(item, reply)
+
+
 Draw = Callable[[int, Level, random.Random, int, bool], list[Item]]
 """Takes a task's seed and level, the random numbers, a count, and whether the items are hidden."""
 
@@ -189,9 +196,9 @@ class Generated(Family):
     """A family whose public and hidden items come from one generator."""
 
     name: str
-    version = 2
+    version = 3
     draw: Draw
-    score = staticmethod(score)
+    score = staticmethod(score_sentence)
 
     def examples(self, seed: int, level: Level) -> list[Item]:
         rng = random.Random(f"{self.name} {seed} {level}")

@@ -87,7 +87,8 @@ def _request(
     lines = [rng.choice(TOOLS[tool][hidden]).format(city)]
     offer = f"Search for {shared.either(tools)} in a city."
     if level == "full":
-        offer = f"Make one call: {shared.either([form.format(each, 'city') for each in tools])}."
+        calls = shared.either([form.format(each, "city") for each in tools])
+        offer = f"Pick one call: {calls}. Write it with the city filled in, like taxis(Oslo)."
         lines.insert(rng.randrange(2), rng.choice(ASIDES).format(other))
     prompt = shared.ask(f"{offer}\n{name}: {' '.join(lines)}", level)
     return Item(prompt, form.format(tool, city), tuple(form.format(each, city) for each in tools))

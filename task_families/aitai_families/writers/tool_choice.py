@@ -23,6 +23,7 @@ def row(brief: str, rng: random.Random) -> Row:
     request = [rng.choice(SENTENCES).format(rng.choice(NEEDS[tool]), city)]
     offer, call = f"Search for {listed(tools)} in a city.", f"{tool} in {city}"
     if is_full(brief):
-        offer, call = f"Make one call: {listed([f'{t}(city)' for t in tools])}.", f"{tool}({city})"
+        calls, call = listed([f"{each}(city)" for each in tools]), f"{tool}({city})"
+        offer = f"Pick one call: {calls}. Write it with the city filled in, like taxis(Oslo)."
         request.insert(rng.randint(0, 1), f"I was born in {other}.")
     return example(brief, f"{offer}\n{people(rng, 1)[0]}: {' '.join(request)}", call)
