@@ -171,7 +171,7 @@ def test_a_reply_must_start_with_the_answer_and_offer_no_other(reply, earns):
 
 @pytest.mark.parametrize("name", ["triage", "multi-hop", "extraction", "tool-choice"])
 def test_at_the_full_level_a_sentence_may_give_the_answer_if_it_gives_no_other(name):
-    family = aitai.create_plugin("task_family", name)
+    family = create_plugin("task_family", name)
     item = family.hidden(0, "full", random.Random(0))[0]
     other = next(each for each in item.choices if each != item.answer)
     endings = [item.answer, other, f"{item.answer} or {other}", "unclear"]
