@@ -23,6 +23,8 @@ from aitai_table.scores import PROMPTED, UNTRAINED
 from aitai_table.suite.tasks import TASKS
 
 FULL_STEPS = 200
+LEAST_GAP = 0.1
+"""A task with less cannot tell trainers apart, and is left out of the leaderboard."""
 
 
 def result(folder: Path, *arguments: object) -> Any:
@@ -81,4 +83,5 @@ if __name__ == "__main__":
     for name in options.task or TASKS:
         rows.append(scores(options.out, name, options.agents, options.played))
         print(f"{name:14}", *(f"{key} {each:.2f}" for key, each in rows[-1].items()), flush=True)
-    leaderboard(rows)
+    if len(rows := [each for each in rows if each["full"] - each["untrained"] >= LEAST_GAP]) > 1:
+        leaderboard(rows)

@@ -84,7 +84,6 @@ def test_calls_that_could_get_round_the_limits_are_refused(run_program):
         libc = ctypes.CDLL(None)
         attempts = {
             "shared memory": lambda: mmap.mmap(-1, 4096),
-            "memfd": lambda: os.memfd_create("x"),
             "thread": lambda: threading.Thread(target=int).start(),
             "raise a limit": lambda: resource.setrlimit(resource.RLIMIT_AS, (-1, -1)),
             "lock": lambda: fcntl.lockf(open("program.py"), fcntl.LOCK_SH),
@@ -97,12 +96,12 @@ def test_calls_that_could_get_round_the_limits_are_refused(run_program):
                 print(name)
             except (OSError, RuntimeError, ValueError):
                 pass
-        # Outliving the parent, tracing, namespaces and io_uring.
+        # Outliving the parent, tracing, namespaces, io_uring and a file in memory.
         ring = ctypes.create_string_buffer(120)
         print(libc.prctl(1, 0), libc.ptrace(0, 0, 0, 0), libc.unshare(0), end=" ")
-        print(libc.syscall(425, 1, ring))
+        print(libc.syscall(425, 1, ring), libc.memfd_create(b"x", 0))
     """)
-    assert printed == "-1 -1 -1 -1\n"
+    assert printed == "-1 -1 -1 -1 -1\n"
 
 
 def test_a_folder_name_stays_a_name(run_program):

@@ -74,6 +74,6 @@ def test_a_download_asks_for_the_pinned_commit(copies, monkeypatch, tmp_path):
         monkeypatch.setattr(sources, "HOST", f"http://127.0.0.1:{server.server_port}")
         assert rows("sum", "test") == {f"{n} 1": str(n + 1) for n in range(5)}
         with pytest.raises(aitai.AitaiError, match=r"(?s)404.*set AITAI_SUITE_DATA"):
-            suite.task_file("plural")
+            suite.task_file("antonym")
         server.shutdown()
     assert [each.name for each in suite.task_file("sum").parents[1].iterdir()] == ["sum"]
