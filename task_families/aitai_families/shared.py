@@ -166,9 +166,11 @@ def score(item: Item, reply: str) -> float:
 
 def score_sentence(item: Item, reply: str) -> float:
     """A prompt of the full level allows "Answer: She speaks Greek", if it names no other choice."""
+    if ENDING not in item.prompt:
+        return score(item, reply)
     said = f" {' '.join(words(final(reply)))} "
     named = [each for each in item.choices if f" {' '.join(words(each))} " in said]
-    return float(ENDING in item.prompt and named == [item.answer]) or score(item, reply)
+    return float(named == [item.answer]) or score(item, reply)
 
 
 Draw = Callable[[int, Level, random.Random, int, bool], list[Item]]

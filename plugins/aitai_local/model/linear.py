@@ -42,7 +42,13 @@ class _Product(torch.autograd.Function):
         return _multiply(gradient, ctx.transposed()), None, None, None
 
 
-_recorded: Callable[..., Tensor] = _Product.apply
+def _product(
+    x: Tensor, weight: Tensor, bias: Tensor | None, transposed: Callable[[], Tensor]
+) -> Tensor:
+    if not (x.requires_grad and torch.is_grad_enabled()):
+        return _multiply(x, weight, bias)
+    result: Tensor = _Product.apply(x, weight, bias, transposed)  # type: ignore[no-untyped-call]
+    return result
 
 
 class Packed:
@@ -54,9 +60,7 @@ class Packed:
         self._bias = None if biases[0] is None else torch.cat(biases).to(dtype)
 
     def __call__(self, x: Tensor) -> Tensor:
-        if x.requires_grad and torch.is_grad_enabled():
-            return _recorded(x, self._forward, self._bias, lambda: self._backward)
-        return _multiply(x, self._forward, self._bias)
+        return _product(x, self._forward, self._bias, lambda: self._backward)
 
     @functools.cached_property
     def _forward(self) -> Tensor:
@@ -73,7 +77,7 @@ class Packed:
 
 class FrozenLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        return _recorded(input, self.weight, self.bias, self.weight.t)
+        return _product(input, self.weight, self.bias, self.weight.t)
 
 
 def accelerate(model: nn.Module) -> None:

@@ -44,7 +44,8 @@ def _write(name: str, folder: Path) -> None:
     task, rng = TASKS[name], random.Random(name)
     full, test = (sorted(dict(each).items()) for each in task.rows())
     test = rng.sample(test, min(TESTED, len(test)))
-    full = [row for row in rng.sample(full, len(full)) if row[0] not in dict(test)]
+    tested = {text for text, _ in test}
+    full = [row for row in rng.sample(full, len(full)) if row[0] not in tested]
     folder.mkdir()
     for part, rows in {"full": full, "test": test, "examples": _examples(full, test)}.items():
         with (folder / f"{part}.csv").open("w", encoding="utf-8", newline="") as file:

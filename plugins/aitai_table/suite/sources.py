@@ -8,7 +8,6 @@ from collections.abc import Collection
 from pathlib import Path
 
 import attrs
-import httpx
 
 from aitai import AitaiError
 
@@ -25,6 +24,8 @@ class Repository:
     commit: str
 
     def read(self, path: str) -> str:
+        import httpx
+
         folder = self.name.partition("/")[2]
         try:
             if copies := os.environ.get(LOCAL_COPY):

@@ -48,9 +48,6 @@ class PackedLayers(TorchLayers):
         y = packed(x := x.to(self._dtype))
         return y if lora is None else y.addmm_(F.linear(x, lora[0]), lora[1].T)
 
-    def head(self, normalized: Tensor) -> Tensor:
-        return self.project(normalized, self._network.lm_head)
-
     def weights_changed(self) -> None:
         self._ready.clear()
 

@@ -56,12 +56,12 @@ class TorchLayers(Layers):
         return torch.stack(made)
 
     def head(self, normalized: Tensor) -> Tensor:
-        logits: Tensor = self._network.lm_head(normalized)
-        return logits
+        return self.project(normalized, self._network.lm_head)
 
     def project(self, x: Tensor, *modules: Any) -> Tensor:
         """The linear layers' outputs, side by side."""
-        return torch.cat([each(x) for each in modules], -1)
+        outputs: list[Tensor] = [each(x) for each in modules]
+        return torch.cat(outputs, -1) if len(outputs) > 1 else outputs[0]
 
     def _run(
         self,
