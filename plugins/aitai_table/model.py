@@ -1,5 +1,6 @@
 """A trained model, ready to answer."""
 
+import functools
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,6 +14,7 @@ from aitai_table.base_model import require_tokenizer
 from aitai_table.saved import Saved, read_saved
 
 if TYPE_CHECKING:
+    from aitai_local.options import Precision
     from aitai_table.fit.classifier import Classifier
     from aitai_table.fit.writer import Writer
 
@@ -70,8 +72,13 @@ def load_model(folder: str | os.PathLike[str], device: str = "auto") -> TableMod
     return open_model(read_saved(Path(folder)), Path(folder), device)
 
 
-def open_model(saved: Saved, start: Path | int, device: str) -> TableModel:
-    """`start` is the folder of the weights, or the seed of a model that is still to be trained."""
+def open_model(
+    saved: Saved, start: Path | int, device: str, precision: "Precision" = "float32"
+) -> TableModel:
+    """`start` is the folder of the weights, or the seed of a model that is still to be trained.
+
+    `precision` is for training on free text. It never applies to the answers.
+    """
     require_tokenizer(saved.base)
     from aitai_local.model import models
     from aitai_table.fit.classifier import Classifier
@@ -79,6 +86,8 @@ def open_model(saved: Saved, start: Path | int, device: str) -> TableModel:
     from aitai_table.fit.writer import Writer
 
     load = load_encoder if saved.is_encoder else models.load
+    if isinstance(start, int) and not (saved.is_encoder or saved.wording.labels):
+        load = functools.partial(models.borrow, arithmetic=precision)
     base, wording = load(saved.base, device), saved.wording
     if isinstance(start, int):
         has_head = bool(wording.labels) and Classifier.suits(base)

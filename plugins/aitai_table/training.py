@@ -139,7 +139,8 @@ class Training:
     ) -> tuple[TableModel, "SupervisedTraining"]:
         from aitai_table.fit.loop import SupervisedTraining
 
-        model = open_model(self._saved, self._seed, self._setup.settings["backend.device"])
+        device, precision = (self._setup.settings[f"backend.{k}"] for k in ("device", "precision"))
+        model = open_model(self._saved, self._seed, device, precision)
         return model, SupervisedTraining(
             learner=model.learner,
             train=self._examples(train, model),

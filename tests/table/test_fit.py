@@ -58,6 +58,22 @@ def test_training_stops_when_it_gets_worse_and_goes_back_to_the_best(
     assert not {row["input"] for row in hidden(tmp_path / "out")} & {t for t, _ in finished}
 
 
+@pytest.mark.parametrize(
+    ("accuracy", "loss", "rows", "steps"),
+    [(1, 0.001, 100, 10 + 5), (0.99, 0.001, 100, 60), (1, 0.1, 100, 60), (1, 0.001, 99, 60)],
+)
+def test_the_search_ends_once_the_model_is_sure_of_many_rows(
+    ticket_file, tiny_model, tmp_path, monkeypatch, accuracy, loss, rows, steps
+):
+    numbers, checks = [], iter([Check(0.5, [1] * rows)])
+    monkeypatch.setattr(
+        Classifier, "check", lambda *_: next(checks, Check(accuracy, [loss] * rows))
+    )
+    monkeypatch.setattr(display.Progress, "step", lambda _, step: numbers.append(step.number))
+    train(ticket_file, tmp_path / "out", tiny_model, "--steps", 60)
+    assert max(numbers) == steps
+
+
 def test_the_clock_ends_training_within_the_budget(ticket_file, tiny_model, tmp_path, monkeypatch):
     clock, accumulate = [0], Classifier.accumulate
 

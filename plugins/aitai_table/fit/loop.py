@@ -1,9 +1,9 @@
 """Trains a learner in two phases, and can be resumed.
 
 The search trains at a constant rate, and checks the validation rows now and then. It ends when its
-steps or its time run out, or when the model has been clearly worse twice in a row. The finish goes
-back to the last model that was not clearly worse, adds the validation rows to the training rows,
-and brings the rate down to zero.
+steps or its time run out, when the model is sure of every row, or when it has been clearly worse
+twice in a row. The finish goes back to the last model that was not clearly worse, adds the
+validation rows to the training rows, and brings the rate down to zero.
 """
 
 import io
@@ -30,6 +30,8 @@ from aitai_table.fit.learner import Example, Learner
 SEARCH = 2 / 3
 """Its share of the steps and of the time."""
 CHECKS, PATIENCE, WARMUP_STEPS = 4, 2, 10
+SOLVED_ROWS, SOLVED_LOSS = 100, 0.01
+"""With this many validation rows, all right, and at most this mean loss, the search is over."""
 SAVE_SECONDS = 30
 CHECK_SECONDS = 120
 """The clock alone asks for checks no closer than this, or they would use up a short budget."""
@@ -56,6 +58,7 @@ class State:
     lowest: list[float] = attrs.Factory(list)
     """Each validation row's loss, at the check where their mean was lowest."""
     worse: int = 0
+    is_solved: bool = False
     checked_step: int = 0
     finish: tuple[int, int] | None = None
     """The step at which the finish began, and its number of steps."""
@@ -93,7 +96,7 @@ class SupervisedTraining:
             yield from self._check()
         rows, checked = self._rows(state.step), self._elapsed
         is_late, between = False, max(self.seconds * SEARCH / CHECKS, CHECK_SECONDS)
-        while state.step < last and state.worse < PATIENCE and not is_late:
+        while state.step < last and state.worse < PATIENCE and not (is_late or state.is_solved):
             rate = min((state.step + 1) / WARMUP_STEPS, 1)
             loss = self._step(list(itertools.islice(rows, self.batch_size)), rate)
             is_late = self._elapsed > self.seconds * SEARCH
@@ -159,6 +162,8 @@ class SupervisedTraining:
         if not state.worse:
             state.best, state.best_step = self._copy(), state.step
             state.lowest = min(losses, state.lowest or losses, key=sum)
+            is_sure = len(losses) >= SOLVED_ROWS and statistics.fmean(losses) <= SOLVED_LOSS
+            state.is_solved = is_sure and accuracy == 1
         # The caller keeps a best model before the checkpoint says that it has been found.
         yield Step(state.step, self.steps, loss, accuracy, is_best=not state.worse)
         self._save()

@@ -5,6 +5,7 @@ import random
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import attrs
 import torch
 from torch import Tensor
 
@@ -92,7 +93,9 @@ class Writer:
 
     def predict(self, texts: Sequence[str], tokens: int | None = None) -> list[tuple[str, float]]:
         replies = [Generation(self._prompt(text), tokens or self.tokens) for text in texts]
-        generate(self.model.forward(), replies, self.model.stops)
+        # Whatever it trains in, it answers as the saved model will.
+        exact = attrs.evolve(self.model, arithmetic="float32")
+        generate(exact.forward(), replies, self.model.stops)
         return [(self.model.decode(each.tokens), math.exp(sum(each.logprobs))) for each in replies]
 
     def guess(self, texts: Sequence[str], targets: Sequence[str]) -> list[str]:
