@@ -7,6 +7,7 @@ import statistics
 import attrs
 
 from aitai import Limits
+from aitai.cores import usable_cores
 from aitai_table import base_model
 from aitai_table.base_model import MODEL, SIZES, is_encoder
 from aitai_table.split import Split
@@ -89,5 +90,5 @@ def make_plan(
 
 def _cores() -> int:
     threads = os.environ.get("OMP_NUM_THREADS", "")
-    cores = int(threads) if threads.isdecimal() else os.cpu_count() or 1
+    cores = int(threads) if threads.isdecimal() else usable_cores()
     return min(max(cores, 1), USEFUL_CORES)

@@ -42,10 +42,16 @@ class Engine:
     def name(self) -> str:
         return Path(self.command[0]).name
 
-    def run(self, *arguments: str, text: str = "") -> subprocess.CompletedProcess[str]:
-        return subprocess.run(
-            [*self.command, *arguments], input=text, capture_output=True, text=True, check=False
-        )
+    def run(
+        self, *arguments: str, text: str = "", seconds: float | None = None
+    ) -> subprocess.CompletedProcess[str]:
+        command = [*self.command, *arguments]
+        try:
+            return subprocess.run(
+                command, input=text, capture_output=True, text=True, check=False, timeout=seconds
+            )
+        except subprocess.TimeoutExpired:
+            raise AitaiError(f"{self.name} gave no answer in {seconds} s. Restart it.") from None
 
 
 def running_engine() -> Engine:
@@ -77,7 +83,7 @@ def image(engine: Engine) -> str:
     pins = sorted(f"{each.name}=={each.version}" for each in closure("verifiers"))
     recipe = CONTAINERFILE.format(base=BASE, pins=shlex.join(pins))
     name = f"localhost/aitai-sandbox:{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
-    if engine.run("image", "inspect", name).returncode:
+    if engine.run("image", "inspect", name, seconds=ANSWER_SECONDS).returncode:
         log.info("building the sandbox's image, once", engine=engine.name, base=BASE)
         built = engine.run("build", "--network=host", f"--tag={name}", "-", text=recipe)
         if built.returncode:

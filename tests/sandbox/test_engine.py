@@ -73,3 +73,10 @@ def test_a_build_that_fails_says_what_it_needs(tmp_path, monkeypatch):
     engine(tmp_path, monkeypatch, "docker", script)
     with pytest.raises(aitai.AitaiError, match=r"download docker.io/library/python.*no such host"):
         aitai.create_plugin("sandbox_executor", "container")
+
+
+def test_an_engine_that_hangs_is_named(tmp_path, monkeypatch):
+    engine(tmp_path, monkeypatch, "docker", "[ $1 = info ] && echo {} || exec /bin/sleep 60")
+    monkeypatch.setattr("aitai_sandboxes.engine.ANSWER_SECONDS", 2)
+    with pytest.raises(aitai.AitaiError, match="docker gave no answer in 2 s"):
+        aitai.create_plugin("sandbox_executor", "container")

@@ -40,6 +40,18 @@ def predict(model, data, out):
     return out
 
 
+def test_free_text_is_scored_as_it_is_predicted_whatever_it_trained_in(
+    ticket_file, tiny_models, tmp_path
+):
+    train(ticket_file, tmp_path / "m", tiny_models["16-bit"], "--answers", "text", "--steps", 60)
+    rows = hidden(tmp_path / "m")
+    said, sure = zip(
+        *aitai_table.load_model(tmp_path / "m").answer(r["input"] for r in rows), strict=True
+    )
+    assert list(said) == [row["after"] for row in rows]
+    assert sure == pytest.approx([row["confidence"] for row in rows], rel=1e-4)
+
+
 def test_predictions_are_those_that_were_scored(classifier):
     rows = hidden(classifier)
     lines = "".join(row["input"] + "\r\n" for row in rows)

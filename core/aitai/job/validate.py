@@ -2,12 +2,12 @@
 
 import asyncio
 import functools
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
 
+from aitai.cores import usable_cores
 from aitai.errors import JobError, Problem
 from aitai.job import pace, spec
 from aitai.job.channel import Taskset, open_taskset
@@ -44,7 +44,7 @@ class Validator:
 
     def __init__(self, more: Callable[..., list[Problem]]) -> None:
         """`more` gives the problems that plugins find."""
-        self._more, self._sandboxes = more, asyncio.Semaphore(os.cpu_count() or 1)
+        self._more, self._sandboxes = more, asyncio.Semaphore(usable_cores())
         self._probes: Any = functools.lru_cache(KEPT_PROBES)(lambda _: (asyncio.Lock(), {}))
         self.speeds: Mapping[str, Speed] = {}
         """The backend's, once it has measured them."""

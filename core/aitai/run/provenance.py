@@ -3,7 +3,6 @@
 import contextlib
 import datetime
 import hashlib
-import os
 import platform
 import re
 import subprocess
@@ -14,6 +13,7 @@ import attrs
 import psutil
 import structlog
 
+from aitai.cores import usable_cores
 from aitai.errors import ConfigError
 from aitai.seeds import digest, task_secret
 from aitai.store.writer import RunWriter
@@ -34,7 +34,7 @@ def record_start(store: RunWriter) -> None:
         "commit": _output("git", "--git-dir", str(checkout / ".git"), "rev-parse", "HEAD") or None,
         "system": platform.platform(),
         "cpu": cpu,
-        "cores": os.cpu_count(),
+        "cores": usable_cores(),
         "memory_gb": round(psutil.virtual_memory().total / 1e9),
         "gpus": _output("nvidia-smi", "--query-gpu=name", "--format=csv,noheader").splitlines(),
     }
