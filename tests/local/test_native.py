@@ -240,6 +240,14 @@ def test_memory_is_handed_out_again_only_once_nothing_refers_to_it():
     assert pool.empty(shape, torch.float32)[0] == 7
 
 
+def test_a_large_spare_is_let_go_before_a_larger_buffer_is_made():
+    pool = buffers.Buffers()
+    pool.empty((buffers.LARGE,), torch.uint8)[0] = 7
+    assert pool.empty((buffers.LARGE,), torch.uint8)[0] == 7
+    larger = pool.empty((4 * buffers.LARGE,), torch.uint8)
+    assert pool.empty((buffers.LARGE,), torch.uint8)[0] == 0 == larger[0]
+
+
 def test_threads_give_the_same_gradient_to_the_bit_every_time(tiny_models, threads):
     threads(3)
     model = models.borrow(tiny_models["16-bit"], "cpu")

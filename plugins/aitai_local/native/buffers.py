@@ -13,6 +13,7 @@ from torch import Tensor
 ALIGNMENT = 64
 SMALLEST, SPARES = 2**20, 2
 """The least size that is kept for reuse, and how many are kept of each power of two."""
+LARGE = 2**27
 
 
 def _aligned(size: int) -> Any:
@@ -45,6 +46,10 @@ class Buffers:
         for each in capacity, 2 * capacity:
             with contextlib.suppress(KeyError, IndexError):
                 return self._spare[each].pop()
+        # Otherwise each size that was ever needed would keep its own large spares.
+        for each, spare in list(self._spare.items()):
+            if min(each, capacity) >= LARGE:
+                spare.clear()
         return _aligned(capacity)
 
 
