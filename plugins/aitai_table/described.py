@@ -18,7 +18,8 @@ Teach a model to do this task:
 {description}
 
 A test prompt is one input alone, without that description. {right} Write varied data of your own, \
-since the test has other inputs than any examples."""
+since the test has other inputs than any examples. A test input that stands in one of your prompts \
+cannot gain."""
 
 
 @attrs.frozen(kw_only=True)
@@ -33,7 +34,7 @@ class DescribedFamily(TableFamily):
     def task(self, seed: int, level: Level) -> Task:
         task = super().task(seed, level)
         right = "The reply must be the answer alone."
-        right += " The user's own function scores it." * bool(self.check)
+        right += " The user's own function scores it." if self.check else " Case does not count."
         brief = BRIEF.format(description=self.description, right=right)
         return attrs.evolve(task, brief=brief, files=task.files if self.split.train else {})
 

@@ -33,7 +33,7 @@ class Work:
     """For the untrained model and the trained one together."""
 
 
-ENCODING, CLASSIFYING, WRITING = Work(1, 3, 2.5), Work(0.35, 0.54, 0.8), Work(0.6, 0.9, 2.4)
+ENCODING, CLASSIFYING, WRITING = Work(1, 3, 2.5), Work(0.35, 0.54, 0.8), Work(0.3, 0.45, 1.2)
 
 
 @attrs.frozen(kw_only=True)

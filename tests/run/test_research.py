@@ -79,6 +79,25 @@ def test_a_result_shows_the_losses_of_a_supervised_stage(tmp_path):
     assert "Supervised loss by step: 1: 2.5, 2: 0.125" in replies(lab)[1]
 
 
+def test_a_result_says_when_development_items_were_trained_on(tmp_path):
+    lab = make_lab(tmp_path / "run", experiment(3), experiment(4), submit(1))
+    train, asked = lab.backend.train, []
+    generate = lab.backend.generate
+
+    async def noting(request):
+        asked.extend(chat[-1].content for chat in request.chats)
+        return await generate(request)
+
+    async def on_what_was_asked(request):
+        is_second = request.job.spec.max_steps == 4
+        return attrs.evolve(await train(request), prompts=tuple(asked) if is_second else ())
+
+    lab.backend.generate, lab.backend.train = noting, on_what_was_asked
+    lab.run(RESEARCH)
+    first, *later = replies(lab)
+    assert "cannot gain" not in first and "100% of those items, which cannot gain" in str(later)
+
+
 def test_development_items_are_never_hidden_ones():
     given = aitai.load_setup().task("guessing", 0)
     prompts = [{item.prompt for item in each} for each in (given.development, given.hidden)]

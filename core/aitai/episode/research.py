@@ -143,6 +143,8 @@ class Research:
         ending = f"failed: {result.error}"
         if result.status == "ok":
             ending = f"took the development score from {result.pre:.2f} to {result.post:.2f}."
+        if result.overlap:
+            ending += f" It trained on {result.overlap:.0%} of those items, which cannot gain."
         found = result.diagnosis
         why = f" It gained little ({found.cause}). {found.detail}" if found.cause else ""
         return f"Experiment {number} {ending} It cost {cost:.0f} seconds.{why}"
