@@ -1,10 +1,11 @@
 """The suite's leaderboard. What is in OUT is not run again.
 
-python benchmarks/suite.py OUT [AGENT]... [--task NAME]... [--played NAME]...
+python benchmarks/suite.py OUT [AGENT]... [--played NAME]...
 
 `aitai train` on each task's full data is the ceiling. `aitai teach` gives the built-in training
 and the untrained model, with the better of its two prompts. Each AGENT plays by `aitai eval`. For
 an entry that was --played, OUT/NAME/TASK is the --out of `aitai mcp --family suite:TASK`.
+Each task's scores go to OUT/suite.csv.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +26,7 @@ from aitai_table.suite.tasks import TASKS
 
 FULL_STEPS = 200
 LEAST_GAP = 0.1
-"""A task with less cannot tell trainers apart, and is left out of the leaderboard."""
+"""A task with less cannot tell trainers apart."""
 
 
 def result(folder: Path, *arguments: object) -> Any:
@@ -36,26 +38,23 @@ def result(folder: Path, *arguments: object) -> Any:
     return json.loads(file.read_bytes())
 
 
-def scores(out: Path, name: str, agents: list[str], played: list[str]) -> dict[str, float]:
+def trained(out: Path, name: str) -> dict[str, float]:
     file = suite.task_file(name)
     table = [file.with_name("full.csv"), "--test", file.with_name("test.csv")]
     table += ["--input", "input", "--target", "target", "--steps", FULL_STEPS]
     table += ["--answers", "labels" if "one of:" in TASKS[name].description else "text"]
     taught = result(out / "built-in" / name, "teach", file)
     untrained = [e["score"] for e in taught["baselines"] if e["name"] in (UNTRAINED, PROMPTED)]
-    found = {
+    return {
         "untrained": max(untrained),
         "full": result(out / "full" / name, "train", *table)["test"]["score"],
         "built-in": taught["test"]["score"],
     }
-    for agent in agents:
-        family = ["--family", suite.PREFIX + name, "--tasks", 1]
-        result(out / agent.replace(":", "-") / name, "eval", agent, *family)
-    for entry in *agents, *played:
-        [episode] = aitai.read_run(out / entry.replace(":", "-") / name).episodes
-        # An agent whose job fails leaves the user with the untrained model.
-        found[entry] = found["untrained"] if episode.job.post is None else episode.job.post
-    return found
+
+
+def played(folders: Iterable[Path]) -> dict[str, float | None]:
+    episodes = (each for folder in folders for each in aitai.read_run(folder).episodes)
+    return {each.family.removeprefix(suite.PREFIX): each.job.post for each in episodes}
 
 
 def leaderboard(rows: list[dict[str, float]]) -> None:
@@ -77,11 +76,20 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("agents", nargs="*")
-    parser.add_argument("--task", action="append", choices=TASKS)
     parser.add_argument("--played", action="append", default=[])
-    options, rows = parser.parse_args(), []
-    for name in options.task or TASKS:
-        rows.append(scores(options.out, name, options.agents, options.played))
-        print(f"{name:14}", *(f"{key} {each:.2f}" for key, each in rows[-1].items()), flush=True)
-    if len(rows := [each for each in rows if each["full"] - each["untrained"] >= LEAST_GAP]) > 1:
-        leaderboard(rows)
+    options = parser.parse_args()
+    out, entries = options.out, {}
+    rows = {name: trained(out, name) for name in TASKS}
+    for agent in options.agents:
+        folder = out / agent.replace(":", "-")
+        result(folder, "eval", agent, "--family", "suite", "--tasks", 1)
+        entries[agent] = played([folder])
+    entries |= {each: played(out / each / name for name in rows) for each in options.played}
+    for name, row in rows.items():
+        # An agent whose job fails leaves the user with the untrained model.
+        row |= {k: row["untrained"] if v[name] is None else v[name] for k, v in entries.items()}
+    table = [["task", *row], *([k, *(f"{x:.2f}" for x in v.values())] for k, v in rows.items())]
+    (out / "suite.csv").write_text("".join(",".join(each) + "\n" for each in table))
+    if narrow := [k for k, v in rows.items() if round(v["full"] - v["untrained"], 2) < LEAST_GAP]:
+        sys.exit(f"Training gains too little on {', '.join(narrow)}. Take them out of the suite.")
+    leaderboard(list(rows.values()))

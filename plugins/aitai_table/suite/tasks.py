@@ -84,11 +84,9 @@ TASKS: Mapping[str, RealTask] = {
     "passive": _rule("active_to_passive", "Rewrite a short sentence in the passive voice."),
     "negation": _rule("negation", "Negate a factual sentence, changing as little as you can."),
     "number-words": _rule("num_to_verbal", "Write a number under 10,000 in English words."),
-    "spelling": _rule("letters_list", "Spell a word, with a space between its letters."),
     "first-letter": _rule("first_word_letter", "Give the first letter of a word."),
     "second-letter": _rule("second_word_letter", "Give the second letter of a word."),
-    "larger-animal": _rule("larger_animal", "Of two animals, name the larger."),
     "antonym": _rule("antonyms", "Give the opposite of an English word."),
     "sum": _rule("sum", "Add two whole numbers under 100, which have a space between them."),
 }
-HELD_OUT = ("home", "cards", "time", "city", "number-words", "first-letter", "antonym")
+HELD_OUT = ("home", "cards", "time", "city", "number-words", "antonym")
