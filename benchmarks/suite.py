@@ -25,6 +25,8 @@ from aitai_table.scores import PROMPTED, UNTRAINED
 from aitai_table.suite.tasks import TASKS
 
 FULL_STEPS = 200
+LARGER = "HuggingFaceTB/SmolLM2-360M-Instruct"
+"""An agent may choose it, so the built-in training gets it too."""
 LEAST_GAP = 0.1
 """A task with less cannot tell trainers apart."""
 
@@ -44,11 +46,13 @@ def trained(out: Path, name: str) -> dict[str, float]:
     table += ["--input", "input", "--target", "target", "--steps", FULL_STEPS]
     table += ["--answers", "labels" if "one of:" in TASKS[name].description else "text"]
     taught = result(out / "built-in" / name, "teach", file)
+    larger = result(out / "built-in-360M" / name, "teach", file, "--model", LARGER)
     untrained = [e["score"] for e in taught["baselines"] if e["name"] in (UNTRAINED, PROMPTED)]
     return {
         "untrained": max(untrained),
         "full": result(out / "full" / name, "train", *table)["test"]["score"],
         "built-in": taught["test"]["score"],
+        "built-in-360M": larger["test"]["score"],
     }
 
 
@@ -66,10 +70,11 @@ def leaderboard(rows: list[dict[str, float]]) -> None:
         return [(r[entry] - r["untrained"]) / (r["full"] - r["untrained"]) for r in rows]
 
     for entry in list(rows[0])[2:]:
-        lead = [a - b for a, b in zip(shares(entry), shares("built-in"), strict=True)]
         whole = sum(each >= 1 for each in shares(entry))
         print(f"{entry}: {shown(shares(entry))} of the gap, all of it on {whole} of {len(rows)}.")
-        print(f"  Its lead on the built-in training: {shown(lead)}.")
+        for other in "built-in", "built-in-360M":
+            lead = [a - b for a, b in zip(shares(entry), shares(other), strict=True)]
+            print(f"  Its lead on {other}: {shown(lead)}.")
 
 
 if __name__ == "__main__":
