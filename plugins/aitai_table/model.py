@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import attrs
 
@@ -14,7 +14,6 @@ from aitai_table.base_model import require_tokenizer
 from aitai_table.saved import Saved, read_saved
 
 if TYPE_CHECKING:
-    from aitai_local.options import Precision
     from aitai_table.fit.classifier import Classifier
     from aitai_table.fit.writer import Writer
 
@@ -73,7 +72,7 @@ def load_model(folder: str | os.PathLike[str], device: str = "auto") -> TableMod
 
 
 def open_model(
-    saved: Saved, start: Path | int, device: str, precision: "Precision" = "float32"
+    saved: Saved, start: Path | int, device: str, precision: Literal["auto", "float32"] = "float32"
 ) -> TableModel:
     """`start` is the folder of the weights, or the seed of a model that is still to be trained.
 
