@@ -29,7 +29,7 @@ from aitai_local.model.tree.prefix_cache import PrefixCache
 from aitai_local.options import BackendOptions
 
 LOADED_MODELS = 2
-CACHE_BYTES = 500 * 2**20
+CACHE_BYTES = 150 * 2**20
 JOB_BYTES = 2.5e9
 """The machine's memory for each job that trains at once, with a share of the models and cache."""
 
